@@ -1,12 +1,16 @@
 # Every target installs what it needs: see testbed/setup.sh.
 SETUP := testbed/setup.sh
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup -rsfE --durations 15
+DEV := $(or $(WARMSTART_DEV),$(HOME)/.cache/warmstart-dev)
+RELEASES := $(shell cat testbed/releases.txt)
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo demo-cluster test test-fast lint generate bench bench-cluster lock
+.PHONY: demo demo-cluster test test-releases test-models test-fast lint generate bench bench-cluster lock
 
 demo:
 	@$(SETUP) python vllm
+	@$(SETUP) model-chat || true
 	@$(BIN)/python -m demos.machine
 
 demo-cluster:
@@ -15,12 +19,23 @@ demo-cluster:
 
 test:
 	$(SETUP) python tools
-	$(SETUP) vllm-old & old=$$!; $(SETUP) vllm base && wait $$old
-	$(BIN)/pytest -m "not gpu" -n 2 --dist loadgroup -rsfE --durations 15 $(ARGS)
+	$(SETUP) vllm-$(lastword $(RELEASES)) & newest=$$!; $(SETUP) vllm base && wait $$newest
+	$(PYTEST) -m "not (gpu or releases or models)" $(ARGS)
+
+# RELEASES=newest takes the newest release that pip finds, and no other.
+test-releases:
+	VLLM_RELEASES=$(firstword $(RELEASES)) $(SETUP) python sources
+	export WARMSTART_VLLM_RELEASES="$(patsubst newest,$$(ls $(DEV)/sources | sort -V | tail -1),$(RELEASES))"; \
+	$(SETUP) $$(printf 'vllm-%s ' $$WARMSTART_VLLM_RELEASES) && \
+	WARMSTART_RECORD=1 $(PYTEST) tests/vllm/test_releases.py $(ARGS)
+
+test-models:
+	$(SETUP) python vllm models
+	WARMSTART_RECORD=1 $(PYTEST) tests/vllm/test_models.py tests/vllm/test_servers.py $(ARGS)
 
 test-fast:
 	$(SETUP) python
-	$(BIN)/pytest -q -m "not (gpu or slow or s3 or tools or vllm or cluster)" $(ARGS)
+	$(BIN)/pytest -q -m "not (gpu or slow or s3 or tools or vllm or releases or cluster)" $(ARGS)
 
 lint:
 	$(SETUP) python tools

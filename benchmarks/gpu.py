@@ -1,46 +1,89 @@
-"""A transformer's start on a GPU: cold, on a warm disk, and restored by `warmstart run`."""
+"""Real vLLM's start on a GPU: cold, on a warm disk, and under `warmstart run`. The two models run side by side."""
 
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import urllib3
 
 from benchmarks.measuring import Bench, BenchmarkError, each, interleave
 from benchmarks.results import COLD, HIT, MISS, WARM, Results
-from benchmarks.torch_runs import Run, Runner, require_torch
+from benchmarks.serving import local_caches
+from tests.support.engines import PATIENCE, Served, agree
+from tests.support.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
+from tests.support.runs import Site
+from tests.support.tools import free_port
 
-LAYERS = 8
+_QUIET = {"TORCH_LOGS": ""}
+
+
+@dataclass(frozen=True)
+class Start:
+    ready_seconds: float
+    answered_seconds: float
+    answer: Any
+    waited_seconds: float = 0.0
 
 
 def run(bench: Bench, results: Results) -> None:
-    require_torch()
-    runner, repeats = Runner(bench.scratch, LAYERS), bench.repeats or 5
-    disk, store = bench.scratch / "disk", bench.scratch / "store"
-
-    def cold() -> Run:
-        shutil.rmtree(disk, ignore_errors=True)
-        return _checked(runner.plain(disk))
-
-    def miss() -> Run:
-        shutil.rmtree(store, ignore_errors=True)
-        return _checked(runner.shared(store), "miss")
-
-    runs = interleave({COLD: cold, MISS: miss}, (repeats + 1) // 2)
-    _checked(runner.shared(store), "trial")
-    restarts = {WARM: lambda: _checked(runner.plain(disk)), HIT: lambda: _checked(runner.shared(store), "hit")}
-    runs |= interleave(restarts, repeats)
-    published = runs[MISS][-1].notes
-    if any(hit.notes["logprobs"] != published["logprobs"] for hit in runs[HIT]):
-        raise BenchmarkError("a hit's output differs from its publisher's")
-
-    results.facts |= {"device": published["device"], "torch": published["torch"]}
-    ready = results.add(
-        f"Time to Ready: {LAYERS} layers on {published['device']}", "s", each(runs, lambda r: r.ready_seconds)
-    )
-    ready.ratio(HIT, WARM, "≤", 1.05)
-    ready.ratio(MISS, COLD, "≤", 1.03)
-    results.add("Of that, the first compiled call", "s", each(runs, lambda r: r.notes["warm_up"]))
-    results.add("Engine wait", "ms", each({HIT: runs[HIT]}, lambda r: 1000 * r.notes["waited"])).at_most(HIT, 100)
+    results.facts |= versions()
+    with ThreadPoolExecutor() as pool:
+        found = pool.map(lambda name: _measure(name, bench.scratch / name, bench.repeats or 3), MODELS)
+        for name, starts in zip(MODELS, found, strict=True):
+            what = f"{name} 8B on {results.facts['device']}"
+            ready = results.add(f"Time to Ready: {what}", "s", each(starts, lambda start: start.ready_seconds))
+            ready.ratio(HIT, WARM, "≤", 1.05)
+            ready.ratio(MISS, COLD, "≤", 1.03)
+            results.add(f"Time to the first answer: {what}", "s", each(starts, lambda start: start.answered_seconds))
+            waits = each({HIT: starts[HIT]}, lambda start: 1000 * start.waited_seconds)
+            results.add(f"Engine wait: {what}", "ms", waits).at_most(HIT, 100)
 
 
-def _checked(run: Run, *outcomes: str) -> Run:
-    if run.code or run.outcomes != list(outcomes):
-        raise BenchmarkError(f"a run ended with code {run.code} and {run.outcomes}, not {outcomes}:\n{run.output}")
-    return run
+def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
+    with Site(scratch) as site:
+        engine, disk = gpu_engine(name, scratch / "model"), scratch / "disk"
+
+        def plain() -> Start:
+            began, port = time.perf_counter(), free_port()
+            settings = {**engine.environment(scratch), **local_caches(disk), **_QUIET}
+            return _timed(Served(site.spawn(engine.command(port), settings), port), began)
+
+        def shared(outcome: str) -> Start:
+            began, served = time.perf_counter(), engine.start(site, **_QUIET)
+            start = _timed(served, began)
+            [report] = served.run.reports
+            if report["outcome"] != outcome:
+                raise BenchmarkError(f"a start was {report['outcome']}, not {outcome}: {report['message']}")
+            return Start(start.ready_seconds, start.answered_seconds, start.answer, report["timings"]["wait_seconds"])
+
+        def cold() -> Start:
+            shutil.rmtree(disk, ignore_errors=True)
+            return plain()
+
+        def miss() -> Start:
+            shutil.rmtree(site.location, ignore_errors=True)
+            return shared("miss")
+
+        starts = interleave({COLD: cold, MISS: miss}, (repeats + 1) // 2)
+        shared("trial")
+        starts |= interleave({WARM: plain, HIT: lambda: shared("hit")}, repeats)
+    if not agree([start.answer for start in (starts[MISS][-1], *starts[HIT])], TOLERANCE):
+        raise BenchmarkError(f"a hit's answer differs from its publisher's, with the {name} model")
+    return starts
+
+
+def _timed(served: Served, began: float) -> Start:
+    def healthy() -> bool:
+        with suppress(urllib3.exceptions.HTTPError):
+            return urllib3.request("GET", f"http://127.0.0.1:{served.port}/health", retries=False).status == 200
+        return False
+
+    served.run.until(healthy, PATIENCE, pause=0.05)
+    ready = time.perf_counter() - began
+    answer, answered = served.ask(), time.perf_counter() - began
+    served.run.stop()
+    return Start(ready, answered, answer)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from codegen import alerts, chart, crds, dashboard, manifests, reference
+from codegen import alerts, chart, crds, dashboard, manifests, reference, versions
 from codegen.text import CHART, ROOT, as_json, as_yaml
 
 
@@ -20,6 +20,7 @@ def files() -> Iterator[tuple[Path, str]]:
     # Helm reads the files above, so they must have been written by now.
     yield Path("deploy/warmstart.yaml"), as_yaml(*manifests.operator())
     yield Path("docs/reference.md"), reference.reference()
+    yield versions.PAGE, versions.page()
 
 
 @click.command(help=__doc__)

@@ -1,6 +1,7 @@
 """`make demo`: three starts of real vLLM under `warmstart run`, with a folder as the store."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -11,20 +12,23 @@ import urllib3
 
 from demos.showing import QUESTION, TURNS, conclude, step
 from tests.support.isolation import isolate
-from tests.support.tools import free_port, vllm
+from tests.support.tools import DEV, free_port, vllm
 
 WARMSTART = [sys.executable, "-m", "warmstart_cli"]
 
 
-def start(folder):
+def start(folder, model):
     port, report, log = free_port(), folder / "report.jsonl", folder / "vllm.log"
     report.write_text("")
     options = ["--store", folder / "store", "--workdir", folder / "work", "--report", report]
     engine = [vllm() / "serve", "--port", str(port), "--served-model-name", "tiny"]
+    settings = {**os.environ, "MODEL": str(model)}
     began = told = time.monotonic()
     with (
         log.open("w") as file,
-        subprocess.Popen([*WARMSTART, "run", *options, "--", *engine], stdout=file, stderr=file) as process,
+        subprocess.Popen(
+            [*WARMSTART, "run", *options, "--", *engine], env=settings, stdout=file, stderr=file
+        ) as process,
     ):
         try:
             while not report.read_text().endswith("\n"):
@@ -46,10 +50,13 @@ def main():
     with tempfile.TemporaryDirectory(prefix="warmstart-demo-") as name:
         folder, starts = Path(name), []
         isolate(folder)
-        step("Real vLLM on the CPU, with a tiny model. Each start is a new process with empty local caches.")
+        chat = DEV / "models/chat"
+        model, called = (chat, "SmolLM2-135M-Instruct") if chat.exists() else (vllm() / "model", "a tiny random model")
+        step(f"Real vLLM on the CPU, with {called}. Each start is a new process with empty local caches.")
         for number, turn in enumerate(TURNS, 1):
             step(f"Start {number} of {len(TURNS)}: {turn}")
-            starts.append(start(folder))
+            starts.append(start(folder, model))
+            step(f"  {QUESTION['prompt']}…{starts[-1][3]!r}")
         print("\n$ warmstart ls", flush=True)
         subprocess.run([*WARMSTART, "ls", "--store", folder / "store"], check=True)
     conclude(starts)

@@ -3,7 +3,6 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import s3
 from tests.support.isolation import isolate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -20,5 +19,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
+    from tests.support import s3  # Not above, so that the GPU tests need no boto3.
+
     with s3.serve("minio", tmp_path_factory.mktemp("minio")) as server:
         yield server

@@ -66,13 +66,13 @@ def grant(record: Record, ask: Ask, caller: Caller, policy: Policy, now: float) 
     return record, _COLD_REASONS[record.state(now)]
 
 
-def succeed(record: Record, generation: str, was_trial: bool, by: str, now: float) -> Record:
-    """A start loaded this generation and answered correctly."""
+def succeed(record: Record, generation: str, was_trial: bool, by: str, now: float, proof: str = "") -> Record:
+    """A start loaded this generation and worked. `proof` says how that was checked."""
     candidate, validated = record.candidate, record.validated
     if candidate and candidate.id == generation and was_trial:
         record = _retire(record, validated, now)
         record = replace(record, validated=replace(candidate, trials={}), candidate=None)
-        return _note(record, Evidence(now, "validated", by, generation))
+        return _note(record, Evidence(now, "validated", by, generation, proof))
     if validated and validated.id == generation and validated.strikes:
         return replace(record, validated=replace(validated, strikes=[]))
     return record

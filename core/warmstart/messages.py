@@ -57,6 +57,8 @@ class Build(Struct, frozen=True):
     cold: Timings = field(default_factory=Timings)
     weights: Name = ""
     answer: Answer = []
+    # How many graphs the cold start compiled. 0 where that is not known.
+    graphs: Count = 0
 
 
 class Offer(Struct, frozen=True):
@@ -128,6 +130,11 @@ class Report(Struct, frozen=True):
     suspect: Suspect | None = None
     # Whether the cold retry shows that the cache caused the failure.
     convicts: bool = False
+    # How far a proven start was checked, as the value of a `Proof`, and why no further.
+    proof: Name = ""
+    proof_detail: Name = ""
+    # The patch points that the engine reached.
+    reached: Annotated[list[Name], Meta(max_length=32)] = []
 
     def message(self) -> str:
         return f"{self.reason.sentence(self.detail[:700])} {advice_for(self.error)}".rstrip()

@@ -36,8 +36,8 @@ class Reason(StrEnum):
 
     # A cache was restored.
     VALIDATED = "validated", "Started from a validated cache and compiled nothing"
-    TRIAL_PASSED = "trial-passed", "Loaded a Candidate and answered correctly, which validates it"
-    COMPILED_MORE = "compiled-more", "A cache was restored, and some kernels were compiled anyway"
+    TRIAL_PASSED = "trial-passed", "Loaded a Candidate and passed its trial, which validates it"
+    COMPILED_MORE = "compiled-more", "A cache was restored, and the engine compiled more"
     REDUCED = (
         "reduced-cache",
         "Kernel caches were restored without torch.compile's, which failed twice",
@@ -133,6 +133,22 @@ class Reason(StrEnum):
         "Fix the image's name or pull rights; injection resumes by itself.",
     )
     WEBHOOK_MISSED = "webhook-missed", "The pod was created while the webhook was away", "Restart it."
+
+
+class Proof(StrEnum):
+    """How far a start that worked was checked."""
+
+    COMPARED = "compared"
+    ANSWERED = "answered"
+    WARM_UP = "warm-up"
+
+    def sentence(self, why: str = "") -> str:
+        meaning = {
+            Proof.COMPARED: "its answer agrees with the publisher's",
+            Proof.ANSWERED: "its answer is finite, and was not compared",
+            Proof.WARM_UP: "it is proven by its warm-up alone",
+        }[self]
+        return f"{meaning}, since {why}" if why else meaning
 
 
 class Publication(StrEnum):

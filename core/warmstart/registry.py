@@ -30,7 +30,7 @@ from warmstart.messages import (
     Suspect,
 )
 from warmstart.policy import Mode, Policy
-from warmstart.reasons import Outcome, Publication, Reason
+from warmstart.reasons import Outcome, Proof, Publication, Reason
 from warmstart.records import Generation, Group, Record, Start, Upload, Usage, Workload
 from warmstart.signing import Keyring
 from warmstart.stores.base import Store, StoreBlobs, check_swaps
@@ -227,15 +227,13 @@ class Session:
     def _settle(self, report: Report, generation: str, now: float) -> None:
         pod = self._caller.pod
         damage = self._confirm_damage(report.key, generation, report.damaged) if generation and report.damaged else ""
+        proof = Proof(report.proof).sentence(report.proof_detail) if report.proof in list(Proof) else ""
 
         def rule(record: Record) -> Record:
             if damage:
                 return lifecycle.discard(record, generation, "damaged", pod, damage, now)
-            if report.outcome is Outcome.UNUSED:
-                unused = Suspect(report.start, report.key, generation, report.reason, report.detail)
-                return lifecycle.strike(record, unused, pod, now)
             if report.proven and report.outcome in (Outcome.HIT, Outcome.TRIAL, Outcome.PARTIAL):
-                return lifecycle.succeed(record, generation, report.was_trial, pod, now)
+                return lifecycle.succeed(record, generation, report.was_trial, pod, now, proof)
             # A failed trial keeps its slot until the cold retry has spoken, so that no second pod fails meanwhile.
             return record if history.suspect_of(report) else lifecycle.end_trial(record, report.start)
 

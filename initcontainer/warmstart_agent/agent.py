@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from warmstart import history, keys
 from warmstart.errors import DamageError, WarmstartError
-from warmstart.messages import Ask, Broker, Grant, Report
-from warmstart.reasons import Outcome, Reason
+from warmstart.messages import Ask, Broker, Grant, PublishReport, Report
+from warmstart.reasons import Outcome, Publication, Reason
+from warmstart.trees import Found
 from warmstart_agent import observations, snapshots, verdicts
 from warmstart_agent.background import in_background
 from warmstart_agent.courier import Courier, Listener
@@ -21,7 +22,7 @@ from warmstart_agent.observations import Observed, Verdict
 from warmstart_agent.staging import Stager
 from warmstart_agent.verdicts import Circumstances
 from warmstart_agent.workspace import Workspace
-from warmstart_hook import places
+from warmstart_hook import patch_points, places
 from warmstart_hook.mailbox import Mailbox, new_id
 
 log = logging.getLogger("warmstart")
@@ -112,6 +113,7 @@ class Agent:
         plan = Plan(
             start, factors, grant, identity.single_rank, identity.gpus, identity.launched_at, self.state.suspect
         )
+        plan = replace(plan, ranks_agree=identity.ranks_agree, release=identity.release, missing=identity.missing)
         if not identity.skip and not folder.has(places.DECISION):
             plan = self._obtain(plan, min(identity.deadline, time.time() + _LONGEST_WAIT_SECONDS) - _MARGIN_SECONDS)
         with self._journal.editing() as state:
@@ -119,6 +121,7 @@ class Agent:
         self._kills = (_out_of_memory_kills(), 0.0)
         self._tell_engine(plan)
         self._stager.discard()
+        self._workspace.inventory.keep_only(plan.grant.offer.generation if plan.grant.offer else None)
         self._workspace.clear(places.STARTS, keep=start)
         self._workspace.wake()
 
@@ -163,7 +166,8 @@ class Agent:
         )
         if not verdicts.is_over(plan, seen, around):
             return
-        report = verdicts.judge(plan, seen, around, self._new_kernels(plan, folder, seen))
+        report = verdicts.judge(plan, seen, around, self._compiled(plan, folder, seen))
+        report = replace(report, reached=self._reached(seen))
         suspect = history.suspect_of(report)
         with self._journal.editing() as state:
             # An engine that crashed is ending by itself, and is left to print its traceback.
@@ -175,38 +179,55 @@ class Agent:
             if suspect:
                 state.avoid = [*state.avoid, suspect.generation][-_GENERATIONS_AVOIDED:]
             self.post(report)
+            if report.outcome is Outcome.MISS and not report.proven and report.key:
+                why = PublishReport(plan.start, report.key, Publication.UNPROVEN, report.detail)
+                self._courier.post(Letter(published=why))
         self._awaiting_restart = not self.state.cold
         if suspect:
             self._workspace.clear(places.MODELINFOS)
         self._tell_engine(plan)
         self._workspace.clear(places.STAGED)
 
-    def _new_kernels(self, plan: Plan, folder: Mailbox, seen: Observed) -> int:
-        if not (seen.all_warm and seen.applied and seen.applied.restored):
-            return 0
+    def _reached(self, seen: Observed) -> list[str]:
+        announced = [name.removeprefix(places.REACHED) for name in self._workspace.shared.names(places.REACHED)]
+        names = [name for name in announced if name in patch_points.ANNOUNCEMENTS]
+        names += [name for warm in seen.warm for name in warm.reached]
+        return list(dict.fromkeys([*names, *[patch_points.SERVE_HTTP] * bool(names and seen.probe)]))[:32]
+
+    def _compiled(self, plan: Plan, folder: Mailbox, seen: Observed) -> list[str]:
+        """What the engine has compiled into a restored cache, as phrases."""
+        offer, limits, workspace = plan.grant.offer, plan.grant.limits, self._workspace
+        if not (offer and seen.all_warm and seen.applied and seen.applied.restored):
+            return []
+
+        def look() -> list[Found]:
+            files = snapshots.shareable(workspace, limits, single_rank=plan.single_rank, ranks_agree=plan.ranks_agree)
+            compiled = workspace.inventory.compiled_since(offer.generation, files)
+            return compiled + snapshots.unshared_kernels(workspace, limits)
+
         try:
-            files = snapshots.with_access(
-                folder, lambda: snapshots.shareable(self._workspace, plan.grant.limits, single_rank=plan.single_rank)
-            )
+            files = snapshots.with_access(folder, look)
         except (OSError, WarmstartError) as error:
-            log.warning("new kernels could not be counted, so this is no hit: %s", error)
-            return 1
-        return snapshots.kernels_between(files, seen.applied.at, seen.warm_at)
+            return [f"an unknown number of kernels ({error})"]
+        # With no probe, nothing holds the engine back after its warm-up, and its work is no part of the start.
+        return snapshots.describe([found for found in files if seen.probe or found.mtime_ns / 1e9 <= seen.warm_at])
 
 
 def _duty(plan: Plan, report: Report, seen: Observed, now: float) -> Duty | None:
-    if not report.proven or seen.applied is None or report.outcome is Outcome.UNUSED:
+    if not report.proven or seen.applied is None:
         return None
     offer = plan.grant.offer if seen.applied.restored else None
-    at_once = offer is None or report.reason is Reason.COMPILED_MORE
+    if offer and not offer.validated and report.outcome is Outcome.UNUSED:
+        return None
+    at_once = offer is None or report.reason in (Reason.COMPILED_MORE, Reason.NOT_LOADED)
     return Duty(
         plan=plan,
         build=verdicts.build_of(report, seen, offer.build if offer else None),
         generation=new_id(),
         proven_at=seen.probe.at if seen.probe else seen.warm_at,
         parent=offer.generation if offer else None,
-        published_until=seen.applied.at,
         due_at=now if at_once else now + plan.grant.limits.growth_seconds,
+        has_new_graphs=bool(offer and not offer.reduced) and any(warm.compiled for warm in seen.warm),
     )
 
 

@@ -108,8 +108,8 @@ class Courier:
                 self._announce(letter.report, Receipt(letter.report.message()))
 
     def _publish(self) -> None:
-        duty, began = self._journal.state.duty, time.time()
-        if duty is None or duty.due_at > began or self._journal.state.outbox:
+        duty = self._journal.state.duty
+        if duty is None or duty.due_at > time.time() or self._journal.state.outbox:
             return
         plan, final = duty.plan, False
         try:
@@ -123,20 +123,21 @@ class Courier:
             repeated = report is None or (
                 report.result == duty.last_result and report.result is not Publication.PUBLISHED
             )
-            if (not _reschedule(duty, report, began) or final) and state.duty is duty:
+            if (not _reschedule(duty, report) or final) and state.duty is duty:
                 state.duty = None
         if report and not repeated:
             log.info("publishing: %s", ": ".join(filter(None, (report.result, report.detail))))
             self.post(Letter(published=report))
 
 
-def _reschedule(duty: Duty, report: PublishReport | None, began: float) -> bool:
+def _reschedule(duty: Duty, report: PublishReport | None) -> bool:
     """Sets when to look again. Returns whether there is any point in that."""
     limits, result = duty.plan.grant.limits, report.result if report else None
     duty.last_result = result or duty.last_result
     duty.due_at = time.time() + limits.growth_seconds
     if result is Publication.PUBLISHED:
-        duty.parent, duty.generation, duty.published_until, duty.attempts = duty.generation, new_id(), began, 0
+        duty.parent, duty.generation, duty.attempts = duty.generation, new_id(), 0
+        duty.has_new_graphs = False
     elif result is Publication.ERROR:
         duty.attempts += 1
         duty.due_at = time.time() + min(2**duty.attempts, limits.lease_seconds)

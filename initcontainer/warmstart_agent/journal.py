@@ -31,6 +31,9 @@ class Plan(Struct, frozen=True):
     restore_seconds: float = 0.0
     restored_bytes: int = 0
     damaged: str | None = None
+    ranks_agree: bool = False
+    release: str = ""
+    missing: list[str] = []
 
 
 class Duty(Struct):
@@ -43,9 +46,9 @@ class Duty(Struct):
     proven_at: float
     # The generation that the files descend from.
     parent: str | None
-    # Kernels newer than this are not in the parent.
-    published_until: float
     due_at: float
+    # Whether graphs were compiled that the parent lacks. They need not bring a new kernel.
+    has_new_graphs: bool = False
     attempts: int = 0
     last_result: str = ""
 

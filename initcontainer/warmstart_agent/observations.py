@@ -13,6 +13,7 @@ from warmstart_hook.mailbox import Mailbox
 
 T = TypeVar("T")
 Moment = Annotated[float, Meta(ge=0, le=1e11)]
+Names = Annotated[list[Name], Meta(max_length=32)]
 _MOST_WORKERS = 256
 
 
@@ -22,6 +23,10 @@ class Identity(Struct, frozen=True):
     factors: BoundedFactors = {}
     gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
     single_rank: bool = False
+    ranks_agree: bool = False
+    release: Name = ""
+    # The patch points that this release of vLLM lacks.
+    missing: Names = []
     skip: Literal["unknown-accelerator", "unknown-engine", "cache-disabled", "fixed-cache-dir"] | None = None
     detail: Text = ""
 
@@ -40,12 +45,16 @@ class Verdict(Struct, frozen=True):
 
 class Joined(Struct, frozen=True):
     differs: Annotated[list[Name], Meta(max_length=8)] = []
+    # Its data-parallel rank.
+    rank: Count = 0
 
 
 class Applied(Struct, frozen=True):
     at: Moment
     restored: bool
     problem: Text = ""
+    # The families into which the engine had compiled before it asked for a cache.
+    early: Names = []
 
 
 class Warm(Struct, frozen=True):
@@ -55,6 +64,11 @@ class Warm(Struct, frozen=True):
     loaded: Count
     compiled: Count
     weights: Name
+    # Graphs that torch found in its caches. Unlike those `loaded`, this very start may have put them there.
+    found: Count = 0
+    # What was compiled outside the shared families, as phrases.
+    elsewhere: Names = []
+    reached: Names = []
 
 
 class Error(Struct, frozen=True):
@@ -68,6 +82,10 @@ class Probe(Struct, frozen=True):
     result: Literal["answered", "broken", "inconclusive", "absent"]
     detail: Text = ""
     answers: Annotated[list[Answer], Meta(max_length=_MOST_WORKERS)] = []
+    # The data-parallel ranks that it speaks for. Without any, it speaks for all.
+    ranks: Annotated[list[Count], Meta(max_length=_MOST_WORKERS)] = []
+    # The question's tokens.
+    prompt: Annotated[list[Count], Meta(max_length=256)] = []
 
 
 class Observed(Struct, frozen=True):
@@ -141,6 +159,12 @@ def observe(folder: Mailbox) -> Observed:
 
 
 def _merged(probes: list[Probe]) -> Probe | None:
-    """Workers that have no server each answer for themselves."""
-    latest = max(probes, key=lambda probe: (probe.result != "absent", probe.at), default=None)
-    return latest and replace(latest, answers=[answer for probe in probes for answer in probe.answers])
+    """A pod may have several servers, or workers that each answer for themselves. The worst result stands."""
+    if not probes:
+        return None
+    return replace(
+        max(probes, key=lambda probe: ("absent", "answered", "inconclusive", "broken").index(probe.result)),
+        at=max(probe.at for probe in probes),
+        answers=[answer for probe in probes for answer in probe.answers],
+        ranks=[rank for probe in probes for rank in probe.ranks] if all(probe.ranks for probe in probes) else [],
+    )

@@ -30,7 +30,8 @@ class Publisher:
             return True
         offer = self._plan.grant.offer
         files = snapshots.with_access(self._start, lambda: self._list(reduced=bool(offer and offer.reduced)))
-        return snapshots.kernels_between(files, duty.published_until, time.time()) > 0
+        inventory = self._workspace.inventory
+        return bool((inventory.changed if duty.has_new_graphs else inventory.compiled_since)(duty.parent, files))
 
     def publish(self) -> PublishReport:
         began, plan, generation = time.monotonic(), self._plan, self._duty.generation
@@ -43,16 +44,26 @@ class Publisher:
         digest, manifest = snapshots.with_access(
             self._start, lambda: pack(snapshots.settled(lambda: self._list(reduced=lease.reduced)), blobs)
         )
+        self._workspace.inventory.save(generation, ((file.path, file.size, file.mtime_ns) for file in manifest.files))
         self._broker.commit(Commit(lease.key, generation, replace(self._duty.build, manifest=digest)))
         detail, seconds = f"{len(manifest.files)} files as generation {generation}", round(time.monotonic() - began, 3)
         return PublishReport(plan.start, lease.key, Publication.PUBLISHED, detail, seconds, manifest.stored)
 
     def _list(self, *, reduced: bool) -> list[Found]:
         plan = self._plan
-        files = snapshots.shareable(self._workspace, plan.grant.limits, single_rank=plan.single_rank, reduced=reduced)
+        files = snapshots.shareable(
+            self._workspace,
+            plan.grant.limits,
+            single_rank=plan.single_rank,
+            ranks_agree=plan.ranks_agree,
+            reduced=reduced,
+        )
         if self._workspace.shared.folder(places.CACHE).read(places.OWNER) != plan.start.encode():
             raise UnsettledError("the engine restarted before its cache was published")
         if not self._start.is_held(places.ALIVE):
             # The engine may have died in the middle of a later file, which would look settled for ever.
-            files = [found for found in files if found.mtime_ns / 1e9 <= self._duty.proven_at]
+            later = [found for found in files if found.mtime_ns / 1e9 > self._duty.proven_at]
+            parent = self._duty.parent  # Its files may have any time, from another machine's clock.
+            doubtful = set(self._workspace.inventory.changed(parent, later) if parent else later)
+            files = [found for found in files if found not in doubtful]
         return files

@@ -1,7 +1,7 @@
 """Chooses the files that may leave the pod."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,29 +12,27 @@ from warmstart.policy import Limits
 from warmstart.trees import Found, scan
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import families, places
-from warmstart_hook.families import FAMILIES, KERNEL_SUFFIXES, Family
+from warmstart_hook.families import FOLDERS, KERNEL_SUFFIXES, family_of
 from warmstart_hook.flattening import matcher
 from warmstart_hook.mailbox import Mailbox
 
 T = TypeVar("T")
 _PRIVATE = matcher(families.PRIVATE_NAMES)
-_FOLDERS = [(folder + "/", family) for family in FAMILIES for folder in family.folders]
 _QUIET_SECONDS = 0.5
 _SHARE_SECONDS = 5.0
 
 
-def family_of(path: str) -> Family | None:
-    return next((family for folder, family in _FOLDERS if path.startswith(folder)), None)
-
-
-def shareable(workspace: Workspace, limits: Limits, *, single_rank: bool, reduced: bool = False) -> list[Found]:
+def shareable(
+    workspace: Workspace, limits: Limits, *, single_rank: bool, ranks_agree: bool = False, reduced: bool = False
+) -> list[Found]:
     def wanted(path: str, is_folder: bool) -> bool:
         if _PRIVATE.match(path.rpartition("/")[2]):
             return False
         family = family_of(path + "/" if is_folder else path)
         if family is None:
-            return is_folder and any(folder.startswith(path + "/") for folder, _ in _FOLDERS)
-        return not (family.torch_compile and reduced) and (single_rank or not family.single_rank)
+            return is_folder and any(folder.startswith(path + "/") for folder, _ in FOLDERS)
+        deadlocks = family.single_rank or (family.ranks_agree and not ranks_agree)
+        return not (family.torch_compile and reduced) and (single_rank or not deadlocks)
 
     files = scan(str(workspace.path / places.CACHE), limits, wanted).files
     modelinfos = scan(str(workspace.path / places.MODELINFOS), limits, lambda path, _: path.endswith(".json")).files
@@ -42,9 +40,24 @@ def shareable(workspace: Workspace, limits: Limits, *, single_rank: bool, reduce
     return _complete(files)
 
 
-def kernels_between(files: list[Found], start: float, end: float) -> int:
-    """Restored files keep their old times, so a time in this span means that the file was built in it."""
-    return sum(found.path.endswith(KERNEL_SUFFIXES) and start <= found.mtime_ns / 1e9 <= end for found in files)
+def unshared_kernels(workspace: Workspace, limits: Limits) -> list[Found]:
+    """Kernels in folders of the cache that no family names."""
+
+    def wanted(path: str, is_folder: bool) -> bool:
+        if _PRIVATE.match(path.rpartition("/")[2]) or family_of(path + "/"):
+            return False
+        return is_folder or path.endswith(KERNEL_SUFFIXES)
+
+    return scan(str(workspace.path / places.CACHE), limits, wanted).files
+
+
+def describe(compiled: list[Found]) -> list[str]:
+    """A phrase for each family or other folder."""
+    counts = Counter(
+        f"of {family.name}" if (family := family_of(found.name)) else f"in {_top(found)}, which is not shared"
+        for found in compiled
+    )
+    return [f"{count} file{'s' * (count > 1)} {where}" for where, count in counts.most_common()]
 
 
 def settled(list_files: Callable[[], list[Found]]) -> list[Found]:
@@ -68,6 +81,10 @@ def with_access(start: Mailbox, action: Callable[[], T]) -> T:
         while start.has(places.SHARE) and time.monotonic() < deadline:
             time.sleep(0.02)
         return action()
+
+
+def _top(found: Found) -> str:
+    return "/".join([found.root, *found.path.split("/")[:-1][:2]])
 
 
 def _complete(files: list[Found]) -> list[Found]:

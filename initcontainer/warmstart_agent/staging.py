@@ -15,6 +15,7 @@ from warmstart.messages import Broker, Offer
 from warmstart.policy import Limits
 from warmstart.restoring import restore
 from warmstart_agent.background import in_background
+from warmstart_agent.inventory import Inventory
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import families, places
 from warmstart_hook.mailbox import new_id
@@ -107,7 +108,7 @@ class Stager:
         name = (offer.generation, offer.build.manifest)
         if name not in self._downloads:
             download = _Download(self._broker.blobs(offer.key, offer.generation), self._folder / new_id())
-            download.result = in_background(lambda: _stage(download, offer, limits))
+            download.result = in_background(lambda: _stage(download, offer, limits, self._workspace.inventory))
             self._downloads[name] = download
         return self._downloads[name]
 
@@ -117,7 +118,7 @@ class Stager:
             target.write(path.name, path.read_bytes(), replace=False)
 
 
-def _stage(download: _Download, offer: Offer, limits: Limits) -> Staged:
+def _stage(download: _Download, offer: Offer, limits: Limits, inventory: Inventory) -> Staged:
     began = time.monotonic()
     manifest = manifests.load(download, offer.build.manifest, limits)
     # Filling the disk would make the cold start fail too.
@@ -125,4 +126,5 @@ def _stage(download: _Download, offer: Offer, limits: Limits) -> Staged:
     if manifest.size > free // 2:
         raise OSError(f"the cache takes {manifest.size} bytes, more than half of the {free} that are free")
     restore(manifest, download, download.path, for_anyone=True)
+    inventory.save(offer.generation, ((file.path, file.size, file.mtime_ns) for file in manifest.files))
     return Staged(download.path, round(time.monotonic() - began, 3), manifest.stored)

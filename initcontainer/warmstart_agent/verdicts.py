@@ -1,15 +1,14 @@
 """Tells from what was observed how a start went. Pure functions."""
 
-import hashlib
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmstart import answers
 from warmstart.diagnoses import advice_for
-from warmstart.messages import Build, Report, Timings
-from warmstart.reasons import Outcome, Reason
+from warmstart.messages import Build, Offer, Report, Timings
+from warmstart.reasons import Outcome, Proof, Reason
+from warmstart_agent import proofs
 from warmstart_agent.journal import Plan
 from warmstart_agent.observations import Decision, Observed
 
@@ -45,22 +44,24 @@ def is_over(plan: Plan, seen: Observed, around: Circumstances) -> bool:
     if plan.grant.reason in STANDING_ASIDE or not seen.alive or seen.errors or seen.hang:
         return True
     if not seen.all_warm:
-        return False
-    patience = _PROBE_SECONDS if around.has_server else _NO_PORT_SECONDS
-    return seen.probe is not None or around.now - seen.warm_at > patience
+        # A server that answers has warm workers, whether or not they said so.
+        return seen.probe is not None and around.now - seen.probe.at > _PROBE_SECONDS and not seen.warm
+    expects_probe = (around.has_server or proofs.may_hide_a_server(plan)) and proofs.can_be_probed(plan)
+    return proofs.is_probed(seen) or around.now - seen.warm_at > (_PROBE_SECONDS if expects_probe else _NO_PORT_SECONDS)
 
 
-def judge(plan: Plan, seen: Observed, around: Circumstances, new_kernels: int) -> Report:
+def judge(plan: Plan, seen: Observed, around: Circumstances, compiled: list[str]) -> Report:
+    """`compiled` describes the files that the engine has added to a restored cache."""
     grant = plan.grant
     offer = grant.offer
     restored = plan.staged and seen.applied is not None and seen.applied.restored
 
-    def report(outcome: Outcome, reason: Reason, detail: str = "", **more: Any) -> Report:
+    def report(outcome: Outcome, reason: Reason, *details: str, **more: Any) -> Report:
         return Report(
             start=plan.start,
             outcome=outcome,
             reason=reason,
-            detail=detail[:1000],
+            detail="; ".join(filter(None, (*details, proofs.lacking(plan))))[:1000],
             key=grant.key,
             factors=plan.factors,
             generation=offer.generation if offer else None,
@@ -76,23 +77,26 @@ def judge(plan: Plan, seen: Observed, around: Circumstances, new_kernels: int) -
     if grant.reason in STANDING_ASIDE:
         return report(Outcome.SKIPPED, grant.reason, grant.detail)
     answered = seen.probe is not None and seen.probe.result in ("answered", "absent")
-    sound = answered or (seen.probe is None and not around.has_server and not seen.fault)
-    if seen.errors or seen.hang or not seen.all_warm or not (seen.alive or sound):
+    may_end = answered or (seen.probe is None and not around.has_server and not seen.fault)
+    if seen.errors or seen.hang or not (seen.alive or (seen.all_warm and may_end)):
         outcome, reason, error = _failure(seen, around, restored)
         return report(outcome, reason, error.partition("\n")[0], error=error)
-    defect = _defect(seen)
+    defect, doubt = proofs.defect(seen), proofs.doubt(plan, seen, around.has_server)
     if defect and around.stopping:
         return report(Outcome.SKIPPED, Reason.INTERRUPTED)
-    proven = sound and not defect
+    proven = not doubt and not defect
+    proof, why = proofs.proof(seen, offer.build if offer and restored else None)
+    checked: dict[str, Any] = {"proven": True, "proof": proof.value, "proof_detail": why[:300]} if proven else {}
     if not restored or offer is None:
-        convicts = proven and plan.suspect is not None and not _disagreement(plan.suspect.contradicted, seen)
-        reason, detail = _why_cold(plan, seen)
-        detail = "; ".join(filter(None, (detail, defect and f"this start's own answer is bad: {defect}")))
-        return report(Outcome.MISS, reason, detail, proven=proven, convicts=convicts)
-    if wrong := defect or _disagreement(offer.build, seen):
+        convicts = proven and plan.suspect is not None and not proofs.disagreement(plan.suspect.contradicted, seen)
+        unproven = f"this start's own answer is bad: {defect}" if defect else doubt
+        unpublished = unproven and f"nothing is published, since {unproven}"
+        return report(Outcome.MISS, *_why_cold(plan, seen), unpublished, convicts=convicts, **checked)
+    if wrong := defect or proofs.disagreement(offer.build, seen):
         contradicted = None if defect else offer.build
         return report(Outcome.FAILED, Reason.WRONG_ANSWER, wrong, error=wrong, contradicted=contradicted)
-    found = report(*_use(plan, seen, proven, new_kernels), proven=proven)
+    limit = doubt or ("" if proof is Proof.COMPARED else proof.sentence(why))
+    found = report(*_use(offer, seen, proven, compiled), limit, **checked)
     warm = found.timings.compile_seconds + found.timings.wait_seconds
     return replace(found, saved_seconds=max(offer.build.cold.compile_seconds - warm, 0.0))
 
@@ -100,7 +104,8 @@ def judge(plan: Plan, seen: Observed, around: Circumstances, new_kernels: int) -
 def build_of(report: Report, seen: Observed, parent: Build | None) -> Build:
     """What a publisher says of its cache. A grown generation keeps the cold times of its first ancestor."""
     answer = seen.probe.answers[0] if seen.probe and seen.probe.answers else []
-    return Build("0" * 64, parent.cold if parent else report.timings, _weights(seen), answer)
+    cold, graphs = (parent.cold, parent.graphs) if parent else (report.timings, _graphs(seen))
+    return Build("0" * 64, cold, proofs.weights(seen), answer, graphs)
 
 
 def _failure(seen: Observed, around: Circumstances, restored: bool) -> tuple[Outcome, Reason, str]:
@@ -126,42 +131,29 @@ def _why_cold(plan: Plan, seen: Observed) -> tuple[Reason, str]:
     return Reason.DEADLINE, ""
 
 
-def _use(plan: Plan, seen: Observed, proven: bool, new_kernels: int) -> tuple[Outcome, Reason, str]:
-    offer = plan.grant.offer
-    assert offer is not None
-    loaded, compiled = sum(warm.loaded for warm in seen.warm), sum(warm.compiled for warm in seen.warm)
-    strangers = sorted({name for joined in seen.joined for name in joined.differs})
-    work = f"{compiled} graphs and {new_kernels} kernels were compiled" if compiled or new_kernels else ""
-    if strangers:
+def _use(offer: Offer, seen: Observed, proven: bool, files: list[str]) -> tuple[Outcome, Reason, str]:
+    graphs = _graphs(seen)
+    compiled = [f"{graphs} graph{'s' * (graphs > 1)}"] if graphs else []
+    compiled += [*files, *dict.fromkeys(phrase for warm in seen.warm for phrase in warm.elsewhere)]
+    compiled += (
+        [f"kernels of {name} before it asked for a cache" for name in seen.applied.early] if seen.applied else []
+    )
+    work = f"it compiled {', '.join(compiled)}" if compiled else ""
+    if strangers := sorted({name for joined in seen.joined for name in joined.differs}):
         work = f"some workers have another key, differing in {', '.join(strangers)}"
-    if compiled and not loaded and not offer.reduced:
+    # Equal layers find each other's graph even in a cold start, so a find alone does not show that the cache was used.
+    used = any(warm.loaded or (warm.found and not 0 < offer.build.graphs <= graphs) for warm in seen.warm)
+    if graphs and not used and not offer.reduced:
         return Outcome.UNUSED, Reason.NOT_LOADED, work
     if not offer.validated:
-        if proven:
-            return Outcome.TRIAL, Reason.TRIAL_PASSED, work
-        return Outcome.TRIAL, Reason.UNPROVEN, seen.probe.detail if seen.probe else "the server never opened its port"
+        return Outcome.TRIAL, Reason.TRIAL_PASSED if proven else Reason.UNPROVEN, work
     if not work:
         return Outcome.HIT, Reason.VALIDATED, ""
     return Outcome.PARTIAL, Reason.REDUCED if offer.reduced else Reason.COMPILED_MORE, work
 
 
-def _defect(seen: Observed) -> str:
-    if seen.probe is None:
-        return ""
-    if seen.probe.result == "broken":
-        return seen.probe.detail or "the request failed"
-    return next(filter(None, map(answers.defect, seen.probe.answers)), "")
-
-
-def _disagreement(build: Build | None, seen: Observed) -> str:
-    if not build or not seen.probe or not build.weights or build.weights != _weights(seen):
-        return ""
-    return next(filter(None, (answers.disagreement(build.answer, each) for each in seen.probe.answers)), "")
-
-
-def _weights(seen: Observed) -> str:
-    parts = sorted(warm.weights for warm in seen.warm)
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32] if all(parts) else ""
+def _graphs(seen: Observed) -> int:
+    return min(sum(warm.compiled for warm in seen.warm), 1 << 53)
 
 
 def _timings(plan: Plan, seen: Observed) -> Timings:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import warmstart_hook
+from warmstart_agent.inventory import Inventory
 from warmstart_hook import places
 from warmstart_hook.mailbox import Mailbox, new_id
 
@@ -18,6 +19,7 @@ class Workspace:
         self.path = root / SHARED
         self.private = root / "private"
         self.private.mkdir(mode=0o700, exist_ok=True)
+        self.inventory = Inventory(self.private / "inventory")
         self.shared = Mailbox(str(root.resolve())).folder(SHARED)
         for name in (places.MODELINFOS, places.STAGED, places.TRASH, places.STARTS):
             self.shared.folder(name)

@@ -13,7 +13,6 @@ Elsewhere these calls do nothing.
 from __future__ import annotations
 
 import os
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,8 +21,7 @@ from typing import Any
 from warmstart_hook import builds, places, platform_factors
 from warmstart_hook import start as starts
 from warmstart_hook.flattening import flatten
-from warmstart_hook.mailbox import new_id
-from warmstart_hook.probe import finite
+from warmstart_hook.mailbox import finite, new_id
 from warmstart_hook.start import Worker, harmless
 
 _MOST_LOGPROBS = 32
@@ -67,13 +65,10 @@ class Start:
         if self._worker is None:
             return
         with harmless("report the warm-up"):
-            counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("inductor", {})
-            loaded += counters.get("fxgraph_cache_hit", 0)
-            compiled += counters.get("fxgraph_cache_miss", 0)
-            message: dict[str, Any] = {"result": "absent", "at": time.time()}
+            message: dict[str, Any] = {"result": "absent", "detail": "the program gave no answer", "at": time.time()}
             if logprobs is not None:
                 steps = [{"token": "", "top": {"": finite(float(value))}} for value in logprobs[:_MOST_LOGPROBS]]
-                message.update(result="answered", answers=[steps])
+                message.update(result="answered", detail="", answers=[steps])
             self._worker.tell(places.PROBE + new_id(), message)
             self._worker.warmed_up(loaded=loaded, compiled=compiled, weights=weights[:200])
             deadline = time.monotonic() + _VERDICT_SECONDS
@@ -105,4 +100,4 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
 
 if os.environ.get(places.ROOT_VARIABLE):
     with harmless("measure the builds ahead"):
-        builds.measure_ahead(os.path.join(os.environ[places.ROOT_VARIABLE], places.BUILDS))
+        builds.measure_ahead(os.path.join(os.environ[places.ROOT_VARIABLE], places.BUILDS), anew=True)

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from warmstart_hook import environment, places
+from warmstart_hook import environment, patch_points, places
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,17 +16,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 STARTED_AT = time.time()
-
-# The vLLM modules to patch, and the function of `vllm_patches` that patches each.
-PATCHES = {
-    "vllm.engine.arg_utils": "patch_arguments",
-    "vllm.worker.worker_base": "patch_worker",
-    "vllm.v1.worker.worker_base": "patch_worker",
-    "vllm.entrypoints.openai.cli_args": "patch_serve_arguments",
-    "vllm.entrypoints.launchers.cli_args": "patch_serve_arguments",
-    "vllm.entrypoints.launcher": "patch_launcher",
-    "vllm.entrypoints.launchers.launcher": "patch_launcher",
-}
 
 
 def warn(message: str) -> None:
@@ -78,13 +67,13 @@ def _run_next_sitecustomize(here: str) -> None:
 
 
 class _Watcher:
-    """An import finder that finds nothing itself, and has a few vLLM modules patched once they have run."""
+    """An import finder that finds nothing itself, and has a module with a patch point patched once it has run."""
 
     def __init__(self, root: str) -> None:
         self._root = root
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != "vllm" and name not in PATCHES:
+        if name != "vllm" and not name.startswith(patch_points.MODULE_PREFIXES):
             return None
         for finder in sys.meta_path:
             spec = finder.find_spec(name, path, target) if finder is not self and hasattr(finder, "find_spec") else None
@@ -109,8 +98,8 @@ class _Loader:
         if module.__name__ == "vllm":
             self._call("before_vllm", module)
         self._loader.exec_module(module)
-        if module.__name__ in PATCHES:
-            self._call(PATCHES[module.__name__], module)
+        if not patch_points.POINTS.keys().isdisjoint(vars(module)):
+            self._call("patch", module)
 
     def _call(self, function: str, module: Any) -> None:
         try:

@@ -21,25 +21,28 @@ _DISTRIBUTIONS = re.compile(
     r"(vllm|torch|(pytorch_)?triton|tokenspeed|flashinfer|flash_attn|flash_mla|deep_gemm|deep_ep|pplx|tilelang|quack"
     r"|nvidia_cutlass|nvidia_cuda_(nvcc|nvrtc|runtime)|nvidia_cublas|nvidia_cudnn|apache_tvm_ffi|(amd_)?aiter|xformers"
     r"|helion|fbgemm|mamba_ssm|causal_conv1d|fla_core|bitsandbytes|intel_extension_for_pytorch|zentorch|torchao"
-    r"|transformers|sglang|sgl_kernel)(_.*)?"
+    r"|humming|transformers|sglang|sgl_kernel)(_.*)?"
 )
 # Packages that people patch in place, with the files whose contents count. The rest counts as it was installed.
 _SOURCES = (".py", ".cu", ".cuh", ".jinja")
 _PACKAGES = {"vllm": ("",), **dict.fromkeys(("torch", "triton", "flashinfer", "deep_gemm", "aiter"), _SOURCES)}
+# These count only in a version other than the one that vLLM requires, since vLLM's own build stands for that one.
+_PINNED_BY_VLLM = ("humming_kernels",)
 _RESULT_VARIABLE = "WARMSTART_BUILDS"
 _PATIENCE_SECONDS = 120
 
 
-def measure_ahead(folder: str) -> None:
-    """Starts the helper, unless a parent process did. It holds a lock on the result until that is whole."""
-    if _RESULT_VARIABLE in os.environ:
+def measure_ahead(folder: str, *, anew: bool = False) -> None:
+    """Starts the helper, unless a parent process with the same packages did. It locks the result until done."""
+    installed = _installed()
+    if _result_for(installed) and not anew:
         return
     os.makedirs(folder, exist_ok=True)
-    path = os.path.join(folder, os.urandom(8).hex())
+    path = os.path.join(folder, f"{os.urandom(8).hex()}-{_name(installed)}")
     with open(path, "x") as result:
         fcntl.flock(result, fcntl.LOCK_EX)
         helper = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, json.dumps(_installed())],
+            [sys.executable, "-I", "-S", __file__, json.dumps(installed)],
             stdin=subprocess.DEVNULL,
             stdout=result,
             stderr=subprocess.DEVNULL,
@@ -56,10 +59,21 @@ def measure_ahead(folder: str) -> None:
 
 
 def measure() -> dict[str, str]:
-    with suppress(KeyError, OSError, ValueError), open(os.environ[_RESULT_VARIABLE]) as result:
+    installed = _installed()
+    with suppress(OSError, ValueError), open(_result_for(installed)) as result:
         fcntl.flock(result, fcntl.LOCK_SH)
         return dict(json.load(result))
-    return _digests(_installed())
+    return _digests(installed)
+
+
+def _result_for(installed: dict[str, dict[str, str]]) -> str:
+    """The helper's result, if it measures these very packages. A child may have another PYTHONPATH or interpreter."""
+    path = os.environ.get(_RESULT_VARIABLE, "")
+    return path if path.endswith(_name(installed)) else ""
+
+
+def _name(installed: dict[str, dict[str, str]]) -> str:
+    return hashlib.sha256(json.dumps(installed, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _installed() -> dict[str, dict[str, str]]:
@@ -73,7 +87,7 @@ def _installed() -> dict[str, dict[str, str]]:
                 if name.endswith(".dist-info"):
                     project = re.sub(r"[._]+", "_", name.partition("-")[0].lower())
                     if _DISTRIBUTIONS.fullmatch(project):
-                        metadata.setdefault(project, os.path.join(entry, name))
+                        metadata.setdefault(project, os.path.abspath(os.path.join(entry, name)))
     packages = {}
     for package in _PACKAGES:
         with suppress(ValueError):
@@ -87,10 +101,22 @@ def _digests(installed: dict[str, dict[str, str]]) -> dict[str, str]:
     found = {}
     for project, folder in installed["metadata"].items():
         version = os.path.basename(folder)[: -len(".dist-info")].partition("-")[2]
+        if project in _PINNED_BY_VLLM and version == _pinned(installed["metadata"].get("vllm"), project):
+            continue
         found[f"build.{project}"] = f"{version} {_digest(_record(folder))}"
     for package, folder in installed["packages"].items():
         found[f"build.{package}.files"] = _digest(_contents(folder, _PACKAGES[package]))
     return found
+
+
+def _pinned(metadata: str | None, project: str) -> str | None:
+    if metadata is None:
+        return None
+    requirement = rf"^Requires-Dist: {project.replace('_', '[-_]')}(?:\[.*\])?==([\w.+]+)"
+    with suppress(OSError), open(os.path.join(metadata, "METADATA"), errors="replace") as file:
+        found = re.search(requirement, file.read(), re.MULTILINE)
+        return found[1] if found else None
+    return None
 
 
 def _digest(pieces: Iterator[bytes]) -> str:

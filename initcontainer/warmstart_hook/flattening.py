@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import dataclasses
 import enum
 import fnmatch
@@ -9,6 +10,7 @@ import hashlib
 import json
 import os
 import re
+import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,7 +19,11 @@ from warmstart_hook import redaction
 _LONGEST = 240
 _MOST_ITEMS = 200
 _MOST_FACTORS = 3000
-_DEEPEST = 10
+_DEEPEST = 60
+# The private attributes of these packages' objects follow from the public ones.
+_KNOWN_PACKAGES = ("vllm", "transformers", "torch", "compressed_tensors")
+# Loggers and locks hold no setting.
+_STATELESS_PACKAGES = ("logging", "_thread")
 
 
 def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -34,7 +40,8 @@ def flatten(prefix: str, value: object, ignored: re.Pattern[str]) -> dict[str, s
 
 
 def _shorten(text: str) -> str:
-    text = redaction.scrub(text).encode(errors="backslashreplace").decode()
+    queries = redaction.queries_digest(text)
+    text = redaction.printable(text) + (f" (query {queries})" if queries else "")
     return text if len(text) <= _LONGEST else f"{text[:160]}…{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 
@@ -44,9 +51,12 @@ def _visit(name: str, value: Any, ignored: re.Pattern[str], found: dict[str, str
         return
     if ignored.match(name):
         return
-    parts = None if id(value) in above or len(above) > _DEEPEST else _parts(value)
-    if parts is None:
-        found[name] = _text(value)
+    if id(value) in above:
+        found[name] = _qualified(type(value))
+        return
+    parts = _unreadable(value) if len(above) > _DEEPEST else _parts(value)
+    if isinstance(parts, str):
+        found[name] = parts
         return
     is_list = isinstance(value, (list, tuple, set, frozenset))
     inner: dict[str, str] = {} if is_list or (above and len(parts) > _MOST_ITEMS) else found
@@ -57,10 +67,20 @@ def _visit(name: str, value: Any, ignored: re.Pattern[str], found: dict[str, str
         found[name] = json.dumps(sorted(texts) if isinstance(value, (set, frozenset)) else texts, ensure_ascii=False)
 
 
-def _parts(value: Any) -> Mapping[Any, Any] | None:
-    """What a container holds. None for a single value."""
-    if value is None or isinstance(value, (str, bytes, int, float, enum.Enum, os.PathLike)) or _is_named(value):
-        return None
+def _parts(value: Any) -> Mapping[Any, Any] | str:
+    """What a container holds, or the text of a single value."""
+    if isinstance(value, enum.Enum):
+        return str(value.name)
+    if isinstance(value, str):
+        return value
+    if value is None or isinstance(value, (bool, int, float)):
+        return json.dumps(value)
+    if isinstance(value, (bytes, os.PathLike)):
+        return str(value)
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if callable(value) and hasattr(value, "__qualname__"):
+        return _callable(value)
     if isinstance(value, Mapping):
         return value
     if isinstance(value, (list, tuple, set, frozenset)):
@@ -71,22 +91,58 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if callable(getattr(value, "uuid", None)):  # An Inductor pass.
         return {"uuid": value.uuid()}
-    public = {name: part for name, part in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
-    return {"(type)": type(value), **public} if public and type(value).__module__ != "logging" else None
+    return _object(value)
 
 
-def _is_named(value: object) -> bool:
-    return hasattr(value, "__qualname__") or type(value).__name__ == "module"
+def _callable(value: Any) -> Mapping[Any, Any] | str:
+    """A name tells a function or a class, unless it is a lambda, a closure or a bound method."""
+    name = _qualified(value)
+    if isinstance(value, types.MethodType) and not isinstance(value.__self__, type):
+        return {"(name)": name, "(self)": value.__self__}
+    if not isinstance(value, types.FunctionType) or "<" not in name:
+        return name
+    cells = [cell.cell_contents for cell in value.__closure__ or ()]
+    return {"(name)": name, "(code)": value.__code__, "(bound)": [value.__defaults__, value.__kwdefaults__, cells]}
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, enum.Enum):
-        return str(value.name)
-    if isinstance(value, str):
-        return value
-    if value is None or isinstance(value, (bool, int, float)):
-        return json.dumps(value)
-    if isinstance(value, (bytes, os.PathLike)) or type(value).__module__ == "torch":
+def _object(value: Any) -> Mapping[Any, Any] | str:
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
+    if isinstance(value, types.CodeType):
+        return {"steps": value.co_code.hex(), "constants": value.co_consts, "names": value.co_names}
+    if callable(getattr(value, "tolist", None)):  # An array or a tensor.
+        return {"(type)": kind, "(items)": value.tolist(), "(dtype)": str(getattr(value, "dtype", ""))}
+    if package in _STATELESS_PACKAGES:
+        return _qualified(kind)
+    attributes = getattr(value, "__dict__", {})
+    public = {name: part for name, part in attributes.items() if not name.startswith("_")}
+    if public and package in _KNOWN_PACKAGES:
+        return {"(type)": kind, **public}
+    if kind.__module__ == "torch":
         return str(value)
-    named = value if hasattr(value, "__qualname__") else type(value)  # A repr could hold an address.
-    return f"{named.__module__}.{named.__qualname__}"
+    # All else is known by what pickle would keep of it. A repr could leave something out, or hold an address.
+    try:
+        reducer: Any = copyreg.dispatch_table.get(kind)
+        reduced = reducer(value) if reducer else value.__reduce_ex__(2)
+    except Exception:
+        return _unreadable(value)
+    if isinstance(reduced, str):
+        return reduced
+    padded: list[Any] = [*reduced, None, None, None]
+    _, arguments, state, items, pairs = padded[:5]
+    kept = {
+        "(arguments)": [each for each in arguments if each is not kind],
+        "(items)": [*(items or ()), *(pairs or ())],
+        "(state)": [] if state is None or isinstance(state, dict) else [state],
+    }
+    parts = {**(state if isinstance(state, dict) else {}), **{name: part for name, part in kept.items() if part}}
+    return {"(type)": kind, **parts} if parts else _qualified(kind)
+
+
+def _unreadable(value: object) -> str:
+    """A text that never repeats, since two such values may differ. The miss then names the factor."""
+    return f"a {_qualified(type(value))} that cannot be read ({os.urandom(8).hex()})"
+
+
+def _qualified(named: Any) -> str:
+    return f"{getattr(named, '__module__', None)}.{named.__qualname__}"

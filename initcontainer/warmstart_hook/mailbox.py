@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import json
+import math
 import os
 import stat
 import struct
@@ -19,6 +20,11 @@ _SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
 
 def new_id() -> str:
     return os.urandom(8).hex()
+
+
+def finite(value: float | None) -> float | None:
+    """JSON has no other numbers."""
+    return value if value is not None and math.isfinite(value) else None
 
 
 class Mailbox:

@@ -22,6 +22,8 @@ BELL = "bell"
 CURRENT = "current"
 # Grows by a byte each time that a server is launched.
 LAUNCHES = "launches"
+# Followed by the name of a patch point that a server reached before its workers began.
+REACHED = "reached-"
 # Within the cache: the id of the start that wrote it.
 OWNER = ".start"
 

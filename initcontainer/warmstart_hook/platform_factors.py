@@ -8,20 +8,20 @@ import shutil
 import sys
 from contextlib import suppress
 
-from warmstart_hook import amd, builds, nvidia, places, redaction
-from warmstart_hook.families import VARIABLES
+from warmstart_hook import amd, builds, environment, nvidia, places, redaction
 from warmstart_hook.flattening import flatten, matcher
 
 _COMPILER_VARIABLES = matcher(
     [
         *("TORCHINDUCTOR_*", "TORCHDYNAMO_*", "TORCH_COMPILE_*", "TRITON_*", "ATEN_*", "*_ARCH_LIST", "GPU_ARCHS"),
         *("DG_*", "FLASHINFER_*", "TILELANG_*", "CUTE_DSL_*", "QUACK_*", "FLASH_ATTENTION_*", "AITER_*", "NVCC_*"),
+        *("HUMMING_*", "TRTLLM_DG_*", "B12X_*", "FLYDSL_*", "MINFER_*", "EP_JIT_*"),
         *("CC", "CXX", "CFLAGS", "CXXFLAGS", "PYTORCH_ROCM_ARCH", "HSA_OVERRIDE_GFX_VERSION"),
     ]
 )
 # Addresses differ from pod to pod, and Kubernetes makes such variables for every Service.
 PER_POD_VARIABLES = ("*_HOST", "*_HOSTNAME", "*_IP", "*_PORT", "*_PORT_*", "*_URL", "*_ADDR")
-_IGNORED_VARIABLES = matcher([*VARIABLES, *PER_POD_VARIABLES, "*_LOG*LEVEL", "*_VERBOSE", "*_THREADS"])
+_IGNORED_VARIABLES = matcher([*PER_POD_VARIABLES, "HUMMING_TMP_DIR", "*_LOG*LEVEL", "*_VERBOSE", "*_THREADS"])
 _VECTOR_FLAGS = ("avx", "amx", "sve", "bf16", "i8mm", "vx")
 NOTHING = matcher([])
 
@@ -37,7 +37,8 @@ def measure(root: str, device_type: str) -> dict[str, str]:
         hardware["vector_isa"] = torch.backends.cpu.get_cpu_capability()
     python = f"{sys.implementation.cache_tag}{sys.abiflags} {os.confstr('CS_GNU_LIBC_VERSION')}"
     build = {"python": python, "torch": {name: value for name, value in toolkit.items() if value}, **_compilers()}
-    settings = {n: v for n, v in os.environ.items() if _COMPILER_VARIABLES.match(n) and not _IGNORED_VARIABLES.match(n)}
+    given = {name: os.environ[name] for name in os.environ.keys() - environment.own_variables()}
+    settings = {n: v for n, v in given.items() if _COMPILER_VARIABLES.match(n) and not _IGNORED_VARIABLES.match(n)}
     return {
         **flatten("hardware", hardware, NOTHING),
         **flatten("build", build, NOTHING),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -10,14 +11,24 @@ _SECRET_NAME = re.compile(
     r"(?i)(^|[._-])(api_?key|secret(_?key)?|password|passwd|access_key(_id)?|token|credentials?)$"
 )
 _URL_USER = re.compile(r"(?<=://)[^/\s@]+@")
-_URL_QUERY = re.compile(r"(://[^\s?]+)\?\S+")
+_URL_QUERY = re.compile(r"(://[^\s?]+)\?(\S+)")
+# A model's vocabulary has tokens too.
+_VOCABULARY_NAME = re.compile(r"(^|\.)(eos|bos|pad|unk|sep|cls|mask|stop|image|video|audio)_token$")
+_SPECIAL_TOKEN = re.compile(r"<[^\s<>]{1,60}>|\[[A-Z_/]{1,30}\]")
+# The parts of a URL's query that sign it, and differ from one grant to the next.
+_SIGNATURE = re.compile(
+    r"(?i)(x-(amz|goog)-.*|.*(signature|token|credential|secret|password|key|keyid)|sig|expires|policy|key-pair-id"
+    r"|s[etpvr]|spr|srt|ss|sk[a-z]+)(=|$)"
+)
 _SHORTEST = 6
 _known: set[str] = set()
 
 
 def is_secret(name: str, value: object) -> bool:
     """Only text can be a secret: `max_token` = 5 is a setting."""
-    return isinstance(value, str) and not value.isdigit() and _SECRET_NAME.search(name) is not None
+    if not isinstance(value, str) or value.isdigit() or not _SECRET_NAME.search(name):
+        return False
+    return not (name.endswith("token") and (_VOCABULARY_NAME.search(name) or _SPECIAL_TOKEN.fullmatch(value)))
 
 
 def remember(values: Iterable[object]) -> None:
@@ -32,3 +43,14 @@ def scrub(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, "***")
     return _URL_QUERY.sub(r"\1?***", _URL_USER.sub("***@", text)) if "://" in text else text
+
+
+def printable(text: str) -> str:
+    return scrub(text).encode(errors="backslashreplace").decode()
+
+
+def queries_digest(text: str) -> str:
+    """Tells apart the queries of URLs that `scrub` hides. Empty where they only sign."""
+    queries = [query.rstrip('"],') for _, query in _URL_QUERY.findall(text)] if "://" in text else []
+    kept = [part for query in queries for part in query.split("&") if not _SIGNATURE.match(part)]
+    return hashlib.sha256(repr(kept).encode(errors="backslashreplace")).hexdigest()[:16] if kept else ""

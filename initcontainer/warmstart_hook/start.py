@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from warmstart_hook import environment, places, redaction, tree
+from warmstart_hook import compiling, environment, places, redaction, tree
 from warmstart_hook.bootstrap import STARTED_AT, warn
 from warmstart_hook.mailbox import Mailbox, new_id
 
@@ -27,6 +27,7 @@ _COMPILERS = (
     "/aiter/jit/",
 )
 _TRACEBACK_CHARACTERS = 3000
+_launched: set[int] = set()
 
 
 @contextmanager
@@ -50,7 +51,10 @@ def or_stand_aside() -> Iterator[None]:
 
 
 def launch(root: str) -> None:
-    """Called as the engine's code is first imported. With no other user, the files of an earlier run go."""
+    """Called as the engine's code is imported. With no other user, the files of an earlier run go."""
+    if os.getpid() in _launched:  # A process does not see its own lock, and would take itself for the first again.
+        return
+    _launched.add(os.getpid())
     os.environ.setdefault(_LAUNCHED_VARIABLE, str(STARTED_AT))
     shared = Mailbox(root)
     with shared.exclusively(places.MUTEX):
@@ -107,8 +111,9 @@ class Worker:
         else:
             environment.redirect(os.path.join(root, places.ASIDE if differs else places.CACHE))
         self._waited = time.time() - began
-        self._traces_faults = self.restored and not faulthandler.is_enabled()
-        if self._traces_faults:
+        self._watch = compiling.Watch(os.path.join(root, places.CACHE), first["launched_at"]) if self.restored else None
+        # It stays on: by the verdict the engine may have enabled it too, which cannot be told.
+        if self.restored and not faulthandler.is_enabled():
             faulthandler.enable(self.folder.open(places.FAULT + self._tag), all_threads=False)
         threading.Thread(target=self._listen, name="warmstart", daemon=True).start()
 
@@ -128,10 +133,28 @@ class Worker:
         if self.restored:
             faulthandler.cancel_dump_traceback_later()
 
-    def warmed_up(self, *, loaded: int, compiled: int, weights: str) -> None:
-        now = time.time()
-        times = {"at": now, "waited": self._waited, "compiling": now - (self._compile_began or now)}
-        self.tell(places.WARM + self._tag, {**times, "loaded": loaded, "compiled": compiled, "weights": weights})
+    def warmed_up(self, *, loaded: int, compiled: int, weights: str, reached: list[str] | None = None) -> None:
+        """`loaded` and `compiled` are the graphs that torch's own counters do not show."""
+        now, (found, lowered), elsewhere = time.time(), compiling.graphs(), []
+        if self._watch:
+            try:
+                elsewhere = self._watch.end()
+            except OSError as error:
+                elsewhere = [f"an unknown number of kernels outside the shared cache ({error})"]
+        self.tell(
+            places.WARM + self._tag,
+            {
+                "at": now,
+                "waited": self._waited,
+                "compiling": now - (self._compile_began or now),
+                "loaded": loaded,
+                "found": found,
+                "compiled": compiled + lowered,
+                "elsewhere": [redaction.printable(each)[:300] for each in elsewhere[:8]],
+                "weights": weights,
+                "reached": reached or [],
+            },
+        )
 
     def failed(self, error: BaseException) -> None:
         self.end_compiling()
@@ -179,17 +202,16 @@ class Worker:
             if not self.folder.has(places.APPLIED):
                 staged, problem = self.decision.get("staged"), ""
                 used = self._shared.folder(places.CACHE).has(places.OWNER)
+                early = tree.families_with_kernels(self._root) if staged and not used else []
                 try:
                     if staged or used:
                         tree.replace(self._root, staged, keep_folders=not used)
                 except OSError as error:
                     tree.replace(self._root, None)
                     staged, problem = None, str(error)
-                cache = self._shared.folder(places.CACHE)
-                cache.write(places.OWNER, self._id.encode())
-                # Files are stamped by a coarser clock than time.time(), and this time is compared with theirs.
-                at = os.stat(places.OWNER, dir_fd=cache.fd).st_mtime
-                self.tell(places.APPLIED, {"at": at, "restored": bool(staged), "problem": problem})
+                self._shared.folder(places.CACHE).write(places.OWNER, self._id.encode())
+                applied = {"at": time.time(), "restored": bool(staged), "problem": problem, "early": early}
+                self.tell(places.APPLIED, applied)
         return bool(self.folder.receive(places.APPLIED)["restored"])
 
     def _listen(self) -> None:
@@ -199,8 +221,6 @@ class Worker:
                 self._share_if_asked()
                 time.sleep(0.1)
             self.until_verdict.close()
-            if self._traces_faults:
-                faulthandler.disable()
             while os.stat(os.path.join(self._root, places.BELL)).st_uid not in (0, os.getuid()):
                 self._share_if_asked()
                 time.sleep(1)

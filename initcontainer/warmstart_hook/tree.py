@@ -33,6 +33,17 @@ def replace(root: str, staged: str | None, *, keep_folders: bool = False) -> Non
         threading.Thread(target=shutil.rmtree, args=(old, True), name="warmstart-trash", daemon=True).start()
 
 
+def families_with_kernels(root: str) -> list[str]:
+    """The families into which something was compiled, links aside."""
+    live, found = os.path.join(root, places.CACHE), set()
+    for folder, _, files in os.walk(live):
+        for path in (os.path.join(folder, name) for name in files if name.endswith(families.KERNEL_SUFFIXES)):
+            family = families.family_of(os.path.relpath(path, live))
+            if family and not os.path.islink(path):
+                found.add(family.name)
+    return sorted(found)
+
+
 def share(root: str) -> None:
     """Lets an agent of another user read what the engine wrote. The folder is private to the pod."""
     for top in (places.CACHE, places.MODELINFOS):
@@ -55,6 +66,11 @@ def _furnish(root: str, live: str) -> None:
     for folder in filter(None, aiter):
         for module in glob.glob(os.path.join(glob.escape(folder), "*.so")):
             _link(module, os.path.join(live, "aiter", os.path.basename(module)))
+    bundled = [os.path.join(entry, "aiter", "jit", "flydsl_cache") for entry in sys.path]
+    for folder in filter(None, [environment.original("FLYDSL_RUNTIME_CACHE_DIR"), *bundled]):
+        # File by file, so that new kernels can be written beside them.
+        for kernel in glob.glob(os.path.join(glob.escape(folder), "*", "*.pkl")):
+            _link(kernel, os.path.join(live, "flydsl", os.path.relpath(kernel, folder)))
     base = environment.original("FLASHINFER_WORKSPACE_BASE") or os.path.expanduser("~")
     cubins = os.path.join(base, ".cache", "flashinfer", "cubins")
     if os.access(cubins, os.W_OK):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
+import copy
 import os
 import sys
 from typing import Any
 
-from warmstart_hook import platform_factors, redaction
+from warmstart_hook import patch_points, platform_factors, redaction, vllm_hash
 from warmstart_hook.flattening import flatten, matcher
 
 _PER_POD = (
@@ -63,38 +63,28 @@ _FILLED_LATER = (
 )
 _IGNORED_CONFIG = matcher("config." + pattern for pattern in (*_PER_POD, *_FRONTEND, *_FILLED_LATER))
 
-# Left out of our key and of vLLM's own hash, where some releases take them in and so never hit in a new pod.
-_PER_POD_VARIABLES = (
-    *platform_factors.PER_POD_VARIABLES,
-    "VLLM_API_KEY",
-    "VLLM_DP_RANK*",
-    "VLLM_CONFIG_ROOT",
-    "VLLM_XLA_CACHE_PATH",
-    "VLLM_RAY_BUNDLE_INDICES",
-    "VLLM_GPU_NIC_PCIE_MAPPING",
-    "VLLM_USAGE_SOURCE",
-    "*_SHM_BUFFER_NAME",
-)
-# Before 0.12 vLLM has no list of the variables that do not matter.
-_IRRELEVANT_VARIABLES = matcher(
-    [
-        "VLLM_CACHE_ROOT",
-        "VLLM_ASSETS_CACHE",
-        "VLLM_RPC_BASE_PATH",
-        "VLLM_*LOG*",
-        "VLLM_*USAGE*",
-        "*_TIMEOUT*",
-        "*_TRACK",
-    ]
-)
+# Per node too. Stored keys hold them, so they count with the value that most pods have.
+_PER_NODE = {"config.parallel_config.numa_bind": "false", "config.parallel_config._numa_bind_auto": "false"}
+# Up to 0.11.0 this is no field of the model's config.
+_ARCHITECTURE = "config.model_config.hf_config"
+# vLLM makes these lists of layers from sets, unless the checkpoint has them.
+_LAYER_SETS = ("modules_to_not_convert", "modules_in_block_to_quantize")
+# With this function, ranks load FlashInfer's autotuning only if all of them have it.
+_AUTOTUNING_VOTE = "_all_ranks_have_matching_cache"
 # A plain completion is safe with these. Some other connectors crash on a request that no router prepared.
 _PROBED_CONNECTORS = (None, "NixlConnector", "ExampleConnector", "SharedStorageConnector", "OffloadingConnector")
-_SAMPLED_PARAMETERS = 256
+
+
+def package() -> str:
+    return str(sys.modules["vllm"].__path__[0])
+
+
+def release() -> str:
+    return str(getattr(sys.modules["vllm"], "__version__", "of an unknown version"))[:60]
 
 
 def identity(root: str, config: Any, worker: Any) -> dict[str, Any]:
-    envs = sys.modules["vllm.envs"]
-    if envs.VLLM_DISABLE_COMPILE_CACHE:
+    if sys.modules["vllm.envs"].VLLM_DISABLE_COMPILE_CACHE:
         return {"skip": "cache-disabled"}
     if config.compilation_config.cache_dir:
         return {"skip": "fixed-cache-dir"}
@@ -105,23 +95,20 @@ def identity(root: str, config: Any, worker: Any) -> dict[str, Any]:
         return {"skip": "unknown-accelerator", "detail": str(error)}
     parallel, transfer = config.parallel_config, config.kv_transfer_config
     connector = transfer.kv_connector if transfer else None
-    factors.update(flatten("config", config, _IGNORED_CONFIG))
-    factors.update(flatten("env", _variables(envs), platform_factors.NOTHING))
+    factors.update(_config(config))
+    factors.update(flatten("env", vllm_hash.variables(), platform_factors.NOTHING))
     factors.update(_place(parallel, worker, platform_factors.gpus(factors)))
     if transfer:
         factors.update(flatten("role", {"connector": connector, "kv_role": transfer.kv_role}, platform_factors.NOTHING))
-    most_logprobs = config.model_config.max_logprobs
-    question = {
-        "logprobs": 5 if most_logprobs < 0 else min(most_logprobs, 5),
-        "tokenizer": not config.model_config.skip_tokenizer_init,
-    }
+    single_rank = parallel.world_size * parallel.data_parallel_size == 1
     return {
         "factors": factors,
         "gpus": platform_factors.gpus(factors),
-        "single_rank": parallel.world_size * parallel.data_parallel_size == 1,
-        "question": question
-        if config.model_config.runner_type == "generate" and connector in _PROBED_CONNECTORS
-        else None,
+        "single_rank": single_rank,
+        "ranks_agree": single_rank or ranks_agree(package()),
+        "release": release(),
+        "missing": patch_points.missing(package()),
+        **_question(config.model_config, connector),
     }
 
 
@@ -129,66 +116,73 @@ def data_parallel_rank(parallel: Any) -> int:
     return int(getattr(parallel, "data_parallel_index", parallel.data_parallel_rank))
 
 
-def steady_vllm_hash(ignored_factors: list[str]) -> None:
-    """Takes out of vLLM's own hash the variables that our key leaves out."""
-    envs: Any = sys.modules["vllm.envs"]
-    original = vars(envs).get("compile_factors")
-    if original:
-        chosen = [pattern[len("env.") :] for pattern in ignored_factors if pattern.startswith("env.")]
-        envs.compile_factors = lambda: _steady(original(), chosen)
+def ranks_agree(vllm: str) -> bool:
+    return bool(patch_points.defined(vllm, ("model_executor.warmup",), {_AUTOTUNING_VOTE}))
 
 
-def weights(config: Any, worker: Any) -> str:
-    """A digest of samples of the loaded weights. Answers are compared only between starts that agree in it."""
-    hasher = hashlib.sha256(repr(config.model_config.tokenizer).encode())
-    parameters = [each.detach() for each in worker.get_model().parameters() if each.numel() and each.dim()]
-    for parameter in parameters[:: len(parameters) // _SAMPLED_PARAMETERS + 1]:
-        sample = parameter[(0,) * (parameter.dim() - 1)][:8].cpu().contiguous()
-        hasher.update(repr(sample.view(sys.modules["torch"].uint8).tolist()).encode())
-    return hasher.hexdigest()[:32]
+def _question(model: Any, connector: str | None) -> dict[str, Any]:
+    if model.runner_type != "generate":
+        return {"unasked": "the model generates no text"}
+    if connector not in _PROBED_CONNECTORS:
+        return {"unasked": f"{connector} may not take a request that no router prepared"[:200]}
+    logprobs = 5 if model.max_logprobs < 0 else min(model.max_logprobs, 5)
+    return {"question": {"logprobs": logprobs, "tokenizer": not model.skip_tokenizer_init}}
 
 
-def graphs() -> tuple[int, int]:
-    """How many of the model's graphs were loaded from a cache, and how many compiled."""
-    counter = getattr(sys.modules.get("vllm.compilation.counter"), "compilation_counter", None)
-    aot_loads, aot_compiles, pieces, inductor, eager = (
-        getattr(counter, "num_" + name, 0)
-        for name in (
-            "aot_artifacts_loaded",
-            "aot_compiles",
-            "backend_compilations",
-            "inductor_compiles",
-            "eager_compiles",
-        )
-    )
-    # Equal layers are compiled once, so a piece counts as loaded only if no piece at all was compiled.
-    return aot_loads + (0 if inductor or eager else pieces), inductor + aot_compiles
+def _config(config: Any) -> dict[str, str]:
+    view = copy.copy(config)
+    if getattr(config, "quant_config", None):
+        vars(view)["quant_config"] = _in_steady_order(config.quant_config, config.model_config)
+    if getattr(config, "ec_events_config", None):
+        vars(view)["ec_events_config"] = None  # It holds the pod's addresses.
+    found = flatten("config", view, _IGNORED_CONFIG)
+    if hasattr(config.model_config, "hf_config") and not any(name.startswith(_ARCHITECTURE) for name in found):
+        found.update(flatten(_ARCHITECTURE, config.model_config.hf_config, _IGNORED_CONFIG))
+    return {**found, **{name: usual for name, usual in _PER_NODE.items() if found.get(name) == "true"}}
 
 
-def _variables(envs: Any) -> dict[str, Any]:
-    if "compile_factors" in vars(envs):
-        return _steady(envs.compile_factors(), [])
-    declared = [name for name in envs.environment_variables if name.startswith("VLLM_") and name in os.environ]
-    return _steady({name: os.environ[name] for name in declared if not _IRRELEVANT_VARIABLES.match(name)}, [])
-
-
-def _steady(variables: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
-    left_out = matcher([*_PER_POD_VARIABLES, *ignored])
-    # A secret's name goes whether or not it is set, or a pod with a key would miss the cache of one without.
-    return {name: v for name, v in variables.items() if not left_out.match(name) and not redaction.is_secret(name, "x")}
+def _in_steady_order(quantization: Any, model: Any) -> Any:
+    checkpoint = getattr(model.hf_config, "quantization_config", None)
+    steady = copy.copy(quantization)
+    for name in _LAYER_SETS:
+        layers = getattr(quantization, name, None)
+        if isinstance(layers, list) and not (isinstance(checkpoint, dict) and layers in checkpoint.values()):
+            setattr(steady, name, sorted(layers, key=str))
+    return steady
 
 
 def _place(parallel: Any, worker: Any, gpus: int) -> dict[str, str]:
+    devices, local_index = _devices(parallel), parallel.data_parallel_rank_local or 0
+    if devices and getattr(parallel, "data_parallel_external_lb", False):
+        # With a port for each rank, every rank of a pod takes itself for the first, and only its devices tell.
+        local_index = min(devices[0] // parallel.world_size, data_parallel_rank(parallel))
     first_rank = worker.rank - worker.local_rank
-    first_index = data_parallel_rank(parallel) - (parallel.data_parallel_rank_local or 0)
     spans = (
         first_rank > 0
         or getattr(parallel, "nnodes", 1) > 1
         or parallel.data_parallel_size > max(parallel.data_parallel_size_local, 1)
         or (parallel.world_size > gpus > 0 and parallel.distributed_executor_backend == "ray")
     )
-    return {
+    place = {
         "place.first_rank": str(first_rank),
-        "place.first_data_parallel_index": str(first_index),
+        "place.first_data_parallel_index": str(data_parallel_rank(parallel) - local_index),
         "place.spans_pods": "true" if spans else "false",
     }
+    # Generated code names its device. A list for one data-parallel rank alone is taken as the first rank would have it.
+    shift = local_index * parallel.world_size if len(devices) <= parallel.world_size else 0
+    if any(device - shift != position for position, device in enumerate(devices)):
+        place["place.devices"] = ",".join(str(device - shift) for device in devices)[:240]
+    return place
+
+
+def _devices(parallel: Any) -> list[int]:
+    """The N of each `cuda:N` that `--device-ids` or Ray chose. Empty where the ranks alone choose."""
+    physical = list(getattr(parallel, "assigned_physical_gpu_ids", None) or [])
+    if not physical:
+        return []
+    platform = sys.modules["vllm.platforms"].current_platform
+    visible = os.environ.get(platform.device_control_env_var)
+    if not visible:
+        return physical
+    order = [platform.device_control_id_to_physical_device_id(each) for each in visible.split(",")]
+    return [order.index(each) for each in physical]

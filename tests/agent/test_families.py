@@ -11,7 +11,7 @@ from warmstart.policy import Limits
 from warmstart_agent import snapshots
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import tree
-from warmstart_hook.families import FAMILIES, VARIABLES
+from warmstart_hook.families import FAMILIES, VARIABLES, family_of
 
 # Paths as each library builds them from its variable.
 TORCH_COMPILE = [
@@ -40,6 +40,17 @@ KERNELS = [
     "$FLASH_ATTENTION_CUTE_DSL_CACHE_DIR/abc/fwd.o",
     "$CUDA_CACHE_PATH/0/a/0123abcd",
     "$AITER_JIT_DIR/module_moe.so",
+    "$TRTLLM_DG_CACHE_DIR/cache/gemm_swapAB_4096_4096/nvcc_kernel.cubin",
+    "$EP_JIT_CACHE_DIR/cache/kernel.dispatch.abc/kernel.cu",
+    "$EP_JIT_CACHE_DIR/cache/kernel.dispatch.abc/kernel.cubin",
+    "$HUMMING_CACHE_DIR/abc/kernel.cubin",
+    "$B12X_COMPILE_CACHE_DIR/ab/abc.o",
+    "$MINFER_FMHA_CACHE_DIR/abc/fmha.so",
+    "$MM_SPARSE_ATTN_AOT_CACHE/v1/abc/manifest.json",
+    "$TORCH_EXTENSIONS_DIR/op/op.so",
+    "$TVM_FFI_CACHE_DIR/op_abc/op.so",
+    "$FLYDSL_RUNTIME_CACHE_DIR/launch_abc/def.pkl",
+    "$VLLM_CACHE_ROOT/rocm_segmented_attention/abc.json",
     "$VLLM_CACHE_ROOT/modelinfos/vllm-model_executor-models-llama-LlamaForCausalLM.json",
 ]
 PRIVATE = [
@@ -60,6 +71,8 @@ PRIVATE = [
     "$FLASHINFER_WORKSPACE_BASE/.cache/flashinfer/0.6.8/90a/cached_ops/sampling.lock",
     "$FLASHINFER_WORKSPACE_BASE/.cache/flashinfer/0.6.8/90a/cached_ops/sampling/.ninja_lock",
     "$AITER_JIT_DIR/build/lock_module_moe",
+    "$TRTLLM_DG_CACHE_DIR/tmp/gemm_1/nvcc_kernel.cubin",
+    "$TORCH_EXTENSIONS_DIR/op/lock",
     "$AITER_JIT_DIR/build/module_moe/build/lock",
 ]
 SHARED = [*TORCH_COMPILE, *AUTOTUNING, *KERNELS]
@@ -85,12 +98,17 @@ def listed(workspace, **options):
 
 
 def test_these_paths_cover_every_family_and_variable():
-    assert {snapshots.family_of(name) for name in within_cache(SHARED)} == set(FAMILIES)
+    assert {family_of(name) for name in within_cache(SHARED)} == set(FAMILIES)
     assert {path.partition("/")[0][1:] for path in SHARED} == set(VARIABLES)
 
 
 def test_autotuning_results_stay_behind_with_more_than_one_rank(workspace):
     assert listed(workspace, single_rank=False) == within_cache([*TORCH_COMPILE, *KERNELS])
+
+
+def test_where_ranks_agree_before_loading_it_vllm_s_autotuning_is_shared_for_several(workspace):
+    expected = within_cache([*TORCH_COMPILE, AUTOTUNING[0], *KERNELS])
+    assert listed(workspace, single_rank=False, ranks_agree=True) == expected
 
 
 def test_a_reduced_cache_lacks_torch_compile_alone(workspace):
@@ -111,8 +129,12 @@ def test_kernels_that_the_image_holds_ready_stay_visible(tmp_path, monkeypatch):
     (tmp_path / "image").mkdir()
     (tmp_path / "image/module_moe.so").write_text("prebuilt")
     monkeypatch.setenv("WARMSTART_WAS_AITER_JIT_DIR", str(tmp_path / "image"))
+    (tmp_path / "image/aiter/jit/flydsl_cache/launch").mkdir(parents=True)
+    (tmp_path / "image/aiter/jit/flydsl_cache/launch/abc.pkl").write_text("bundled")
+    monkeypatch.syspath_prepend(tmp_path / "image")
     workspace = Workspace(tmp_path)
     tree.replace(str(workspace.path), None)
+    assert (workspace.path / "cache/flydsl/launch/abc.pkl").read_text() == "bundled"
     assert (workspace.path / "cache/aiter/module_moe.so").read_text() == "prebuilt"
     assert listed(workspace, single_rank=True) == []
 

@@ -194,12 +194,13 @@ def test_an_answer_that_a_cold_start_also_contradicts_is_dropped(world):
     assert world.pod().ask().offer.build.answer == []
 
 
-def test_a_candidate_that_the_engine_ignores_is_never_validated(world):
+def test_a_candidate_that_the_engine_ignores_is_neither_validated_nor_struck(world):
     world.candidate()
     pod = world.pod()
     pod.ask()
     pod.tell(Outcome.UNUSED, Reason.NOT_LOADED, proven=True)
-    assert world.state() is State.QUARANTINED
+    assert (world.state(), [each.what for each in world.record().evidence]) == (State.CANDIDATE, ["published"])
+    assert world.pod().ask().offer, "the trial's slot is free for a pod that can load it"
 
 
 def test_publishing_does_not_loop(world):

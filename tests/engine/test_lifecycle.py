@@ -68,7 +68,9 @@ def test_a_key_whose_caches_all_fail_is_reduced_then_uncacheable_until_released(
 def test_without_torch_compile_the_other_kernels_still_hit(site):
     runs = [site.toy(fault="crash") for _ in range(5)]
     assert [run.outcomes for run in runs[3:]] == [["trial trial-passed"], ["partial reduced-cache"]]
-    assert "1 graphs and 1 kernels were compiled" in runs[4].reports[0]["message"]  # The model, not the helper.
+    assert (
+        "it compiled 1 graph, 1 file of torch.compile." in runs[4].reports[0]["message"]
+    )  # The model, not the helper.
     assert site.evidence().count("published") == 3
 
 
@@ -87,7 +89,8 @@ def test_a_validated_cache_goes_after_two_strikes_with_no_success_between(site):
 def test_a_cache_that_the_engine_does_not_load_is_no_hit_and_is_never_validated(site):
     site.toy()
     assert site.toy(fault="ignore-cache").outcomes == ["unused not-loaded"]
-    assert site.state() == "Quarantined"
+    assert (site.state(), site.evidence()) == ("Candidate", ["published"])
+    assert site.toy().outcomes == ["trial trial-passed"]
 
 
 def test_a_person_s_quarantine_holds_until_it_is_released(site):

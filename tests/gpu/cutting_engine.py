@@ -13,5 +13,5 @@ def cut_kernels(folder):
 
 
 if __name__ == "__main__":
-    transformer = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/transformer.py"))
+    transformer = runpy.run_path(str(Path(__file__).with_name("transformer.py")))
     transformer["main"](after_warm_up=lambda: cut_kernels(os.environ["TRITON_CACHE_DIR"]))

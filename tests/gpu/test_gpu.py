@@ -1,4 +1,4 @@
-"""A real GPU and real Inductor and Triton caches, through the hook's API. Settings: benchmarks/torch_runs.py."""
+"""A real GPU and real Inductor and Triton caches, through the hook's API. Settings: tests.gpu.torch_runs.py."""
 
 import os
 import shutil
@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.torch_runs import Runner, require_torch
 from tests.gpu.cutting_engine import cut_kernels
+from tests.gpu.torch_runs import Runner, require_torch
 from tests.support.tools import missing
 from warmstart import manifest as manifests
 from warmstart.layout import LOCAL_SCOPE, Scope

@@ -83,7 +83,7 @@ def test_an_exec_probe_loads_little_and_leaves_the_live_cache_alone(shared):
     modules, _ = python(shared, "print(json.dumps([name for name in sys.modules if name.startswith('warmstart')]))")
     light = {
         "warmstart_hook",
-        *(f"warmstart_hook.{name}" for name in ("bootstrap", "environment", "families", "places")),
+        *(f"warmstart_hook.{name}" for name in ("bootstrap", "environment", "families", "patch_points", "places")),
     }
     assert set(modules) == light
     assert os.listdir(shared / "cache") == ["kernel.so"]
@@ -118,3 +118,30 @@ def test_an_engine_that_is_not_recognised_runs_untouched_with_that_as_the_reason
         )
         assert (run.wait(), run.outcomes) == (0, ["skipped unknown-engine"])
         assert "its own answer /own" in run.log
+
+
+@pytest.mark.parametrize(
+    ("worker", "lacking"),
+    [("class Renamed: ...", "WorkerWrapperBase"), ("class WorkerWrapperBase: ...", "init_device")],
+)
+def test_a_release_whose_workers_the_hook_cannot_enter_says_so_and_runs_untouched(tmp_path, worker, lacking):
+    files = {"__init__": "__version__ = '9.9'", "engine/moved": "class EngineArgs: ...", "v1/worker/moved": worker}
+    for name, source in files.items():
+        (tmp_path / "future/vllm" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"future/vllm/{name}.py").write_text(source)
+    code = "import os, vllm.engine.moved, vllm.v1.worker.moved; print('root', os.getenv('VLLM_CACHE_ROOT'))"
+    with Site(tmp_path) as site:
+        settings = {"PYTHONPATH": str(tmp_path / "future"), "VLLM_CACHE_ROOT": "/own"}
+        run = site.start([sys.executable, "-c", code], settings)
+        assert (run.wait(), run.outcomes) == (0, ["skipped unknown-engine"])
+    assert "vLLM 9.9 has no" in run.reports[0]["message"]
+    assert lacking in run.reports[0]["message"]
+    assert "root /own" in run.log
+
+
+@pytest.mark.parametrize(("given", "seen"), [({}, "1"), ({"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "0"}, "0")])
+def test_flash_attention_keeps_a_cache_unless_told_not_to_and_only_the_user_s_word_enters_the_key(shared, given, seen):
+    name = "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED"
+    code = "from warmstart_hook.platform_factors import measure\n"
+    code += f"print(json.dumps([os.environ[{name!r}], [name for name in measure('/', 'cpu') if name[:4] == 'env.']]))"
+    assert python(shared, code, **given)[0] == [seen, [f"env.{name}" for name in given]]

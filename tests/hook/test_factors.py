@@ -1,10 +1,17 @@
 """How settings and installed files become factors."""
 
+import array
+import collections
 import dataclasses
+import datetime
+import decimal
 import enum
+import fractions
+import functools
+import json
+import re
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -15,7 +22,6 @@ from warmstart.messages import BoundedFactors
 from warmstart_hook import builds, platform_factors, redaction
 from warmstart_hook.flattening import flatten, matcher
 from warmstart_hook.platform_factors import NOTHING
-from warmstart_hook.vllm_identity import _place
 
 
 @pytest.fixture(autouse=True)
@@ -108,16 +114,74 @@ def test_a_reinstall_or_a_patch_of_the_same_version_is_another_build(tmp_path, m
     assert changed(source, "# patched") == ["build.flashinfer.files"]
 
 
+class Hidden:
+    def __init__(self, bits):
+        self.name, self._bits = "same", bits
+
+
+class Slotted:
+    __slots__ = ("bits",)
+
+    def __init__(self, bits):
+        self.bits = bits
+
+    def method(self): ...
+
+
+def nested(value, depth):
+    return nested({"in": value}, depth - 1) if depth else value
+
+
 @pytest.mark.parametrize(
-    ("rank", "local_rank", "parallel", "expected"),
+    "make",
     [
-        (3, 3, {}, ("0", "0", "false")),
-        (11, 3, {"nnodes": 2}, ("8", "0", "true")),
-        (0, 0, {"data_parallel_size": 8, "data_parallel_index": 6, "data_parallel_rank_local": 2}, ("0", "4", "true")),
-        (0, 0, {"world_size": 16, "distributed_executor_backend": "ray"}, ("0", "0", "true")),
+        lambda n: range(1, n),
+        lambda n: slice(n),
+        lambda n: array.array("i", [1, n]),
+        lambda n: bytearray([n]),
+        lambda n: collections.deque([n]),
+        lambda n: complex(0, n),
+        lambda n: decimal.Decimal(n) / 10,
+        lambda n: fractions.Fraction(1, n),
+        lambda n: datetime.timedelta(n),
+        lambda n: re.compile("a" * n),
+        lambda n: functools.partial(round, ndigits=n),
+        lambda n: lambda x: x * n,
+        lambda n: (lambda x: x + 2) if n == 2 else (lambda x: x + 5),
+        lambda n: json if n == 2 else re,
+        lambda n: Slotted(n).method,
+        lambda n: nested(n, 15),
+        lambda n: f"https://models.example/m?revision={n}",
+        lambda n: [f"https://models.example/m?revision={n}&X-Amz-Signature=1"],
+        lambda n: {"eos_token": "end" * n},
+        lambda n: {"think_token": f"<|think{n}|>"},
+        Hidden,
+        Slotted,
     ],
 )
-def test_workers_of_one_pod_share_a_place_and_pods_of_one_server_do_not(rank, local_rank, parallel, expected):
-    alone = {"data_parallel_rank": 0, "data_parallel_rank_local": None, "data_parallel_size": 1, "world_size": 8}
-    config = SimpleNamespace(**{**alone, "data_parallel_size_local": 4, **parallel})
-    assert tuple(_place(config, SimpleNamespace(rank=rank, local_rank=local_rank), gpus=8).values()) == expected
+def test_values_of_any_type_that_differ_give_other_factors_and_equal_ones_the_same(make):
+    first, other, again = (flatten("c", {"x": make(number)}, NOTHING) for number in (2, 5, 2))
+    assert first == again != other
+
+
+def test_a_value_that_cannot_be_read_never_repeats():
+    value = (number for number in range(3))
+    assert flatten("c", value, NOTHING) != flatten("c", value, NOTHING)
+    assert flatten("c", nested(1, 100), NOTHING) != flatten("c", nested(2, 100), NOTHING)
+
+
+def test_a_url_s_query_is_not_stored_and_its_signature_does_not_count():
+    ours, theirs = (flatten("c", f"https://b/m?revision=secret-7&X-Amz-Signature={n}", NOTHING) for n in (1, 2))
+    assert ours == theirs
+    assert "secret-7" not in ours["c"]
+
+
+@pytest.mark.parametrize(("version", "counts"), [("0.1.10", False), ("0.1.11", True)])
+def test_humming_counts_unless_it_is_the_version_that_vllm_requires(tmp_path, monkeypatch, version, counts):
+    for name in ("vllm-0.26.0", f"humming_kernels-{version}"):
+        (tmp_path / f"{name}.dist-info").mkdir()
+    (tmp_path / "vllm-0.26.0.dist-info/METADATA").write_text(
+        "Name: vllm\nRequires-Dist: humming-kernels[cu13]==0.1.10\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert ("build.humming_kernels" in builds.measure()) is counts

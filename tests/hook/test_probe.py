@@ -1,42 +1,54 @@
-"""The probe, against a server that answers as told."""
+"""The probe, against an application that answers as told. tests/vllm has it against vLLM's own."""
 
 import asyncio
 import json
-import socket
 import threading
+from types import SimpleNamespace
 
 import pytest
 
-from tests.support.proxy import Handler, Loopback
-from warmstart_hook import probe, redaction
+from warmstart_hook import probe, redaction, vllm_server
 
 LOGPROBS = {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}
 
 
-class Engine(Handler):
-    def do_GET(self):
-        self.answer(200, b'{"data": [{"id": "served-name"}]}')
+class Application:
+    """Like Starlette's, it puts its routes behind its middleware, which here refuses everyone."""
 
-    def do_POST(self):
-        self.server.asked.append((self.headers, json.loads(self.body())))
-        self.close_connection = True
-        if self.server.reply:
-            self.answer(*self.server.reply)
+    def __init__(self, reply):
+        self.user_middleware, self.reply, self.asked = ["authentication"], reply, []
+
+    def build_middleware_stack(self):
+        async def routes(scope, receive, send):
+            status, body = (401, b"") if self.user_middleware else (200, b'{"data": [{"id": "served-name"}]}')
+            if status == 200 and scope["method"] == "POST":
+                self.asked.append((dict(scope["headers"]), json.loads((await receive())["body"])))
+                status, body = self.reply or await receive()
+            await send({"type": "http.response.start", "status": status})
+            await send({"type": "http.response.body", "body": body})
+
+        return routes
 
 
-def ask(reply, ranks=(0,)):
-    with Loopback(Engine) as server:
-        server.asked, server.reply = [], reply
-        endpoint = probe.Endpoint(socket.AF_INET, ("0.0.0.0", server.server_port), tls=False, api_key="sesame-key")
-        return probe.probe(endpoint, list(ranks), 5, True), server.asked
+def ask(reply, ranks=(None,)):
+    app = Application(reply)
+
+    async def scenario():
+        return await asyncio.to_thread(probe.probe, probe.Client(app, asyncio.get_running_loop()), ranks, 5, True)
+
+    message = asyncio.run(scenario())
+    assert app.user_middleware == ["authentication"]
+    return message, app.asked
 
 
-def test_each_data_parallel_rank_is_asked_with_the_server_s_own_key_and_name():
-    message, asked = ask((200, json.dumps({"choices": [{"logprobs": LOGPROBS}]}).encode()), ranks=[4, 5])
-    assert message == {"result": "answered", "answers": 2 * [[{"token": "a", "top": {"a": -1.0, "b": None}}]]}
-    assert [
-        (h["X-data-parallel-rank"], h["Authorization"], body["model"], body["temperature"]) for h, body in asked
-    ] == [(rank, "Bearer sesame-key", "served-name", 0) for rank in "45"]
+def test_each_data_parallel_rank_is_asked_below_the_middleware_by_the_server_s_own_name():
+    completion = {"choices": [{"logprobs": LOGPROBS, "prompt_token_ids": [7, 8]}]}
+    message, asked = ask((200, json.dumps(completion).encode()), ranks=[4, 5])
+    answers = 2 * [[{"token": "a", "top": {"a": -1.0, "b": None}}]]
+    assert message == {"result": "answered", "answers": answers, "prompt": [7, 8]}
+    assert [(headers[b"x-data-parallel-rank"], body["model"], body["temperature"]) for headers, body in asked] == [
+        (rank, "served-name", 0) for rank in (b"4", b"5")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -44,18 +56,36 @@ def test_each_data_parallel_rank_is_asked_with_the_server_s_own_key_and_name():
     [
         ((500, b"EngineDeadError"), "broken"),
         ((400, b"Out of range float values are not JSON compliant: nan"), "broken"),
-        ((401, b"sesame-key is wrong"), "inconclusive"),
+        ((401, b"sesame-key is wrong"), "absent"),
+        ((404, b"Not Found"), "absent"),
         ((429, b"busy"), "inconclusive"),
+        ((503, b"scaling"), "inconclusive"),
         ((200, b"<html>"), "inconclusive"),
         ((200, b'{"choices": []}'), "inconclusive"),
         (None, "inconclusive"),
     ],
 )
-def test_a_failure_of_the_engine_is_a_verdict_and_a_refusal_is_none(reply, result, monkeypatch):
+def test_a_failure_is_a_verdict_a_refusal_leaves_it_to_the_warm_up_and_silence_is_none(reply, result, monkeypatch):
     monkeypatch.setattr(redaction, "_known", {"sesame-key"})
+    monkeypatch.setattr(probe, "_TIMEOUT_SECONDS", 60 if reply else 0.5)
     message, _ = ask(reply)
     assert message["result"] == result
     assert "sesame-key" not in message["detail"]
+
+
+@pytest.mark.parametrize(
+    ("size", "first", "balancing", "ranks", "expected"),
+    [
+        (1, 0, "", [0], {0: None}),
+        (2, 0, "", [0], {0: 0}),  # Without a number, the request could go to the headless pod.
+        (8, 4, "hybrid", [4, 5, 6, 7], {4: 0, 5: 1, 6: 2, 7: 3}),
+        (8, 5, "external", [4, 5, 6, 7], {5: None}),
+    ],
+)
+def test_a_server_asks_its_own_ranks_by_the_numbers_that_it_knows(size, first, balancing, ranks, expected):
+    modes = {f"data_parallel_{mode}_lb": mode == balancing for mode in ("hybrid", "external")}
+    parallel = SimpleNamespace(data_parallel_size=size, data_parallel_rank=first, **modes)
+    assert vllm_server.routes(parallel, ranks) == expected
 
 
 @pytest.mark.parametrize("verdict_comes", [True, False])
@@ -64,16 +94,16 @@ def test_clients_wait_for_the_verdict_but_not_for_ever(monkeypatch, verdict_come
     judged, served = threading.Event(), []
 
     async def app(scope, receive, send):
-        served.append(scope["path"])
+        served.append(scope["type"])
 
     async def scenario():
         gated = probe.gate(app, judged)
-        client = asyncio.create_task(gated({"type": "http", "path": "client", "headers": []}, None, None))
+        client = asyncio.create_task(gated({"type": "http"}, None, None))
         await asyncio.sleep(0)
-        await gated({"type": "http", "path": "probe", "headers": [(b"x-warmstart-probe", b"1")]}, None, None)
+        await gated({"type": "lifespan"}, None, None)
         if verdict_comes:
             judged.set()
         await asyncio.wait_for(client, 30)
 
     asyncio.run(scenario())
-    assert served == ["probe", "client"]
+    assert served == ["lifespan", "http"]

@@ -1,8 +1,11 @@
 """Real vLLM under `warmstart run`, and caches that were damaged before they were published."""
 
 import json
+import socket
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import pytest
 import urllib3
 from msgspec.structs import replace
 
@@ -20,8 +23,13 @@ from warmstart_hook.mailbox import new_id
 
 PLUGIN = ROOT / "tests/support/plugin"
 PATIENCE = 600
-# What vLLM logs for each graph that it compiles.
-COMPILING = "Compiling a graph for"
+# What Inductor logs, with TORCH_LOGS=post_grad_graphs, for each graph that it does not find in a cache.
+COMPILING = "AFTER POST GRAD"
+
+
+def is_open(host, port):
+    with socket.socket() as connection:
+        return connection.connect_ex((host, port)) == 0
 
 
 @dataclass
@@ -32,12 +40,19 @@ class Served:
     def report(self, number=1):
         return self.run.report(number, PATIENCE)
 
-    def ask(self, api_key="", host="127.0.0.1", **more):
-        question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0, "logprobs": 1, **more}
-        url, headers = f"http://{host}:{self.port}/v1/completions", {"Authorization": f"Bearer {api_key}".strip()}
-        response = urllib3.request("POST", url, json=question, headers=headers, timeout=PATIENCE)
+    def post(self, path, api_key="", host="127.0.0.1", tls=None, **body):
+        """Waits for the port, which may open after the start is judged. `tls` are options of the connection."""
+        url = f"{'https' if tls else 'http'}://{host}:{self.port}{path}"
+        self.run.until(lambda: is_open(host, self.port), PATIENCE)
+        with urllib3.PoolManager(**tls or {}) as pool:
+            headers = {"Authorization": f"Bearer {api_key}".strip()}
+            response = pool.request("POST", url, headers=headers, timeout=PATIENCE, **body)
         assert response.status == 200, response.data
-        found = response.json()["choices"][0]["logprobs"]
+        return response.json()
+
+    def ask(self, api_key="", host="127.0.0.1", tls=None, **more):
+        question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0, "logprobs": 1, **more}
+        found = self.post("/v1/completions", api_key, host, tls, json=question)["choices"][0]["logprobs"]
         return found["tokens"], found["token_logprobs"]
 
 
@@ -57,13 +72,19 @@ class Engine:
     flags: tuple = ()
     settings: tuple = ()
     role: str = ""
+    path: str = str(PLUGIN)
+    # Gets a server's answer, as a pair whose first part varies within itself.
+    ask: Callable = Served.ask
 
     def command(self, port, *flags):
         return [vllm(self.version) / "serve", "--port", port, *self.flags, *flags]
 
+    def environment(self, scratch):
+        return {"PYTHONPATH": self.path, "TORCH_LOGS": "post_grad_graphs", **dict(self.settings)}
+
     def start(self, site, *flags, **settings):
         port = free_port()
-        environment = {"PYTHONPATH": str(PLUGIN), **dict(self.settings), **settings}
+        environment = {**self.environment(site.folder), **settings}
         return Served(site.start(self.command(port, *flags), environment, self.role), port)
 
     def serve(self, site, *flags, starts=1, asking=(), **settings):
@@ -71,7 +92,7 @@ class Engine:
         served = self.start(site, *flags, **settings)
         for number in range(1, starts + 1):
             assert (served.report(number)["outcome"] == "failed") == (number < starts), served.run.log[-6000:]
-        answer = served.ask(**dict(asking))
+        answer = self.ask(served, **dict(asking))
         served.run.stop()
         return Finished(served.run.outcomes, served.run.reports, answer, served.run.log)
 
@@ -82,14 +103,23 @@ class Engine:
         return found
 
 
-def assert_shared(miss, trial, hit):
+def agree(answers, tolerance=0):
+    """Bit for bit or, with a tolerance, in their tokens and within that in their log-probabilities."""
+    first, *others = answers
+    if not tolerance:
+        return all(other == first for other in others)
+    return all(other[0] == first[0] and other[1] == pytest.approx(first[1], abs=tolerance) for other in others)
+
+
+def assert_shared(miss, trial, hit, proof="compared", tolerance=0):
     assert [run.outcomes for run in (miss, trial, hit)] == [
         ["miss no-entry"],
         ["trial trial-passed"],
         ["hit validated"],
-    ]
+    ], [run.reports[-1]["message"] for run in (miss, trial, hit)]
+    assert [run.reports[0]["proof"] for run in (trial, hit)] == [proof, proof], trial.reports[0]["message"]
     assert [COMPILING in run.log for run in (miss, trial, hit)] == [True, False, False]
-    assert miss.answer == trial.answer == hit.answer
+    assert agree([miss.answer, trial.answer, hit.answer], tolerance), [run.answer for run in (miss, trial, hit)]
     assert len(set(hit.answer[0])) > 1
 
 
@@ -112,3 +142,10 @@ def copy_with_damage(origin, key, folder, damage=lambda tree: None, factors=(), 
     digest, _ = pack(scan(str(tree), site.registry.policy.limits).files, session.blobs(key, generation))
     session.commit(Commit(key, generation, replace(build, manifest=digest, cold=replace(build.cold, **dict(cold)))))
     return site
+
+
+def cut_and_expect_crash(engine, origin, folder, damage, error):
+    with copy_with_damage(origin, origin.entry().key, folder, damage) as site:
+        report = engine.first_report(site)
+        assert (report["reason"], site.state()) == ("warm-crash", "Candidate")
+        assert error in report["error"]

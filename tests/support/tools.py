@@ -12,6 +12,9 @@ ROOT = Path(__file__).resolve().parents[2]
 TESTBED = ROOT / "testbed"
 DEV = Path(os.environ.setdefault("WARMSTART_DEV", str(Path.home() / ".cache/warmstart-dev")))
 
+# Those that `make test-releases` runs, oldest first.
+RELEASES = (os.environ.get("WARMSTART_VLLM_RELEASES") or (TESTBED / "releases.txt").read_text()).split()
+
 
 def missing(what):
     """Leaves a test out and says why. Where everything must run, as in CI, that is a failure."""
@@ -24,6 +27,11 @@ def find(name):
 
 def program(name):
     return find(name) or missing(f"the program {name}")
+
+
+def model(name):
+    """The folder of a model that `testbed/models.py` made or downloaded."""
+    return DEV / "models" / name if (DEV / "models" / name).exists() else missing(f"the model {name}")
 
 
 def vllm(version="0.32.0"):

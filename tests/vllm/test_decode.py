@@ -88,6 +88,7 @@ def test_batch_size_dtype_role_vector_isa_a_compile_variable_and_a_patched_file_
     with (tmp_path / "patched/vllm/model_executor/layers/activation.py").open("a") as file:
         file.write("# patched\n")
     settings = {"ATEN_CPU_CAPABILITY": lower_isa(proven), "VLLM_ENABLE_INDUCTOR_MAX_AUTOTUNE": "0"}
+    settings["VLLM_PLUGIN_KERNEL"] = "2"  # vLLM does not know this one.
     with Site(tmp_path, workdir=proven.site.workdir) as site:
         site.set_policy(mode="Observe")
         flags = ("--max-num-batched-tokens", "256", "--dtype", "float32")
@@ -101,6 +102,7 @@ def test_batch_size_dtype_role_vector_isa_a_compile_variable_and_a_patched_file_
         "config.model_config.dtype",
         "hardware.vector_isa",
         "env.VLLM_ENABLE_INDUCTOR_MAX_AUTOTUNE",
+        "env.VLLM_PLUGIN_KERNEL",
         "build.vllm.files",
     ):
         assert keys.key_of({**theirs, factor: ours[factor]}) != proven.key == keys.key_of(theirs), factor

@@ -1,18 +1,19 @@
-"""The other ways in which vLLM lays out its cache, each shared and then damaged."""
+"""The other ways in which vLLM lays out its cache, and an entry that warmstart's first release left."""
 
 import os
-import shutil
+import subprocess
+from dataclasses import replace
 
 import pytest
 
-from tests.support.engines import COMPILING, Engine, assert_shared, copy_with_damage
-from tests.support.runs import Site
+from tests.support.engines import Engine, assert_shared, cut_and_expect_crash
+from tests.support.tools import ROOT, missing
 
 pytestmark = pytest.mark.vllm
 
 PIECEWISE = Engine(settings=(("VLLM_USE_AOT_COMPILE", "0"),))
-OLD = Engine("0.11.0")
 INDEX = "vllm_compile_cache.py"
+FIRST_RELEASE = "92e15e2"
 
 
 def cut(pattern, fraction=0.5):
@@ -25,31 +26,10 @@ def cut(pattern, fraction=0.5):
     return damage
 
 
-def remove(pattern):
-    def damage(tree):
-        path = min(tree.rglob(pattern))
-        (shutil.rmtree if path.is_dir() else os.remove)(path)
-
-    return damage
-
-
-def share_and_damage(engine, folder, damages):
-    with Site(folder) as origin:
-        assert_shared(*(engine.serve(origin) for _ in range(3)))
-        for number, (damage, error) in enumerate(damages):
-            with copy_with_damage(origin, origin.entry().key, folder / f"damaged-{number}", damage) as site:
-                report = engine.first_report(site)
-                assert (report["reason"], site.state()) == ("warm-crash", "Candidate")
-                assert error in report["error"]
-
-
-def test_0_32_without_aot_compilation(tmp_path):
-    damages = [(cut(INDEX), "SyntaxError"), (cut("artifact_*"), "checksum does not match")]
-    share_and_damage(PIECEWISE, tmp_path, damages)
-
-
-def test_0_11(tmp_path):
-    share_and_damage(OLD, tmp_path, [(remove("fxgraph"), "Inductor cache lookup failed")])
+def test_0_32_without_aot_compilation(site, tmp_path):
+    assert_shared(*(PIECEWISE.serve(site) for _ in range(3)))
+    cut_and_expect_crash(PIECEWISE, site, tmp_path / "index", cut(INDEX), "SyntaxError")
+    cut_and_expect_crash(PIECEWISE, site, tmp_path / "artifact", cut("artifact_*"), "checksum does not match")
 
 
 def test_two_tensor_parallel_workers_share_one_start(site):
@@ -57,17 +37,22 @@ def test_two_tensor_parallel_workers_share_one_start(site):
     assert_shared(*(engine.serve(site) for _ in range(3)))
 
 
-def test_0_21_loads_its_cache_under_another_pod_ip_and_publishes_what_traffic_compiles(site):
-    """Its own hash takes in the pod's IP, and its first request that samples compiles a kernel."""
-    engine = Engine("0.21.0")
-    site.set_policy(limits={"growthSeconds": 1})
-    miss = engine.serve(site, VLLM_NIXL_SIDE_CHANNEL_HOST="127.0.0.5")
-    trial = engine.start(site, VLLM_NIXL_SIDE_CHANNEL_HOST="127.0.0.6")
-    assert (miss.outcomes, trial.report()["reason"]) == (["miss no-entry"], "trial-passed")
-    assert (COMPILING in miss.log, COMPILING in trial.run.log) == (True, False)
-    assert miss.answer == trial.ask()
+def test_an_entry_that_the_first_release_validated_still_hits(site, tmp_path):
+    """With AOT compilation and one file for each piece, where that release could only say `partial`."""
+    packages = ["core", "initcontainer", "operator", "cli"]
+    archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE, *packages], capture_output=True)
+    if archive.returncode:
+        missing(f"a clone that has the commit {FIRST_RELEASE}")
+    subprocess.run(["tar", "-xC", tmp_path], input=archive.stdout, check=True)
+    engine = Engine(settings=(("VLLM_USE_MEGA_AOT_ARTIFACT", "0"),))
+    released = replace(engine, path=os.pathsep.join([*(str(tmp_path / each) for each in packages), engine.path]))
 
-    trial.ask(temperature=0.8)
+    miss, trial, hit = released.serve(site), released.serve(site), engine.serve(site)
 
-    grown = trial.run.until(lambda: site.record().candidate)
-    assert grown.files > site.record().validated.files
+    assert [run.outcomes for run in (miss, trial, hit)] == [
+        ["miss no-entry"],
+        ["trial trial-passed"],
+        ["hit validated"],
+    ]
+    assert ["proof" in run.reports[0] for run in (miss, trial, hit)] == [False, False, True]
+    assert hit.answer == miss.answer

@@ -103,5 +103,7 @@ def _line(caller: Caller, start: Report, receipt: Receipt) -> bytes:
             "saved_seconds": round(start.saved_seconds, 3),
             "restored_bytes": start.restored_bytes,
             "differences": receipt.differences,
+            "proof": start.proof,
+            "reached": start.reached,
         }
     )

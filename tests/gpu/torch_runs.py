@@ -1,4 +1,4 @@
-"""Runs a torch program to its end, plainly or under `warmstart run`. The GPU tests and benchmark share this.
+"""Runs a torch program to its end, plainly or under `warmstart run`.
 
 WARMSTART_TORCH_PYTHON names the Python that has torch, if this one does not. WARMSTART_TORCH_DEVICE=cpu rehearses
 without a GPU, on a narrow model.
@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from typing import Any
 from benchmarks.serving import local_caches, temporary_files
 from tests.support.tools import ROOT, missing
 
-TRANSFORMER = ROOT / "benchmarks/transformer.py"
+TRANSFORMER = ROOT / "tests/gpu/transformer.py"
 DEVICE = os.environ.get("WARMSTART_TORCH_DEVICE", "cuda")
 _PYTHON = os.environ.get("WARMSTART_TORCH_PYTHON", sys.executable)
 
@@ -26,7 +25,6 @@ _PYTHON = os.environ.get("WARMSTART_TORCH_PYTHON", sys.executable)
 class Run:
     code: int
     output: str
-    began: float
     # What the program wrote, if it got that far.
     notes: dict[str, Any]
     reports: list[dict[str, Any]]
@@ -34,10 +32,6 @@ class Run:
     @property
     def outcomes(self) -> list[str]:
         return [report["outcome"] for report in self.reports]
-
-    @property
-    def ready_seconds(self) -> float:
-        return self.notes["ready_at"] - self.began
 
 
 def require_torch() -> None:
@@ -67,7 +61,6 @@ class Runner:
         notes, reports = self._scratch / "notes", self._scratch / "reports"
         notes.write_text("{}")
         reports.write_text("")
-        began = time.time()
         done = subprocess.run(
             [*prefix, _PYTHON, program, notes, *self._arguments],
             env=os.environ | settings,
@@ -77,4 +70,4 @@ class Runner:
             timeout=900,
         )
         lines = [json.loads(line) for line in reports.read_text().splitlines()]
-        return Run(done.returncode, done.stdout[-4000:], began, json.loads(notes.read_text()), lines)
+        return Run(done.returncode, done.stdout[-4000:], json.loads(notes.read_text()), lines)

@@ -1,0 +1,60 @@
+"""Which files a generation has, so that new ones are known without comparing any two machines' clocks."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from warmstart.trees import Found
+from warmstart_hook.families import KERNEL_SUFFIXES, MODELINFOS, family_of
+from warmstart_hook.mailbox import new_id
+
+# Some file systems keep whole seconds only.
+_NS = 10**9
+
+
+class Inventory:
+    """One list for each generation that was restored or published, on disk since it can be long."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(exist_ok=True)
+
+    def save(self, generation: str, files: Iterable[tuple[str, int, int]]) -> None:
+        """`files` are paths, with their sizes and mtimes in nanoseconds."""
+        draft = self._folder / new_id()
+        draft.write_bytes(msgspec.msgpack.encode({path: (size, mtime) for path, size, mtime in files}))
+        draft.replace(self._folder / generation)
+
+    def keep_only(self, generation: str | None) -> None:
+        for path in self._folder.iterdir():
+            if path.name != generation:
+                path.unlink(missing_ok=True)
+
+    def changed(self, generation: str, files: list[Found]) -> list[Found]:
+        """The files that the generation lacks, or that were written again."""
+        known = self._load(generation)
+        return [found for found in files if not _is_same(found, known.get(found.name))]
+
+    def compiled_since(self, generation: str, files: list[Found]) -> list[Found]:
+        """Those of the changed files that show a compiler's work."""
+        known = self._load(generation)
+        return [found for found in files if _was_compiled(found, known.get(found.name))]
+
+    def _load(self, generation: str) -> dict[str, tuple[int, int]]:
+        return msgspec.msgpack.decode((self._folder / generation).read_bytes(), type=dict[str, tuple[int, int]])
+
+
+def _is_same(found: Found, before: tuple[int, int] | None) -> bool:
+    return before is not None and before[0] == found.size and found.mtime_ns in (before[1], before[1] // _NS * _NS)
+
+
+def _was_compiled(found: Found, before: tuple[int, int] | None) -> bool:
+    is_kernel, family = found.name.endswith(KERNEL_SUFFIXES), family_of(found.name)
+    # torch unpacks files as it loads a graph, and counts the graphs that it compiles.
+    if found.name.startswith(MODELINFOS) or (family and family.torch_compile and not is_kernel):
+        return False
+    if before is None or before[0] != found.size:
+        return True
+    # Libraries rewrite their indexes and generated sources with what they held.
+    return is_kernel and not _is_same(found, before)

@@ -1,0 +1,94 @@
+"""vLLM itself on a real GPU. Settings: tests/support/gpu_engines.py. With `-n 2` the two models run side by side."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.gpu.cutting_engine import cut_kernels
+from tests.support.engines import Engine, agree, assert_shared, copy_with_damage
+from tests.support.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
+from tests.support.results import record, record_starts
+from tests.support.runs import SCOPE, Site
+from warmstart import manifest as manifests
+from warmstart_hook.families import KERNEL_SUFFIXES, family_of
+
+pytestmark = pytest.mark.gpu
+
+
+@dataclass
+class Shared:
+    name: str
+    engine: Engine
+    site: Site
+    runs: list
+    outside: list
+
+
+def written_outside(site, since, tests):
+    """The files that are left of a start, anywhere but in the tests' own folders. Those in its home count."""
+    [home] = site.folder.glob("home-*")
+    search = ["find", "/", "/dev/shm", "-xdev", "-path", tests, "-prune", "-o", "-type", "f", "-newer", since, "-print"]
+    found = subprocess.run(search, capture_output=True, text=True).stdout.splitlines()
+    found += [f"~/{path.relative_to(home)}" for path in home.rglob("*") if path.is_file()]
+    return sorted(set(found))
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MODELS])
+def shared(request, tmp_path_factory):
+    facts, folder = versions(), tmp_path_factory.mktemp("vllm")
+    engine = gpu_engine(request.param, folder / "model")
+    tests = tmp_path_factory.getbasetemp()
+    with Site(folder / "site") as site:
+        (folder / "began").touch()
+        miss = engine.serve(site)
+        outside = written_outside(
+            site, folder / "began", tests.parent if "PYTEST_XDIST_WORKER" in os.environ else tests
+        )
+        runs = [miss, engine.serve(site), engine.serve(site)]
+        name = request.param + " with FlashInfer" * ("FlashInfer" in facts)
+        answers = [run.answer for run in runs]
+        record_starts("gpu", name, runs, TOLERANCE, **facts, families=families(site), answers=answers)
+        yield Shared(name, engine, site, runs, outside)
+
+
+def families(site):
+    """How many files of each the newest generation has."""
+    entry = site.entry()
+    generation = entry.record.live()[-1]
+    blobs = site.registry.blobs(SCOPE, entry.key, generation.id)
+    files = manifests.load(blobs, generation.build.manifest, site.registry.policy.limits).files
+    names = [family_of(file.path).name for file in files]
+    return {name: names.count(name) for name in sorted(set(names))}
+
+
+def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
+    assert_shared(*shared.runs, tolerance=TOLERANCE)
+    assert set(families(shared.site)) >= {"torch.compile", "Triton", *["DeepGEMM"] * ("FP8" in shared.name)}
+
+
+def test_the_cold_start_leaves_no_kernel_outside_the_shared_folder(shared):
+    bytecode = [path for path in shared.outside if Path(path).parent.name == "__pycache__"]
+    others = [re.sub(r"(?<=sem.loky-).*|[0-9a-f]{8,}", "*", path) for path in shared.outside if path not in bytecode]
+    record("outside", shared.name, files=sorted(set(others)), bytecode=len(bytecode))
+    print(*others, sep="\n")
+    assert not [path for path in others if path.endswith((*KERNEL_SUFFIXES, ".ptx"))]
+
+
+def test_cut_cubins_cost_one_start_and_are_replaced(shared, tmp_path):
+    with copy_with_damage(shared.site, shared.site.entry().key, tmp_path, cut_kernels) as site:
+        damaged = site.record().candidate.id
+
+        victim = shared.engine.serve(site, starts=2)
+
+        assert victim.outcomes == ["failed warm-crash", "miss cold-retry"]
+        error = victim.reports[0]["error"].partition("\n")[0]
+        assert site.evidence() == ["published", "strike", "quarantined", "published"]
+        healed = shared.engine.serve(site)
+        record("healing", shared.name, starts=[*victim.outcomes, *healed.outcomes], error=error)
+        assert healed.outcomes == ["trial trial-passed"]
+        assert agree([shared.runs[0].answer, victim.answer, healed.answer], TOLERANCE)
+        assert site.record().validated.id != damaged
