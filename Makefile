@@ -30,8 +30,8 @@ test-releases:
 	WARMSTART_RECORD=1 $(PYTEST) tests/vllm/test_releases.py $(ARGS)
 
 test-models:
-	$(SETUP) python vllm models
-	WARMSTART_RECORD=1 $(PYTEST) tests/vllm/test_models.py tests/vllm/test_servers.py $(ARGS)
+	$(SETUP) python vllm models tools base
+	WARMSTART_RECORD=1 $(PYTEST) -m models $(ARGS)
 
 test-fast:
 	$(SETUP) python

@@ -1,10 +1,11 @@
 """Real vLLM's start on a GPU: cold, on a warm disk, and under `warmstart run`. The two models run side by side."""
 
 import shutil
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,6 @@ from tests.support.engines import PATIENCE, Served, agree
 from tests.support.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
 from tests.support.runs import Site
 from tests.support.tools import free_port
-
-_QUIET = {"TORCH_LOGS": ""}
 
 
 @dataclass(frozen=True)
@@ -45,24 +44,24 @@ def run(bench: Bench, results: Results) -> None:
 
 def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
     with Site(scratch) as site:
-        engine, disk = gpu_engine(name, scratch / "model"), scratch / "disk"
+        engine, disk = replace(gpu_engine(name, scratch / "model"), logs_compiling=False), scratch / "disk"
 
-        def plain() -> Start:
+        def plain(label: str = WARM) -> Start:
             began, port = time.perf_counter(), free_port()
-            settings = {**engine.environment(scratch), **local_caches(disk), **_QUIET}
-            return _timed(Served(site.spawn(engine.command(port), settings), port), began)
+            settings = {**engine.environment(scratch), **local_caches(disk)}
+            return _timed(f"{name}, {label}", Served(site.spawn(engine.command(port), settings), port), began)
 
         def shared(outcome: str) -> Start:
-            began, served = time.perf_counter(), engine.start(site, **_QUIET)
-            start = _timed(served, began)
+            began, served = time.perf_counter(), engine.start(site)
+            start = _timed(f"{name}, {outcome}", served, began)
             [report] = served.run.reports
             if report["outcome"] != outcome:
                 raise BenchmarkError(f"a start was {report['outcome']}, not {outcome}: {report['message']}")
-            return Start(start.ready_seconds, start.answered_seconds, start.answer, report["timings"]["wait_seconds"])
+            return replace(start, waited_seconds=report["timings"]["wait_seconds"])
 
         def cold() -> Start:
             shutil.rmtree(disk, ignore_errors=True)
-            return plain()
+            return plain(COLD)
 
         def miss() -> Start:
             shutil.rmtree(site.location, ignore_errors=True)
@@ -76,7 +75,9 @@ def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
     return starts
 
 
-def _timed(served: Served, began: float) -> Start:
+def _timed(label: str, served: Served, began: float) -> Start:
+    """Prints its times too, since a whole run takes long and may be cut short."""
+
     def healthy() -> bool:
         with suppress(urllib3.exceptions.HTTPError):
             return urllib3.request("GET", f"http://127.0.0.1:{served.port}/health", retries=False).status == 200
@@ -86,4 +87,5 @@ def _timed(served: Served, began: float) -> Start:
     ready = time.perf_counter() - began
     answer, answered = served.ask(), time.perf_counter() - began
     served.run.stop()
+    print(f"{label}: ready after {ready:.1f} s, answered after {answered:.1f} s", file=sys.stderr)
     return Start(ready, answered, answer)

@@ -10,11 +10,7 @@ permissions:
   contents: read
 
 jobs:
-  real-vllm:
-    strategy:
-      fail-fast: false
-      matrix:
-        target: [test-releases RELEASES=newest, test-models]
+  newest:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     env:
@@ -23,4 +19,4 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: make ${{ matrix.target }}
+      - run: make test-releases RELEASES=newest

@@ -38,7 +38,7 @@ def doubt(plan: Plan, seen: Observed, has_server: bool) -> str:
     return "it cannot be told whether the engine has a server to probe" if may_hide_a_server(plan) else ""
 
 
-def proof(seen: Observed, reference: Build | None) -> tuple[Proof, str]:
+def proof(seen: Observed, reference: Build | None, release: str = "") -> tuple[Proof, str]:
     """How far a sound start was checked, and why no further."""
     if seen.probe is None:
         return Proof.WARM_UP, "it has no API server that the hook can ask"
@@ -48,6 +48,8 @@ def proof(seen: Observed, reference: Build | None) -> tuple[Proof, str]:
         return Proof.ANSWERED, ""
     if not reference.answer:
         return Proof.ANSWERED, "the publisher left no answer"
+    if any(warm.reached and patch_points.WEIGHTS not in warm.reached for warm in seen.warm):
+        return Proof.ANSWERED, f"vLLM {release} never reached {patch_points.WEIGHTS}"
     if not weights(seen) or not reference.weights:
         return Proof.ANSWERED, "its weights or the publisher's could not be read"
     if weights(seen) != reference.weights:

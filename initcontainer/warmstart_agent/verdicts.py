@@ -85,7 +85,7 @@ def judge(plan: Plan, seen: Observed, around: Circumstances, compiled: list[str]
     if defect and around.stopping:
         return report(Outcome.SKIPPED, Reason.INTERRUPTED)
     proven = not doubt and not defect
-    proof, why = proofs.proof(seen, offer.build if offer and restored else None)
+    proof, why = proofs.proof(seen, offer.build if offer and restored else None, plan.release)
     checked: dict[str, Any] = {"proven": True, "proof": proof.value, "proof_detail": why[:300]} if proven else {}
     if not restored or offer is None:
         convicts = proven and plan.suspect is not None and not proofs.disagreement(plan.suspect.contradicted, seen)

@@ -40,8 +40,8 @@ _IRRELEVANT = matcher(
         "*_TRACK",
     ]
 )
-# vLLM does not declare these, but sets them itself or has them in its images.
-_NO_SWITCHES = matcher(["VLLM_CACHE_ROOT", "VLLM_DIST_IDENT", "VLLM_BUILD_*", "VLLM_IMAGE_TAG"])
+# vLLM does not declare these, but sets them itself, has them in its images, or has retired them for good.
+_NO_SWITCHES = matcher(["VLLM_CACHE_ROOT", "VLLM_DIST_IDENT", "VLLM_BUILD_*", "VLLM_IMAGE_TAG", "VLLM_USE_V1"])
 _SWITCH = re.compile(r"(?i)[01]|true|false|on|off")
 _ADDITIONAL = "config.additional_config."
 

@@ -136,7 +136,7 @@ def _config(config: Any) -> dict[str, str]:
     if getattr(config, "ec_events_config", None):
         vars(view)["ec_events_config"] = None  # It holds the pod's addresses.
     found = flatten("config", view, _IGNORED_CONFIG)
-    if hasattr(config.model_config, "hf_config") and not any(name.startswith(_ARCHITECTURE) for name in found):
+    if hasattr(config.model_config, "hf_config") and not any(name.startswith(_ARCHITECTURE + ".") for name in found):
         found.update(flatten(_ARCHITECTURE, config.model_config.hf_config, _IGNORED_CONFIG))
     return {**found, **{name: usual for name, usual in _PER_NODE.items() if found.get(name) == "true"}}
 

@@ -149,6 +149,7 @@ def test_where_each_rank_has_its_own_server_the_start_waits_for_all_of_them():
         ({}, "wrong-answer", ""),
         ({"warm": [replace(WARM.warm[0], weights="tuned")]}, "trial-passed", "answered"),
         ({"warm": [replace(WARM.warm[0], weights="")]}, "trial-passed", "answered"),
+        ({"warm": [replace(WARM.warm[0], reached=["init_device"])]}, "trial-passed", "answered"),
         ({"probe": replace(answering(-9.0).probe, prompt=[1, 2])}, "trial-passed", "answered"),
         ({"probe": Probe(11, "absent", "it has no such route")}, "trial-passed", "warm-up"),
     ],

@@ -52,6 +52,7 @@ def validated(tmp_path_factory):
 
 
 IMPORT_VLLM = "write('{scratch}', 'vllm/__init__.py').write_text(''); sys.path.append('{scratch}'); import vllm; "
+IMPORT_VLLM += "del sys.modules['vllm'], sys.path[-1]; "  # Or it would be one of the builds.
 BUILD = "subprocess.run(['{gcc}', '-shared', '-xc', '/dev/null', '-o', '{scratch}/op.{kind}'], check=True)"
 BEHIND_A_SHELL = "os.system('{gcc} -shared -xc /dev/null -o {scratch}/op.so'); ctypes.CDLL('{scratch}/op.so')"
 

@@ -1,7 +1,6 @@
 """vLLM itself on a real GPU. Settings: tests/support/gpu_engines.py. With `-n 2` the two models run side by side."""
 
 import os
-import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +50,7 @@ def shared(request, tmp_path_factory):
         runs = [miss, engine.serve(site), engine.serve(site)]
         name = request.param + " with FlashInfer" * ("FlashInfer" in facts)
         answers = [run.answer for run in runs]
-        record_starts("gpu", name, runs, TOLERANCE, **facts, families=families(site), answers=answers)
+        record_starts("gpu", name, runs, **facts, families=families(site), answers=answers)
         yield Shared(name, engine, site, runs, outside)
 
 
@@ -72,7 +71,7 @@ def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
 
 def test_the_cold_start_leaves_no_kernel_outside_the_shared_folder(shared):
     bytecode = [path for path in shared.outside if Path(path).parent.name == "__pycache__"]
-    others = [re.sub(r"(?<=sem.loky-).*|[0-9a-f]{8,}", "*", path) for path in shared.outside if path not in bytecode]
+    others = [path for path in shared.outside if path not in bytecode]
     record("outside", shared.name, files=sorted(set(others)), bytecode=len(bytecode))
     print(*others, sep="\n")
     assert not [path for path in others if path.endswith((*KERNEL_SUFFIXES, ".ptx"))]

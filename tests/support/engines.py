@@ -23,6 +23,15 @@ from warmstart_hook.mailbox import new_id
 
 PLUGIN = ROOT / "tests/support/plugin"
 PATIENCE = 600
+# What the testbed's `serve` sets.
+ON_THE_CPU = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+}
 # What Inductor logs, with TORCH_LOGS=post_grad_graphs, for each graph that it does not find in a cache.
 COMPILING = "AFTER POST GRAD"
 
@@ -73,6 +82,7 @@ class Engine:
     settings: tuple = ()
     role: str = ""
     path: str = str(PLUGIN)
+    logs_compiling: bool = True
     # Gets a server's answer, as a pair whose first part varies within itself.
     ask: Callable = Served.ask
 
@@ -80,7 +90,8 @@ class Engine:
         return [vllm(self.version) / "serve", "--port", port, *self.flags, *flags]
 
     def environment(self, scratch):
-        return {"PYTHONPATH": self.path, "TORCH_LOGS": "post_grad_graphs", **dict(self.settings)}
+        logs = {"TORCH_LOGS": "post_grad_graphs"} if self.logs_compiling else {}
+        return {"PYTHONPATH": self.path, **logs, **dict(self.settings)}
 
     def start(self, site, *flags, **settings):
         port = free_port()

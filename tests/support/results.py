@@ -15,7 +15,7 @@ def record(table, row, **cells):
         path.write_text(json.dumps(cells, indent=1) + "\n")
 
 
-def record_starts(table, row, runs, tolerance=0, **cells):
+def record_starts(table, row, runs, **cells):
     starts = [report["outcome"] for run in runs for report in run.reports]
-    same = agree([run.answer for run in runs], tolerance)
+    same = agree([run.answer for run in runs])
     record(table, row, **cells, starts=starts, proof=runs[-1].reports[-1]["proof"], same_answer=same)

@@ -14,7 +14,7 @@ from tests.support.engines import Engine, assert_shared
 from tests.support.results import record_starts
 from tests.support.tools import model, vllm
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.models]
 
 
 def chat(served):
@@ -73,7 +73,6 @@ KINDS = {
 }
 
 
-@pytest.mark.models
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_model_hits_with_the_cold_start_s_answer(site, kind):
     what, engine, proof = KINDS[kind]
@@ -82,7 +81,7 @@ def test_each_kind_of_model_hits_with_the_cold_start_s_answer(site, kind):
     assert_shared(*runs, proof=proof)
 
 
-@pytest.mark.parametrize("method", [pytest.param("awq", marks=pytest.mark.models), "gptq"])
+@pytest.mark.parametrize("method", ["awq", "gptq"])
 def test_a_quantised_checkpoint_s_key_repeats_in_processes_that_order_sets_differently(site, method):
     site.set_policy(mode="Observe")
     first, second = (serving(method).first_report(site, PYTHONHASHSEED=seed) for seed in "12")
@@ -105,7 +104,6 @@ FINE_TUNES = (
 )
 
 
-@pytest.mark.models
 def test_a_fine_tune_at_the_same_path_hits_and_is_never_ended_for_its_answer(site, tmp_path):
     folder = tmp_path / "model"
     shutil.copytree(vllm() / "model", folder)

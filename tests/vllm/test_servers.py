@@ -8,21 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.engines import PATIENCE, Engine, Finished, assert_shared
+from tests.support.engines import ON_THE_CPU, PATIENCE, Engine, Finished, assert_shared
 from tests.support.results import record_starts
 from tests.support.runs import Site
-from tests.support.tools import free_port, model, program, vllm
+from tests.support.tools import free_port, program, vllm
 
 pytestmark = [pytest.mark.vllm, pytest.mark.models]
-# What the testbed's `serve` sets.
-ON_THE_CPU = {
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "1",
-}
 
 
 @dataclass(frozen=True)
@@ -42,7 +33,7 @@ def check(row, runs, proof):
 
 
 def test_a_server_behind_client_certificates_and_its_own_middleware_is_probed(site, tmp_path):
-    key, certificate = str(tmp_path / "key.pem"), str(tmp_path / "certificate.pem")
+    key, certificate = str(tmp_path / "tls.pem"), str(tmp_path / "certificate.pem")
     subject = ["-subj", "/CN=engine", "-addext", "subjectAltName=IP:127.0.0.1"]
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate, *subject]
     subprocess.run([program("openssl"), *request], check=True, capture_output=True)
@@ -104,18 +95,17 @@ def pods(tmp_path):
 
 
 def halves(size, *flags, first=(), second=()):
-    """The two pods of a mixture of experts with `size` data-parallel ranks, which must all step together."""
+    """The two pods of a server with `size` data-parallel ranks."""
     flags = ("-dp", str(size), "-dpl", str(size // 2), "-dpa", "127.0.0.1", "-dpp", str(free_port()), *flags)
-    settings = (("MODEL", str(model("experts"))),)
-    return Engine(flags=(*flags, *first), settings=settings), Engine(flags=(*flags, *second), settings=settings)
+    return Engine(flags=(*flags, *first)), Engine(flags=(*flags, *second))
 
 
 def test_one_server_over_two_pods_with_a_headless_worker(pods):
     roles = {"first": ("--api-server-count=1",), "second": ("-dpr", "1", "--headless")}
     leader, worker = zip(*(over_two_pods(*pods, *halves(2, **roles)) for _ in range(3)), strict=True)
 
-    check("Two pods, the leader", leader, "compared")
-    check("Two pods, the headless worker", worker, "warm-up")
+    check("Data parallel over two pods, the leader", leader, "compared")
+    check("Data parallel over two pods, the headless worker", worker, "warm-up")
     assert {entry.record.factors["place.first_data_parallel_index"] for entry in pods[0].entries()} == {"0", "1"}
 
 
