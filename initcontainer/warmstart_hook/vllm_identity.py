@@ -146,7 +146,7 @@ def _in_steady_order(quantization: Any, model: Any) -> Any:
     steady = copy.copy(quantization)
     for name in _LAYER_SETS:
         layers = getattr(quantization, name, None)
-        if isinstance(layers, list) and not (isinstance(checkpoint, dict) and layers in checkpoint.values()):
+        if isinstance(layers, list) and not (isinstance(checkpoint, dict) and checkpoint.get(name)):
             setattr(steady, name, sorted(layers, key=str))
     return steady
 
