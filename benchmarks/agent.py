@@ -15,8 +15,8 @@ from benchmarks.measuring import Bench, each, interleave
 from benchmarks.results import Results
 from tests.support import s3
 from tests.support.tools import ROOT, eventually
-from warmstart_hook import places
-from warmstart_hook.mailbox import new_id
+from warmstart_hook import layout
+from warmstart_hook.shared_dir import new_id
 
 ONE, TEN = "1x", "10x"
 _SETTLE_SECONDS = 2
@@ -62,7 +62,7 @@ def _life(gateway: pods.Gateway, cache: Cache, copies: int) -> dict[str, _Job]:
     os.sync()
     with gateway.pod(workload) as pod:
         # A real engine's imports take longer than the download, which ends with this folder being filled.
-        eventually(lambda: os.listdir(pod.shared / places.MODELINFOS), 300, "the agent fetches ahead")
+        eventually(lambda: os.listdir(pod.shared / layout.MODELINFOS), 300, "the agent fetches ahead")
         with _engine(pod, cache, copies):
             timings = pod.report("hit").timings
             return {"publish": publish, "restore": _job(pod, timings.restore_seconds, timings.wait_seconds)}
@@ -76,6 +76,6 @@ def _job(pod: pods.Pod, seconds: float, waited: float) -> _Job:
 @contextmanager
 def _engine(pod: pods.Pod, cache: Cache, copies: int) -> Iterator[None]:
     command = [sys.executable, ROOT / "benchmarks/copying_engine.py", cache.path, str(copies)]
-    environment = os.environ | pod.environment() | {places.WAIT_VARIABLE: "300"}
+    environment = os.environ | pod.environment() | {layout.WAIT_VARIABLE: "300"}
     with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE):
         yield

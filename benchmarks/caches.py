@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks import serving
 from benchmarks.measuring import Bench, BenchmarkError
+from warmstart.archive.scanning import scan
 from warmstart.policy import Limits
-from warmstart.trees import scan
 
 
 @dataclass(frozen=True)

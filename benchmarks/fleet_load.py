@@ -20,14 +20,14 @@ from benchmarks.measuring import BenchmarkError, interleave
 from benchmarks.results import Results
 from tests.support.tools import eventually
 from tests.support.workloads import deployment, pod, toy
-from warmstart import manifest as manifests
-from warmstart.layout import Scope
-from warmstart.messages import Ask, Report
+from warmstart.archive import manifest as manifests
+from warmstart.archive.restoring import audit
+from warmstart.model.messages import AcquireRequest, Report
 from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Reason
-from warmstart.restoring import audit
-from warmstart_agent.client import GatewayClient
-from warmstart_hook.mailbox import new_id
+from warmstart.registry.paths import Scope
+from warmstart_agent.gateway_client import GatewayClient
+from warmstart_hook.shared_dir import new_id
 
 SIZES = ((200, 50), (2000, 500))
 _REPLICAS, _PODS_PER_SECOND = 20, 40
@@ -82,7 +82,7 @@ def burst(world: World, namespace: str, key: str, clients: list[GatewayClient]) 
     record = partial(world.registry.store.get, scope.record(key), 1 << 30)
 
     def start(client: GatewayClient) -> tuple[float, Report]:
-        ask = Ask(new_id(), wanted)
+        ask = AcquireRequest(new_id(), wanted)
         gate.wait()
         began = time.perf_counter()
         offer = client.acquire(ask).offer

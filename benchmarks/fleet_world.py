@@ -10,19 +10,20 @@ from tests.support.cluster import STORE, Cluster, namespace_named, variables
 from tests.support.s3 import Server
 from tests.support.tools import eventually
 from tests.support.workloads import condition, toy
-from warmstart.layout import Scope
-from warmstart.messages import Ask, Build, Caller, Commit, LeaseRequest, Report
-from warmstart.packing import pack
+from warmstart.archive.packing import pack
+from warmstart.archive.scanning import scan
+from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, PublisherInfo, Report
 from warmstart.policy import Limits, Policy
 from warmstart.reasons import Outcome, Reason
-from warmstart.registry import Registry, Session
-from warmstart.signing import Keyring
-from warmstart.trees import scan
-from warmstart_agent.client import GatewayClient
-from warmstart_hook.mailbox import new_id
-from warmstart_operator import names
-from warmstart_operator.kube import Json, Kube, secret_data
-from warmstart_operator.resources import ENTRIES
+from warmstart.registry.paths import Scope
+from warmstart.registry.registry import Registry
+from warmstart.registry.session import Session
+from warmstart.registry.signing import Keyring
+from warmstart_agent.gateway_client import GatewayClient
+from warmstart_hook.shared_dir import new_id
+from warmstart_operator.api import names
+from warmstart_operator.api.crds import ENTRIES
+from warmstart_operator.kube.client import Json, Kube, secret_data
 
 # About as many as vLLM 0.32 has.
 _FACTORS = 700
@@ -72,8 +73,8 @@ class World:
         session, generation = Session(self.registry, Scope(namespace), Caller(namespace, "pod", new_id())), new_id()
         key = session.lease(LeaseRequest(generation, factors)).key
         digest, _ = pack(scan(str(folder / "tree"), Limits()).files, session.blobs(key, generation))
-        session.commit(Commit(key, generation, Build(digest)))
-        ask = Ask(new_id(), factors)
+        session.commit(Commit(key, generation, PublisherInfo(digest)))
+        ask = AcquireRequest(new_id(), factors)
         session.acquire(ask)
         passed = {"key": key, "factors": factors, "generation": generation, "was_trial": True, "proven": True}
         session.report(Report(ask.start, Outcome.TRIAL, Reason.TRIAL_PASSED, **passed))

@@ -14,13 +14,13 @@ import msgspec
 
 from benchmarks.measuring import BenchmarkError, service
 from tests.support.tools import eventually
-from warmstart.layout import Scope
-from warmstart.messages import PublishReport, Report
-from warmstart.signing import new_private_key
-from warmstart_agent.client import GatewayClient
+from warmstart.model.messages import PublishReport, Report
+from warmstart.registry.paths import Scope
+from warmstart.registry.signing import new_private_key
+from warmstart_agent.gateway_client import GatewayClient
 from warmstart_agent.workspace import SHARED
-from warmstart_hook import places
-from warmstart_hook.mailbox import new_id
+from warmstart_hook import layout
+from warmstart_hook.shared_dir import new_id
 
 SCOPE = Scope("bench")
 
@@ -33,7 +33,7 @@ class Pod:
 
     def environment(self) -> dict[str, str]:
         """What the webhook adds to the engine's container."""
-        return {places.ROOT_VARIABLE: str(self.shared), "PYTHONPATH": str(self.shared / places.HOOK)}
+        return {layout.ROOT_VARIABLE: str(self.shared), "PYTHONPATH": str(self.shared / layout.HOOK)}
 
     def report(self, outcome: str) -> Report:
         report = msgspec.json.decode(self._message("report"), type=Report)
@@ -78,7 +78,7 @@ class Gateway:
         }
         with subprocess.Popen([sys.executable, "-m", "warmstart_agent"], env=os.environ | settings) as agent:
             try:
-                eventually((home / SHARED / places.BELL).exists, 60, "the agent starts", pause=0.005)
+                eventually((home / SHARED / layout.WAKE_PIPE).exists, 60, "the agent starts", pause=0.005)
                 yield Pod(home / SHARED, agent.pid, token)
             finally:
                 agent.terminate()

@@ -13,13 +13,14 @@ from aiohttp import web
 
 from benchmarks.pods import SCOPE
 from tests.support.s3 import Server
-from warmstart.messages import Ask, Caller, Commit, LeaseRequest, LinkRequest, PublishReport, Report
+from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, LinkRequest, PublishReport, Report
 from warmstart.policy import Policy
-from warmstart.registry import Registry, Session
-from warmstart.signing import Keyring
+from warmstart.registry.registry import Registry
+from warmstart.registry.session import Session
+from warmstart.registry.signing import Keyring
 
 _MESSAGES = {
-    "acquire": Ask,
+    "acquire": AcquireRequest,
     "report": Report,
     "lease": LeaseRequest,
     "commit": Commit,

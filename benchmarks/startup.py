@@ -12,10 +12,10 @@ from benchmarks.measuring import Bench, BenchmarkError, each, interleave
 from benchmarks.results import COLD, HIT, MISS, WARM, Results
 from tests.support import s3
 from tests.support.tools import eventually, vllm
-from warmstart_hook import places
-from warmstart_hook.mailbox import new_id
+from warmstart_hook import layout
+from warmstart_hook.shared_dir import new_id
 
-_BALLAST = f"{places.CACHE}/triton/ballast"
+_BALLAST = f"{layout.CACHE}/triton/ballast"
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class _Workload:
     def _load(self, pod: pods.Pod) -> None:
         """Adds a large cache to the tiny model's own while that compiles."""
         if self._ballast:
-            eventually((pod.shared / places.CACHE / places.OWNER).exists, 300, "the start is decided")
+            eventually((pod.shared / layout.CACHE / layout.OWNER).exists, 300, "the start is decided")
             shutil.copytree(self._ballast.path, pod.shared / _BALLAST)
 
 

@@ -16,13 +16,13 @@ from benchmarks.measuring import Bench, BenchmarkError, interleave, seconds, ser
 from benchmarks.results import Results
 from tests.support import s3
 from tests.support.tools import DEV, find, program
-from warmstart import manifest as manifests
-from warmstart.messages import Build, Commit, LeaseRequest
-from warmstart.packing import pack
+from warmstart.archive import manifest as manifests
+from warmstart.archive.packing import pack
+from warmstart.archive.restoring import restore
+from warmstart.archive.scanning import scan
+from warmstart.model.messages import Commit, LeaseRequest, PublisherInfo
 from warmstart.policy import Limits
-from warmstart.restoring import restore
-from warmstart.trees import scan
-from warmstart_hook.mailbox import new_id
+from warmstart_hook.shared_dir import new_id
 
 OURS, COPY, PIPE, S5CMD, AWS = "warmstart", "cp -a", "tar pipe", "s5cmd cp", "aws s3 sync"
 UNPACK = "warmstart unpack"
@@ -55,7 +55,7 @@ class _Route:
         listing = scan(str(self.cache.path), Limits())
         key = client.lease(LeaseRequest(generation, {"config.run": generation})).key
         digest, _ = pack(listing.files, client.blobs(key, generation), listing.empty_folders)
-        self.commit = Commit(key, generation, Build(digest))
+        self.commit = Commit(key, generation, PublisherInfo(digest))
         client.commit(self.commit)
 
     def restore(self, target: Path) -> None:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from codegen.promql import attempts, gain, hit_rate, level
+from warmstart.model.records import State
 from warmstart.reasons import Publication, Reason
-from warmstart.records import State
-from warmstart_operator import metrics_catalog as metrics
+from warmstart_operator.metrics import definitions as metrics
 
 _HOUR = 3600
 _MODEL = "namespace, model"

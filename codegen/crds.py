@@ -1,14 +1,14 @@
 """The CustomResourceDefinitions."""
 
 from codegen.schemas import Dialect, Schema, schema_of
-from warmstart_operator import resources
+from warmstart_operator.api import crds
 
 _AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 _READY = '.status.conditions[?(@.type=="Ready")]'
 
 
 def cache_spec(dialect: Dialect) -> Schema:
-    spec = schema_of(resources.CacheSpec, dialect)
+    spec = schema_of(crds.CacheSpec, dialect)
     fields = spec["properties"]
     fields["mode"]["description"] += ' Write "Off" in quotes, or YAML reads it as false.'
     store = fields["store"]["properties"]
@@ -27,11 +27,11 @@ def cache_spec(dialect: Dialect) -> Schema:
 def compile_cache() -> Schema:
     return _definition(
         "CompileCache",
-        resources.CACHES,
+        crds.CACHES,
         "Cluster",
         "A bucket of compile caches, and the rules by which pods share them.",
         spec=cache_spec(Dialect.SPEC),
-        status=schema_of(resources.CacheStatus, Dialect.STATUS),
+        status=schema_of(crds.CacheStatus, Dialect.STATUS),
         subresources={"status": {}},
         additionalPrinterColumns=[
             _column("Bucket", ".spec.store.bucket"),
@@ -48,11 +48,11 @@ def compile_cache() -> Schema:
 def compile_cache_entry() -> Schema:
     return _definition(
         "CompileCacheEntry",
-        resources.ENTRIES,
+        crds.ENTRIES,
         "Namespaced",
         "One key in a bucket. It mirrors the bucket, so changing or deleting it has no effect there.",
-        spec=schema_of(resources.EntrySpec, Dialect.SPEC),
-        status=schema_of(resources.EntryStatus, Dialect.STATUS),
+        spec=schema_of(crds.EntrySpec, Dialect.SPEC),
+        status=schema_of(crds.EntryStatus, Dialect.STATUS),
         additionalPrinterColumns=[
             _column("Model", ".status.model"),
             _column("GPU", ".status.gpu"),
@@ -85,13 +85,13 @@ def _definition(
         },
     }
     names = {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()}
-    served = {"name": resources.VERSION, "served": True, "storage": True}
+    served = {"name": crds.VERSION, "served": True, "storage": True}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{resources.GROUP}", "labels": {"app.kubernetes.io/name": "warmstart"}},
+        "metadata": {"name": f"{plural}.{crds.GROUP}", "labels": {"app.kubernetes.io/name": "warmstart"}},
         "spec": {
-            "group": resources.GROUP,
+            "group": crds.GROUP,
             "scope": scope,
             "names": names | {"categories": ["warmstart"]},
             "versions": [served | version | {"schema": {"openAPIV3Schema": schema}}],

@@ -9,10 +9,10 @@ from grafana_foundation_sdk.models import dashboard as models
 
 from codegen.panels import DATA_SOURCE, bars, history, number
 from codegen.promql import gain, hit_rate, level, mean, outcomes, quantile
+from warmstart.model.records import State
 from warmstart.reasons import Outcome
-from warmstart.records import State
-from warmstart_operator import metrics_catalog as metrics
-from warmstart_operator.metrics_catalog import Definition
+from warmstart_operator.metrics import definitions as metrics
+from warmstart_operator.metrics.definitions import Definition
 
 RANGE, STEP = "$__range", "$__interval"
 NAMESPACE = 'namespace=~"$namespace"'

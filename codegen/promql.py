@@ -1,7 +1,7 @@
 """Queries that stay right over replicas and restarts."""
 
 from warmstart.reasons import Outcome
-from warmstart_operator.metrics_catalog import STARTS, Definition
+from warmstart_operator.metrics.definitions import STARTS, Definition
 
 # The longest gap in scraping after which a series is still known to have existed before.
 LOOKBACK = "1h"

@@ -9,8 +9,8 @@ from codegen.schemas import Dialect, Schema, schema_of
 from codegen.text import NOTICE
 from codegen.values import Values
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart_operator import metrics_catalog as metrics
-from warmstart_operator import resources
+from warmstart_operator.api.crds import GROUP, VERSION, CacheStatus, EntryStatus
+from warmstart_operator.metrics import definitions as metrics
 
 _OUTCOMES = {
     Outcome.HIT: "A validated cache was restored, and nothing was compiled.",
@@ -65,16 +65,15 @@ def reference() -> str:
         "[CompileCache](#compilecache) · [CompileCacheEntry](#compilecacheentry) · [Helm values](#helm-values) · "
         "[Metrics](#metrics) · [Outcomes](#outcomes) · [Reasons](#reasons) · [Publish results](#publish-results)",
         "## CompileCache",
-        f"`{resources.GROUP}/{resources.VERSION}`, cluster-scoped. A pod names one in its annotation "
-        "`warmstart.dev/cache`. Its `spec`:",
+        f"`{GROUP}/{VERSION}`, cluster-scoped. A pod names one in its annotation `warmstart.dev/cache`. Its `spec`:",
         _table(fields, _fields(crds.cache_spec(Dialect.SPEC))),
         "Its `status`:",
-        _status(resources.CacheStatus),
+        _status(CacheStatus),
         "## CompileCacheEntry",
         "Namespaced, one for each key. The controller mirrors them from the bucket, so changing or deleting one has "
         "no effect there. Whoever has the `view` role may read them. `spec.cache` and `spec.key` say what it mirrors. "
         "Its `status`:",
-        _status(resources.EntryStatus),
+        _status(EntryStatus),
         "## Helm values",
         "`cache` is the spec of the [CompileCache](#compilecache) `default`, and only `cache.store.bucket` is "
         "required. The chart writes only the fields that you set. An unknown value is refused.",

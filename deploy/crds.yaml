@@ -100,7 +100,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: Most generations that a key gets by growing a validated one.
+                    description: How many generations a cache may have, as it is republished with new kernels.
                     default: 4
                   maxTrials:
                     type: integer

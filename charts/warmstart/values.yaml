@@ -34,7 +34,7 @@ cache:
     # maxBytes: 17179869184
     ## Most files in a cache.
     # maxFiles: 100000
-    ## Most generations that a key gets by growing a validated one.
+    ## How many generations a cache may have, as it is republished with new kernels.
     # maxGenerations: 4
     ## Starts that may try a Candidate at once.
     # maxTrials: 1

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
-from warmstart.administration import Finding
+from warmstart.admin.actions import Finding
 
 EXIT_FAULT = 1
 EXIT_ERROR = 3

@@ -9,6 +9,8 @@ GIB = 1 << 30
 
 
 class Mode(StrEnum):
+    """Whether pods load caches, and whether they publish them."""
+
     READ_WRITE = "ReadWrite"
     READ_ONLY = "ReadOnly"
     OBSERVE = "Observe"
@@ -16,16 +18,20 @@ class Mode(StrEnum):
 
 
 class Validation(StrEnum):
+    """Who runs a Candidate's trial."""
+
     AUTO = "Auto"
     CANARY = "Canary"
     JOB = "Job"
 
 
 class Limits(Struct, rename="camel", frozen=True):
+    """Bounds on the size of a cache, and on how long things may take."""
+
     max_bytes: Annotated[int, Meta(ge=1, description="Largest cache, unpacked, in bytes.")] = 16 * GIB
     max_files: Annotated[int, Meta(ge=1, le=200_000, description="Most files in a cache.")] = 100_000
     max_generations: Annotated[
-        int, Meta(ge=1, description="Most generations that a key gets by growing a validated one.")
+        int, Meta(ge=1, description="How many generations a cache may have, as it is republished with new kernels.")
     ] = 4
     max_trials: Annotated[int, Meta(ge=1, le=100, description="Starts that may try a Candidate at once.")] = 1
     wait_seconds: Annotated[
@@ -46,6 +52,8 @@ class Limits(Struct, rename="camel", frozen=True):
 
 
 class Retention(Struct, rename="camel", frozen=True):
+    """When garbage collection deletes entries."""
+
     max_age_days: Annotated[int, Meta(ge=1, description="An entry unused for this long is deleted.")] = 30
     max_bytes: Annotated[
         int, Meta(ge=1, description="Stored bytes over all namespaces. The least recently used entries go first.")
@@ -56,6 +64,8 @@ class Retention(Struct, rename="camel", frozen=True):
 
 
 class Policy(Struct, rename="camel", frozen=True, kw_only=True):
+    """The settings that a CompileCache and `warmstart run --policy` share."""
+
     mode: Annotated[
         Mode,
         Meta(description="ReadOnly loads validated caches and writes nothing. Observe reports keys and loads nothing."),

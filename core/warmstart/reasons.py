@@ -123,7 +123,7 @@ class Reason(StrEnum):
     )
     NO_CONTAINER = (
         "no-engine-container",
-        "The engine's container could not be told",
+        "Could not tell which container runs vLLM",
         "Name it with the annotation `warmstart.dev/container`.",
     )
     NAME_CLASH = "name-clash", "The pod already uses a name or path that injection needs", "Rename it."
@@ -132,7 +132,7 @@ class Reason(StrEnum):
         "Injection is paused because pods cannot pull the agent's image",
         "Fix the image's name or pull rights; injection resumes by itself.",
     )
-    WEBHOOK_MISSED = "webhook-missed", "The pod was created while the webhook was away", "Restart it."
+    WEBHOOK_MISSED = "webhook-missed", "The pod was created while the webhook was unavailable", "Restart it."
 
 
 class Proof(StrEnum):

@@ -6,10 +6,10 @@ import signal
 import threading
 from pathlib import Path
 
-from warmstart.messages import Receipt, Report
+from warmstart.model.messages import Receipt, Report
 from warmstart_agent.agent import Agent
-from warmstart_agent.client import GatewayClient
-from warmstart_agent.memory import Heap
+from warmstart_agent.gateway_client import GatewayClient
+from warmstart_agent.malloc_trim import Heap
 from warmstart_agent.workspace import Workspace
 
 log = logging.getLogger("warmstart")

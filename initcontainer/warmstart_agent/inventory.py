@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from warmstart.trees import Found
-from warmstart_hook.families import KERNEL_SUFFIXES, MODELINFOS, family_of
-from warmstart_hook.mailbox import new_id
+from warmstart.archive.scanning import ScannedFile
+from warmstart_hook.cache.families import KERNEL_SUFFIXES, MODELINFOS, family_of
+from warmstart_hook.shared_dir import new_id
 
 # Some file systems keep whole seconds only.
 _NS = 10**9
@@ -31,12 +31,12 @@ class Inventory:
             if path.name != generation:
                 path.unlink(missing_ok=True)
 
-    def changed(self, generation: str, files: list[Found]) -> list[Found]:
+    def changed(self, generation: str, files: list[ScannedFile]) -> list[ScannedFile]:
         """The files that the generation lacks, or that were written again."""
         known = self._load(generation)
         return [found for found in files if not _is_same(found, known.get(found.name))]
 
-    def compiled_since(self, generation: str, files: list[Found]) -> list[Found]:
+    def compiled_since(self, generation: str, files: list[ScannedFile]) -> list[ScannedFile]:
         """Those of the changed files that show a compiler's work."""
         known = self._load(generation)
         return [found for found in files if _was_compiled(found, known.get(found.name))]
@@ -45,11 +45,11 @@ class Inventory:
         return msgspec.msgpack.decode((self._folder / generation).read_bytes(), type=dict[str, tuple[int, int]])
 
 
-def _is_same(found: Found, before: tuple[int, int] | None) -> bool:
+def _is_same(found: ScannedFile, before: tuple[int, int] | None) -> bool:
     return before is not None and before[0] == found.size and found.mtime_ns in (before[1], before[1] // _NS * _NS)
 
 
-def _was_compiled(found: Found, before: tuple[int, int] | None) -> bool:
+def _was_compiled(found: ScannedFile, before: tuple[int, int] | None) -> bool:
     is_kernel, family = found.name.endswith(KERNEL_SUFFIXES), family_of(found.name)
     # torch unpacks files as it loads a graph, and counts the graphs that it compiles.
     if found.name.startswith(MODELINFOS) or (family and family.torch_compile and not is_kernel):

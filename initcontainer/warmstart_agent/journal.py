@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from warmstart.keys import Factors
-from warmstart.messages import Build, Grant, PublishReport, Report, Suspect
-from warmstart_agent.observations import Verdict
+from warmstart.model.keys import Factors
+from warmstart.model.messages import Grant, PublisherInfo, PublishReport, Report, Suspect
+from warmstart_agent.hook_messages import Verdict
 
 log = logging.getLogger("warmstart")
 
@@ -36,11 +36,11 @@ class Plan(Struct, frozen=True):
     missing: list[str] = []
 
 
-class Duty(Struct):
+class PublishTask(Struct):
     """A proven start's cache, which is to be published, and again whenever it has grown."""
 
     plan: Plan
-    build: Build
+    build: PublisherInfo
     # The id of the next upload. It stays the same across attempts, which so keep their lease.
     generation: str
     proven_at: float
@@ -53,22 +53,24 @@ class Duty(Struct):
     last_result: str = ""
 
 
-class Letter(Struct, frozen=True):
+class QueuedReport(Struct, frozen=True):
     """A message that waits for the registry."""
 
     report: Report | None = None
     published: PublishReport | None = None
 
 
-class State(Struct):
+class AgentState(Struct):
+    """What the agent knows of the latest start, and the work that is left from it."""
+
     plan: Plan | None = None
     verdict: Verdict | None = None
     # Starts stay cold from a failure until one works.
     cold: bool = False
     suspect: Suspect | None = None
     avoid: list[str] = []
-    duty: Duty | None = None
-    outbox: list[Letter] = []
+    publish_task: PublishTask | None = None
+    outbox: list[QueuedReport] = []
 
     @property
     def concluded(self) -> bool:
@@ -76,18 +78,20 @@ class State(Struct):
 
 
 class Journal:
+    """Keeps the agent's state in a file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.RLock()
         try:
-            self.state = msgspec.json.decode(path.read_bytes(), type=State)
+            self.state = msgspec.json.decode(path.read_bytes(), type=AgentState)
         except FileNotFoundError:
-            self.state = State()
+            self.state = AgentState()
         except ValueError:
-            self.state = State(cold=True)
+            self.state = AgentState(cold=True)
 
     @contextmanager
-    def editing(self) -> Iterator[State]:
+    def editing(self) -> Iterator[AgentState]:
         with self._lock:
             yield self.state
             try:

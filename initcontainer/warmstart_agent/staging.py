@@ -8,23 +8,26 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from warmstart import manifest as manifests
+from warmstart.archive import manifest as manifests
+from warmstart.archive.manifest import Blobs
+from warmstart.archive.restoring import restore
 from warmstart.errors import StoreError
-from warmstart.manifest import Blobs
-from warmstart.messages import Broker, Offer
+from warmstart.model.messages import Offer, RegistryClient
 from warmstart.policy import Limits
-from warmstart.restoring import restore
 from warmstart_agent.background import in_background
 from warmstart_agent.inventory import Inventory
 from warmstart_agent.workspace import Workspace
-from warmstart_hook import families, places
-from warmstart_hook.mailbox import new_id
+from warmstart_hook import layout
+from warmstart_hook.cache import families
+from warmstart_hook.shared_dir import new_id
 
 log = logging.getLogger("warmstart")
 
 
 @dataclass(frozen=True)
 class Staged:
+    """A downloaded and verified tree."""
+
     path: Path
     seconds: float
     stored_bytes: int
@@ -53,7 +56,9 @@ class _Download:
 
 
 class Stager:
-    def __init__(self, workspace: Workspace, broker: Broker) -> None:
+    """Runs the downloads, and hands over the one that a start was granted."""
+
+    def __init__(self, workspace: Workspace, broker: RegistryClient) -> None:
         self._workspace = workspace
         self._broker = broker
         self._folder = workspace.private / "staging"
@@ -113,7 +118,7 @@ class Stager:
         return self._downloads[name]
 
     def _place_modelinfos(self, tree: Path) -> None:
-        target = self._workspace.shared.folder(places.MODELINFOS)
+        target = self._workspace.shared.folder(layout.MODELINFOS)
         for path in (tree / families.MODELINFOS).glob("*.json"):
             target.write(path.name, path.read_bytes(), replace=False)
 

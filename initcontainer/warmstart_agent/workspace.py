@@ -8,41 +8,43 @@ from pathlib import Path
 
 import warmstart_hook
 from warmstart_agent.inventory import Inventory
-from warmstart_hook import places
-from warmstart_hook.mailbox import Mailbox, new_id
+from warmstart_hook import layout
+from warmstart_hook.shared_dir import SharedDir, new_id
 
 SHARED = "shared"
 
 
 class Workspace:
+    """The shared folder with the hook in it, and the agent's private folder."""
+
     def __init__(self, root: Path) -> None:
         self.path = root / SHARED
         self.private = root / "private"
         self.private.mkdir(mode=0o700, exist_ok=True)
         self.inventory = Inventory(self.private / "inventory")
-        self.shared = Mailbox(str(root.resolve())).folder(SHARED)
-        for name in (places.MODELINFOS, places.STAGED, places.TRASH, places.STARTS):
+        self.shared = SharedDir(str(root.resolve())).folder(SHARED)
+        for name in (layout.MODELINFOS, layout.STAGED, layout.TRASH, layout.STARTS):
             self.shared.folder(name)
         self._install_hook()
-        self.shared.remove(places.BELL)
+        self.shared.remove(layout.WAKE_PIPE)
         # Made in private, where no link can be put in its place, and then moved.
-        bell = self.private / new_id()
-        os.mkfifo(bell)
-        bell.chmod(0o666)
-        self._bell = os.open(bell, os.O_RDWR | os.O_NONBLOCK)
-        self.hand_over(bell, self.shared, places.BELL)
+        pipe = self.private / new_id()
+        os.mkfifo(pipe)
+        pipe.chmod(0o666)
+        self._pipe = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
+        self.hand_over(pipe, self.shared, layout.WAKE_PIPE)
 
     def wait(self, seconds: float) -> None:
-        """Sleeps until the bell rings, or for that long."""
-        if select.select([self._bell], [], [], seconds)[0]:
+        """Sleeps until it is woken, or for that long."""
+        if select.select([self._pipe], [], [], seconds)[0]:
             with suppress(BlockingIOError):
-                os.read(self._bell, 4096)
+                os.read(self._pipe, 4096)
 
     def wake(self) -> None:
         with suppress(BlockingIOError):
-            os.write(self._bell, b".")
+            os.write(self._pipe, b".")
 
-    def hand_over(self, source: Path, folder: Mailbox, name: str) -> None:
+    def hand_over(self, source: Path, folder: SharedDir, name: str) -> None:
         os.rename(source, name, dst_dir_fd=folder.fd)
 
     def clear(self, name: str, keep: str = "") -> None:
@@ -55,13 +57,14 @@ class Workspace:
                 shutil.rmtree(entry, ignore_errors=True, dir_fd=folder.fd)
 
     def _install_hook(self) -> None:
-        if self.shared.has(places.HOOK):
+        if self.shared.has(layout.HOOK):
             return
         draft = self.private / new_id()
         package = draft / "warmstart_hook"
-        package.mkdir(parents=True)
-        for source in Path(warmstart_hook.__file__).parent.glob("*.py"):
-            shutil.copyfile(source, (draft if source.stem == "sitecustomize" else package) / source.name)
+        without_bytecode = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(Path(warmstart_hook.__file__).parent, package, ignore=without_bytecode)
+        package.chmod(0o777)
+        (package / "sitecustomize.py").rename(draft / "sitecustomize.py")
         for path in (draft, *draft.rglob("*")):
             path.chmod(0o777 if path.is_dir() else 0o644)  # The engine's Python adds bytecode.
-        self.hand_over(draft, self.shared, places.HOOK)
+        self.hand_over(draft, self.shared, layout.HOOK)

@@ -18,10 +18,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from warmstart_hook import builds, places, platform_factors
+from warmstart_hook import layout
 from warmstart_hook import start as starts
-from warmstart_hook.flattening import flatten
-from warmstart_hook.mailbox import finite, new_id
+from warmstart_hook.factors import builds, machine
+from warmstart_hook.factors.flattening import flatten
+from warmstart_hook.shared_dir import finite, new_id
 from warmstart_hook.start import Worker, harmless
 
 _MOST_LOGPROBS = 32
@@ -29,6 +30,8 @@ _VERDICT_SECONDS = 10
 
 
 class Start:
+    """One program's start, as `begin` returns it."""
+
     def __init__(self, worker: Worker | None) -> None:
         self._worker = worker
 
@@ -69,7 +72,7 @@ class Start:
             if logprobs is not None:
                 steps = [{"token": "", "top": {"": finite(float(value))}} for value in logprobs[:_MOST_LOGPROBS]]
                 message.update(result="answered", detail="", answers=[steps])
-            self._worker.tell(places.PROBE + new_id(), message)
+            self._worker.tell(layout.PROBE + new_id(), message)
             self._worker.warmed_up(loaded=loaded, compiled=compiled, weights=weights[:200])
             deadline = time.monotonic() + _VERDICT_SECONDS
             while self.restored and not starts.obey_verdict(self._worker.folder) and time.monotonic() < deadline:
@@ -84,20 +87,20 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
     `factors` name all that shapes the compiled code, the program's own version included. The hardware and the
     installed builds are measured. `device` is "cuda" (NVIDIA or AMD) or "cpu".
     """
-    root, began = os.environ.get(places.ROOT_VARIABLE), time.time()
+    root, began = os.environ.get(layout.ROOT_VARIABLE), time.time()
     if root:
         with starts.or_stand_aside():
             starts.launch(root)
             starts.announce_frontend(root)
             try:
-                measured = platform_factors.measure(root, device)
+                measured = machine.measure(root, device)
             except LookupError as error:
                 return Start(Worker(root, {"skip": "unknown-accelerator", "detail": str(error)}, began))
-            measured.update(flatten("config", factors, platform_factors.NOTHING))
-            return Start(Worker(root, {"factors": measured, "gpus": platform_factors.gpus(measured)}, began))
+            measured.update(flatten("config", factors, machine.NOTHING))
+            return Start(Worker(root, {"factors": measured, "gpus": machine.gpus(measured)}, began))
     return Start(None)
 
 
-if os.environ.get(places.ROOT_VARIABLE):
+if os.environ.get(layout.ROOT_VARIABLE):
     with harmless("measure the builds ahead"):
-        builds.measure_ahead(os.path.join(os.environ[places.ROOT_VARIABLE], places.BUILDS), anew=True)
+        builds.measure_ahead(os.path.join(os.environ[layout.ROOT_VARIABLE], layout.BUILDS), anew=True)

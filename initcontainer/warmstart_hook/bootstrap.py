@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-import time
 
-from warmstart_hook import environment, patch_points, places
+from warmstart_hook import layout
+from warmstart_hook.cache import environment
+from warmstart_hook.engines.vllm import patch_points
+from warmstart_hook.process import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,22 +17,15 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-STARTED_AT = time.time()
-
-
-def warn(message: str) -> None:
-    if sys.stderr:
-        print(f"warmstart: {message}", file=sys.stderr, flush=True)
-
 
 def bootstrap() -> None:
     here = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    root = os.environ.get(places.ROOT_VARIABLE)
+    root = os.environ.get(layout.ROOT_VARIABLE)
     try:
         if root:
             _restore_pythonpath(root, here)
             if os.access(root, os.W_OK):
-                environment.redirect_once(os.path.join(root, places.CACHE))
+                environment.redirect_once(os.path.join(root, layout.CACHE))
                 sys.meta_path.insert(0, _Watcher(root))
     except Exception as error:
         warn(f"the hook is off: {error!r}")
@@ -39,10 +34,10 @@ def bootstrap() -> None:
 
 def _restore_pythonpath(root: str, here: str) -> None:
     """Setting PYTHONPATH in a pod hides the image's own. This puts it back, right behind the hook's folder."""
-    hidden = os.environ.get(places.PYTHONPATH_VARIABLE)
+    hidden = os.environ.get(layout.PYTHONPATH_VARIABLE)
     if hidden is None:
         try:
-            with open(os.path.join(root, places.PYTHONPATH), encoding="utf-8", errors="surrogateescape") as file:
+            with open(os.path.join(root, layout.PYTHONPATH), encoding="utf-8", errors="surrogateescape") as file:
                 hidden = file.read()
         except FileNotFoundError:
             return
@@ -103,8 +98,8 @@ class _Loader:
 
     def _call(self, function: str, module: Any) -> None:
         try:
-            from warmstart_hook import vllm_patches
+            from warmstart_hook.engines.vllm import patches
 
-            getattr(vllm_patches, function)(self._root, module)
+            getattr(patches, function)(self._root, module)
         except Exception as error:
             warn(f"{module.__name__} is left untouched: {error!r}")

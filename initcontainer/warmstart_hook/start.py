@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from warmstart_hook import compiling, environment, places, redaction, tree
-from warmstart_hook.bootstrap import STARTED_AT, warn
-from warmstart_hook.mailbox import Mailbox, new_id
+from warmstart_hook import layout, redaction
+from warmstart_hook.cache import compiling, environment, swap
+from warmstart_hook.process import STARTED_AT, warn
+from warmstart_hook.shared_dir import SharedDir, new_id
 
 ENDED_BY_HOOK = 70
 _LAUNCHED_VARIABLE = "WARMSTART_LAUNCHED_AT"
@@ -56,32 +57,32 @@ def launch(root: str) -> None:
         return
     _launched.add(os.getpid())
     os.environ.setdefault(_LAUNCHED_VARIABLE, str(STARTED_AT))
-    shared = Mailbox(root)
-    with shared.exclusively(places.MUTEX):
-        if not shared.is_held(places.USERS):
-            tree.replace(root, None)
-        shared.hold(places.USERS)
+    shared = SharedDir(root)
+    with shared.exclusively(layout.MUTEX):
+        if not shared.is_held(layout.USERS):
+            swap.replace(root, None)
+        shared.hold(layout.USERS)
 
 
 @functools.cache
 def announce_frontend(root: str) -> None:
     """Tells the agent that this process will probe the engine. The first of a server's frontends counts a launch."""
-    shared = Mailbox(root)
-    with shared.exclusively(places.MUTEX):
-        if not shared.is_held(places.FRONTEND):
-            with open(shared.open(places.LAUNCHES), "ab") as launches:
+    shared = SharedDir(root)
+    with shared.exclusively(layout.MUTEX):
+        if not shared.is_held(layout.FRONTEND):
+            with open(shared.open(layout.LAUNCHES), "ab") as launches:
                 launches.write(b".")
-        shared.hold(places.FRONTEND)
+        shared.hold(layout.FRONTEND)
 
 
-def current(shared: Mailbox) -> Mailbox | None:
-    start = shared.read(places.CURRENT)
-    return Mailbox(start.decode(), shared.folder(places.STARTS)) if start else None
+def current(shared: SharedDir) -> SharedDir | None:
+    start = shared.read(layout.CURRENT)
+    return SharedDir(start.decode(), shared.folder(layout.STARTS)) if start else None
 
 
-def obey_verdict(folder: Mailbox) -> bool:
+def obey_verdict(folder: SharedDir) -> bool:
     """Ends this process if the agent says so, since many pods have no probe that would. Else: is there a verdict?"""
-    verdict = folder.receive(places.VERDICT)
+    verdict = folder.receive(layout.VERDICT)
     if verdict and verdict["end"]:
         warn(f"ending the engine: {verdict['why']}")
         os._exit(ENDED_BY_HOOK)
@@ -93,40 +94,40 @@ class Worker:
 
     def __init__(self, root: str, identity: dict[str, Any], began: float, data_parallel_rank: int = 0) -> None:
         self._root = root
-        self._shared = Mailbox(root)
+        self._shared = SharedDir(root)
         self._tag = new_id()
         self.until_verdict = ExitStack()
         self._compile_began: float | None = None
-        self._patience = float(os.environ.get(places.WAIT_VARIABLE, places.DEFAULT_WAIT_SECONDS))
+        self._patience = float(os.environ.get(layout.WAIT_VARIABLE, layout.DEFAULT_WAIT_SECONDS))
         self._id, self.folder = self._join(identity)
-        first = self.folder.receive(places.IDENTITY)
+        first = self.folder.receive(layout.IDENTITY)
         theirs, ours = first.get("factors", {}), identity.get("factors", {})
         differs = sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name))
-        self.tell(places.JOINED + self._tag, {"rank": data_parallel_rank, "differs": differs[:8]})
+        self.tell(layout.JOINED + self._tag, {"rank": data_parallel_rank, "differs": differs[:8]})
         self.decision = self._await_decision(first)
         self.restored = self._apply() and not differs
         self.takes_part = not self.decision.get("stand_aside")
         if not self.takes_part:
             environment.restore()
         else:
-            environment.redirect(os.path.join(root, places.ASIDE if differs else places.CACHE))
+            environment.redirect(os.path.join(root, layout.ASIDE if differs else layout.CACHE))
         self._waited = time.time() - began
-        self._watch = compiling.Watch(os.path.join(root, places.CACHE), first["launched_at"]) if self.restored else None
+        self._watch = compiling.Watch(os.path.join(root, layout.CACHE), first["launched_at"]) if self.restored else None
         # It stays on: by the verdict the engine may have enabled it too, which cannot be told.
         if self.restored and not faulthandler.is_enabled():
-            faulthandler.enable(self.folder.open(places.FAULT + self._tag), all_threads=False)
+            faulthandler.enable(self.folder.open(layout.FAULT + self._tag), all_threads=False)
         threading.Thread(target=self._listen, name="warmstart", daemon=True).start()
 
     def tell(self, name: str, message: object) -> None:
         self.folder.send(name, message)
-        self._shared.ring(places.BELL)
+        self._shared.wake(layout.WAKE_PIPE)
 
     def begin_compiling(self) -> None:
         """The weights are loaded. The watchdog is faulthandler's, since that works while a hang holds the GIL."""
         if self._compile_began is None:
             self._compile_began = time.time()
             if self.restored:
-                trace = self.folder.open(places.HANG + self._tag)
+                trace = self.folder.open(layout.HANG + self._tag)
                 faulthandler.dump_traceback_later(self.decision["hang_seconds"], file=trace, exit=True)
 
     def end_compiling(self) -> None:
@@ -142,7 +143,7 @@ class Worker:
             except OSError as error:
                 elsewhere = [f"an unknown number of kernels outside the shared cache ({error})"]
         self.tell(
-            places.WARM + self._tag,
+            layout.WARM + self._tag,
             {
                 "at": now,
                 "waited": self._waited,
@@ -168,51 +169,51 @@ class Worker:
         summary = redaction.scrub(f"{type(chain[-1]).__name__}: {' '.join(str(chain[-1]).split())}")[:400]
         in_compiler = any(place in trace for place in _COMPILERS)
         trace = f"{summary}\n{trace[-_TRACEBACK_CHARACTERS:]}".encode(errors="replace").decode()
-        self.tell(places.ERROR + self._tag, {"at": time.time(), "trace": trace, "in_compiler": in_compiler})
+        self.tell(layout.ERROR + self._tag, {"at": time.time(), "trace": trace, "in_compiler": in_compiler})
 
-    def _join(self, identity: dict[str, Any]) -> tuple[str, Mailbox]:
-        with self._shared.exclusively(places.MUTEX):
+    def _join(self, identity: dict[str, Any]) -> tuple[str, SharedDir]:
+        with self._shared.exclusively(layout.MUTEX):
             folder = current(self._shared)
-            if folder is not None and folder.is_held(places.ALIVE):
-                folder.hold(places.ALIVE)
+            if folder is not None and folder.is_held(layout.ALIVE):
+                folder.hold(layout.ALIVE)
             else:
                 start, now = new_id(), time.time()
-                folder = self._shared.folder(places.STARTS).folder(start)
-                folder.hold(places.ALIVE)
+                folder = self._shared.folder(layout.STARTS).folder(start)
+                folder.hold(layout.ALIVE)
                 launched = float(os.environ.get(_LAUNCHED_VARIABLE, STARTED_AT))
-                folder.send(places.IDENTITY, {**identity, "launched_at": launched, "deadline": now + self._patience})
-                self._shared.write(places.CURRENT, start.encode())
-            return (self._shared.read(places.CURRENT) or b"").decode(), folder
+                folder.send(layout.IDENTITY, {**identity, "launched_at": launched, "deadline": now + self._patience})
+                self._shared.write(layout.CURRENT, start.encode())
+            return (self._shared.read(layout.CURRENT) or b"").decode(), folder
 
     def _await_decision(self, identity: dict[str, Any]) -> dict[str, Any]:
         if identity.get("skip"):
-            self.folder.send(places.DECISION, {"stand_aside": True})
+            self.folder.send(layout.DECISION, {"stand_aside": True})
         began = time.monotonic()
         patience = min(identity["deadline"] - time.time(), self._patience)
-        while not self.folder.has(places.DECISION):
+        while not self.folder.has(layout.DECISION):
             waited = time.monotonic() - began
-            if waited > patience and self.folder.send(places.DECISION, {}):
+            if waited > patience and self.folder.send(layout.DECISION, {}):
                 warn(f"no answer from the agent in {self._patience:g} s, so this start is cold")
             time.sleep(0.002 if waited < 1 else 0.02)
-        return dict(self.folder.receive(places.DECISION))
+        return dict(self.folder.receive(layout.DECISION))
 
     def _apply(self) -> bool:
         """The first worker to get here puts the decision into effect for all."""
-        with self._shared.exclusively(places.MUTEX):
-            if not self.folder.has(places.APPLIED):
+        with self._shared.exclusively(layout.MUTEX):
+            if not self.folder.has(layout.APPLIED):
                 staged, problem = self.decision.get("staged"), ""
-                used = self._shared.folder(places.CACHE).has(places.OWNER)
-                early = tree.families_with_kernels(self._root) if staged and not used else []
+                used = self._shared.folder(layout.CACHE).has(layout.OWNER)
+                early = swap.families_with_kernels(self._root) if staged and not used else []
                 try:
                     if staged or used:
-                        tree.replace(self._root, staged, keep_folders=not used)
+                        swap.replace(self._root, staged, keep_folders=not used)
                 except OSError as error:
-                    tree.replace(self._root, None)
+                    swap.replace(self._root, None)
                     staged, problem = None, str(error)
-                self._shared.folder(places.CACHE).write(places.OWNER, self._id.encode())
+                self._shared.folder(layout.CACHE).write(layout.OWNER, self._id.encode())
                 applied = {"at": time.time(), "restored": bool(staged), "problem": problem, "early": early}
-                self.tell(places.APPLIED, applied)
-        return bool(self.folder.receive(places.APPLIED)["restored"])
+                self.tell(layout.APPLIED, applied)
+        return bool(self.folder.receive(layout.APPLIED)["restored"])
 
     def _listen(self) -> None:
         """Runs until the verdict. It stays only where the agent is another user, who may need files made readable."""
@@ -221,11 +222,11 @@ class Worker:
                 self._share_if_asked()
                 time.sleep(0.1)
             self.until_verdict.close()
-            while os.stat(os.path.join(self._root, places.BELL)).st_uid not in (0, os.getuid()):
+            while os.stat(os.path.join(self._root, layout.WAKE_PIPE)).st_uid not in (0, os.getuid()):
                 self._share_if_asked()
                 time.sleep(1)
 
     def _share_if_asked(self) -> None:
-        if self.folder.has(places.SHARE):
-            tree.share(self._root)
-            self.folder.remove(places.SHARE)
+        if self.folder.has(layout.SHARE):
+            swap.share(self._root)
+            self.folder.remove(layout.SHARE)

@@ -7,7 +7,7 @@ import urllib.request
 
 import msgspec
 
-from warmstart_operator.kube import Kube
+from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
 
 
@@ -29,7 +29,7 @@ def main(part: str = "", request: str = "") -> None:
     elif part == "admin":
         from warmstart_operator import admin
 
-        answer = admin.perform(Kube.in_cluster(), settings, msgspec.json.decode(request, type=admin.Request))
+        answer = admin.perform(Kube.in_cluster(), settings, msgspec.json.decode(request, type=admin.AdminRequest))
         sys.stdout.buffer.write(msgspec.json.encode(answer))
     else:
         url = f"http://{settings.name}-metrics.{settings.namespace}.svc:8080/healthz"

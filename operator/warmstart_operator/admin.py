@@ -14,20 +14,23 @@ from cryptography import x509
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmstart import administration, retention
-from warmstart.administration import Finding, attempt
+from warmstart.admin import actions, retention
+from warmstart.admin.actions import Finding, attempt
 from warmstart.errors import WarmstartError
-from warmstart.layout import SHARED_SCOPE, Scope
 from warmstart.policy import Mode
-from warmstart_operator import pauses, signing_keys
+from warmstart.registry.paths import SHARED_SCOPE, Scope
+from warmstart_operator import signing_keys
 from warmstart_operator.caches import Cache, Caches
 from warmstart_operator.controller.mirror import mirror
-from warmstart_operator.kube import Kube
+from warmstart_operator.injection import pauses
+from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
 from warmstart_operator.signing_keys import SigningKeys
 
 
-class Request(Struct, frozen=True):
+class AdminRequest(Struct, frozen=True):
+    """A command for the controller's pod to carry out."""
+
     action: Literal["quarantine", "release", "verify", "gc", "doctor", "keys"]
     # Empty for all.
     cache: str = ""
@@ -41,25 +44,29 @@ class Request(Struct, frozen=True):
     ca_bundle: str = ""
 
 
-class Answer(Struct, frozen=True):
+class AdminReply(Struct, frozen=True):
+    """That command's results, or its error."""
+
     results: list[Any] = []
     error: str = ""
 
 
-def perform(kube: Kube, settings: Settings, request: Request) -> Answer:
+def perform(kube: Kube, settings: Settings, request: AdminRequest) -> AdminReply:
     try:
         if request.action == "keys":
-            return Answer((_rotate if request.flag else signing_keys.load)(kube, settings).public)
+            return AdminReply((_rotate if request.flag else signing_keys.load)(kube, settings).public)
         caches = Caches(kube, settings)
         caches.refresh()
         chosen = [cache for name, cache in caches.by_name.items() if request.cache in ("", name)]
         if not chosen:
             raise WarmstartError(f"there is no CompileCache {request.cache}; `kubectl get compilecaches` lists them")
         if request.action == "doctor":
-            return Answer([*_own_checks(kube, settings, request), *(each for c in chosen for each in _store_checks(c))])
-        return Answer([each for cache in chosen for each in _act(kube, settings, cache, request)])
+            return AdminReply(
+                [*_own_checks(kube, settings, request), *(each for c in chosen for each in _store_checks(c))]
+            )
+        return AdminReply([each for cache in chosen for each in _act(kube, settings, cache, request)])
     except WarmstartError as error:
-        return Answer(error=str(error))
+        return AdminReply(error=str(error))
 
 
 def _rotate(kube: Kube, settings: Settings) -> SigningKeys:
@@ -70,7 +77,7 @@ def _rotate(kube: Kube, settings: Settings) -> SigningKeys:
     for cache in caches.by_name.values():
         try:
             if cache.spec.mode is Mode.READ_WRITE:
-                administration.resign(cache.registry, cache.registry.catalog.entries(cache.scopes()))
+                actions.resign(cache.registry, cache.registry.catalog.entries(cache.scopes()))
         except WarmstartError as error:
             faults.append(f"{cache.name}: {error}")
     if faults:
@@ -78,25 +85,23 @@ def _rotate(kube: Kube, settings: Settings) -> SigningKeys:
     return keys
 
 
-def _act(kube: Kube, settings: Settings, cache: Cache, request: Request) -> list[Any]:
+def _act(kube: Kube, settings: Settings, cache: Cache, request: AdminRequest) -> list[Any]:
     registry, results = cache.registry, list[Any]()
     scopes = [scope for scope in cache.scopes() if request.scope in ("", scope.name)]
     if request.action == "verify":
-        return administration.verify(
-            registry, [e for e in registry.catalog.entries(scopes) if request.key in ("", e.key)]
-        )
+        return actions.verify(registry, [e for e in registry.catalog.entries(scopes) if request.key in ("", e.key)])
     if request.action == "gc":
         results = retention.collect(registry, scopes, dry_run=request.flag) if registry.writes or request.flag else []
     elif request.action == "quarantine":
-        administration.quarantine(registry, Scope(request.scope), request.key, request.by, request.why)
+        actions.quarantine(registry, Scope(request.scope), request.key, request.by, request.why)
     else:
-        administration.release(registry, Scope(request.scope), request.key, request.by, discard=request.flag)
+        actions.release(registry, Scope(request.scope), request.key, request.by, discard=request.flag)
     views = [entry.view(time.time()) for entry in registry.catalog.entries(cache.scopes()) if entry.is_listed]
     mirror(kube, settings, cache, views)
     return results
 
 
-def _own_checks(kube: Kube, settings: Settings, request: Request) -> list[Finding]:
+def _own_checks(kube: Kube, settings: Settings, request: AdminRequest) -> list[Finding]:
     def certificate() -> str:
         try:
             context = ssl.create_default_context(cadata=base64.b64decode(request.ca_bundle).decode())
@@ -136,5 +141,5 @@ def _store_checks(cache: Cache) -> list[Finding]:
             Finding("bucket access", False, cache.problem, "Put that right; the operator reads it again by itself.")
         ]
     else:
-        found = administration.examine(cache.registry, Scope(SHARED_SCOPE), links=True)
+        found = actions.examine(cache.registry, Scope(SHARED_SCOPE), links=True)
     return [replace(finding, check=f"{finding.check} ({cache.name})") for finding in found]

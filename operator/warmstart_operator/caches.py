@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from warmstart.errors import RefusedError, StoreError, WarmstartError
-from warmstart.layout import SHARED_SCOPE, Scope
 from warmstart.reasons import Reason
-from warmstart.registry import Registry
+from warmstart.registry.paths import SHARED_SCOPE, Scope
+from warmstart.registry.registry import Registry
 from warmstart.stores.s3 import S3Store
 from warmstart_operator import signing_keys
-from warmstart_operator.kube import Json, Kube, KubeError, secret_data
-from warmstart_operator.resources import CACHES, CacheSpec
+from warmstart_operator.api.crds import CACHES, CacheSpec
+from warmstart_operator.kube.client import Json, Kube, KubeError, secret_data
 from warmstart_operator.settings import Settings
 from warmstart_operator.signing_keys import SigningKeys
 
@@ -22,6 +22,8 @@ _REQUIRED = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 @dataclass
 class Cache:
+    """One CompileCache, with its registry or the reason that it cannot be opened."""
+
     name: str
     body: Json
     spec: CacheSpec
@@ -50,6 +52,8 @@ class Cache:
 
 
 class Caches:
+    """Keeps the CompileCaches open, and reopens one when its inputs change."""
+
     def __init__(self, kube: Kube, settings: Settings, *, makes_keys: bool = False) -> None:
         self._kube = kube
         self._settings = settings

@@ -10,6 +10,8 @@ DEFAULT_AGENT_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits
 
 @dataclass(frozen=True)
 class Settings:
+    """The operator's settings, from its environment."""
+
     namespace: str
     # Of the Service and the webhook, and the stem of every other object's name.
     name: str

@@ -6,13 +6,15 @@ The next key is trusted long before it signs, so replicas and other clusters nee
 from dataclasses import dataclass
 
 from warmstart.errors import WarmstartError
-from warmstart.signing import Keyring, new_private_key
-from warmstart_operator.kube import Json, Kube, secret_data, with_data
+from warmstart.registry.signing import Keyring, new_private_key
+from warmstart_operator.kube.client import Json, Kube, secret_data, with_data
 from warmstart_operator.settings import Settings
 
 
 @dataclass(frozen=True, repr=False)
 class SigningKeys:
+    """The key that signs now, the next one, and the public keys of earlier ones."""
+
     current: bytes
     next: bytes
     # Public keys that once signed.

@@ -1,16 +1,16 @@
 import pytest
 
 from tests.support.runs import SCOPE, Site
-from warmstart.messages import Caller
-from warmstart.registry import Session
+from warmstart.model.messages import Caller
+from warmstart.registry.session import Session
 from warmstart_agent.agent import Agent
 from warmstart_agent.workspace import Workspace
-from warmstart_hook import places
-from warmstart_hook.mailbox import new_id
+from warmstart_hook import layout
+from warmstart_hook.shared_dir import new_id
 
 
 class Bench:
-    """An agent in this process, and a mailbox in which the test plays the hook."""
+    """An agent in this process, and a shared folder in which the test plays the hook."""
 
     def __init__(self, site):
         site.workdir.mkdir(exist_ok=True)
@@ -21,10 +21,10 @@ class Bench:
 
     def begin(self, messages):
         start = new_id()
-        folder = self.workspace.shared.folder(places.STARTS).folder(start)
+        folder = self.workspace.shared.folder(layout.STARTS).folder(start)
         for name, data in messages.items():
             folder.write(name, data)
-        self.workspace.shared.write(places.CURRENT, start.encode())
+        self.workspace.shared.write(layout.CURRENT, start.encode())
         return start, folder
 
 

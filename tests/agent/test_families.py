@@ -6,12 +6,12 @@ import pytest
 
 from tests.support.runs import SCOPE, Site
 from tests.support.tools import program
-from warmstart import manifest
+from warmstart.archive import manifest
 from warmstart.policy import Limits
-from warmstart_agent import snapshots
+from warmstart_agent.publish import file_selection
 from warmstart_agent.workspace import Workspace
-from warmstart_hook import tree
-from warmstart_hook.families import FAMILIES, VARIABLES, family_of
+from warmstart_hook.cache import swap
+from warmstart_hook.cache.families import FAMILIES, VARIABLES, family_of
 
 # Paths as each library builds them from its variable.
 TORCH_COMPILE = [
@@ -85,7 +85,7 @@ def within_cache(paths):
 @pytest.fixture
 def workspace(tmp_path):
     made = Workspace(tmp_path)
-    tree.replace(str(made.path), None)
+    swap.replace(str(made.path), None)
     for name in within_cache([*SHARED, *PRIVATE]):
         path = made.path / "cache" / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -94,7 +94,7 @@ def workspace(tmp_path):
 
 
 def listed(workspace, **options):
-    return sorted(found.name for found in snapshots.shareable(workspace, Limits(), **options))
+    return sorted(found.name for found in file_selection.shareable(workspace, Limits(), **options))
 
 
 def test_these_paths_cover_every_family_and_variable():
@@ -133,7 +133,7 @@ def test_kernels_that_the_image_holds_ready_stay_visible(tmp_path, monkeypatch):
     (tmp_path / "image/aiter/jit/flydsl_cache/launch/abc.pkl").write_text("bundled")
     monkeypatch.syspath_prepend(tmp_path / "image")
     workspace = Workspace(tmp_path)
-    tree.replace(str(workspace.path), None)
+    swap.replace(str(workspace.path), None)
     assert (workspace.path / "cache/flydsl/launch/abc.pkl").read_text() == "bundled"
     assert (workspace.path / "cache/aiter/module_moe.so").read_text() == "prebuilt"
     assert listed(workspace, single_rank=True) == []

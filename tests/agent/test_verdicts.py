@@ -8,22 +8,24 @@ from msgspec.structs import replace
 
 from tests.support.runs import TOY
 from tests.support.tools import eventually
-from warmstart.answers import Step
-from warmstart.messages import Build, Grant, Offer, Suspect
+from warmstart.model.answers import Step
+from warmstart.model.messages import Grant, Offer, PublisherInfo, Suspect
 from warmstart.reasons import Reason
 from warmstart_agent import agent
+from warmstart_agent.hook_messages import Applied, Error, Joined, Observed, Probe, Warm
 from warmstart_agent.journal import Plan
-from warmstart_agent.observations import Applied, Error, Joined, Observed, Probe, Warm
-from warmstart_agent.verdicts import Circumstances, build_of, is_over, judge
+from warmstart_agent.judging.start_outcome import StartContext, build_of, is_over, judge
 
 KEY, ID = "0" * 64, "1" * 16
 COLD = Plan(ID, {"a": "b"}, Grant(KEY, Reason.NO_ENTRY))
-TRIAL = Plan(ID, {"a": "b"}, Grant(KEY, Reason.TRIAL_PASSED, offer=Offer(KEY, ID, Build(KEY), False)), staged=True)
+TRIAL = Plan(
+    ID, {"a": "b"}, Grant(KEY, Reason.TRIAL_PASSED, offer=Offer(KEY, ID, PublisherInfo(KEY), False)), staged=True
+)
 WARM = Observed(True, [Joined()], Applied(0, True), [Warm(10, 0, 1, 1, 0, "weights")])
 DEAD = Observed(False, [Joined()], Applied(0, True))
-SERVER = Circumstances(11, has_server=True)
-BATCH = Circumstances(12)
-SHORT_OF_MEMORY = Circumstances(11, out_of_memory=True)
+SERVER = StartContext(11, has_server=True)
+BATCH = StartContext(12)
+SHORT_OF_MEMORY = StartContext(11, out_of_memory=True)
 
 
 def answering(logprob):
@@ -31,7 +33,7 @@ def answering(logprob):
 
 
 @pytest.mark.parametrize(
-    ("seen", "around", "reason", "proven"),
+    ("seen", "context", "reason", "proven"),
     [
         (WARM, BATCH, "trial-passed", True),
         (replace(WARM, alive=False), BATCH, "trial-passed", True),
@@ -52,9 +54,9 @@ def answering(logprob):
         (replace(DEAD, fault="Bus error"), SHORT_OF_MEMORY, "warm-crash", False),
     ],
 )
-def test_a_trial_is_judged_by_what_was_seen(seen, around, reason, proven):
-    assert is_over(TRIAL, seen, around)
-    report = judge(TRIAL, seen, around, [])
+def test_a_trial_is_judged_by_what_was_seen(seen, context, reason, proven):
+    assert is_over(TRIAL, seen, context)
+    report = judge(TRIAL, seen, context, [])
     assert (report.reason, report.proven) == (reason, proven)
 
 
@@ -112,7 +114,7 @@ def test_the_sidecar_loads_neither_boto3_nor_kopf():
 
 
 @pytest.mark.parametrize(
-    ("missing", "seen", "around", "named"),
+    ("missing", "seen", "context", "named"),
     [
         (["serve_http"], WARM, replace(SERVER, now=12), "vLLM 9.9 lacks the patch point serve_http"),
         ([], WARM, replace(SERVER, now=1000), "vLLM 9.9 never reached serve_http"),
@@ -120,10 +122,10 @@ def test_the_sidecar_loads_neither_boto3_nor_kopf():
         ([], replace(answering(-1.0), warm=[]), replace(SERVER, now=1000), "never reached compile_or_warm_up_model"),
     ],
 )
-def test_without_a_patch_point_a_start_names_it_and_proves_nothing(missing, seen, around, named):
+def test_without_a_patch_point_a_start_names_it_and_proves_nothing(missing, seen, context, named):
     trial, cold = (replace(plan, release="9.9", missing=missing) for plan in (TRIAL, COLD))
-    assert is_over(trial, seen, around)
-    reports = [judge(plan, seen, around, []) for plan in (trial, cold)]
+    assert is_over(trial, seen, context)
+    reports = [judge(plan, seen, context, []) for plan in (trial, cold)]
     assert [(each.reason, each.proven, each.proof) for each in reports] == [
         ("probe-inconclusive", False, ""),
         ("no-entry", False, ""),
@@ -169,6 +171,6 @@ def test_answers_are_compared_only_for_the_same_weights_and_question_and_the_sta
 )
 def test_graphs_that_equal_layers_find_in_each_other_are_no_use_of_the_cache(loaded, found, compiled, outcome):
     """The cold start compiled 3 graphs for 33 pieces."""
-    offer = Offer(KEY, ID, Build(KEY, graphs=3), validated=True)
+    offer = Offer(KEY, ID, PublisherInfo(KEY, graphs=3), validated=True)
     seen = replace(WARM, warm=[replace(WARM.warm[0], loaded=loaded, found=found, compiled=compiled)])
     assert judge(replace(TRIAL, grant=replace(TRIAL.grant, offer=offer)), seen, BATCH, []).outcome == outcome

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.support.helm import BUCKET, CHART, check_fields, check_restricted, helm, pod_specs, render, template
-from warmstart_operator import names
+from warmstart_operator.api import names
 
 pytestmark = pytest.mark.tools
 

@@ -20,8 +20,8 @@ from tests.support.tools import ROOT, eventually, free_port, program
 from warmstart.errors import StoreError
 from warmstart.stores.base import check_swaps
 from warmstart.stores.s3 import S3Settings, S3Store
-from warmstart_operator import names
-from warmstart_operator.resources import CacheSpec
+from warmstart_operator.api import names
+from warmstart_operator.api.crds import CacheSpec
 
 DEPLOY = ROOT / "deploy"
 MANIFESTS = sorted(str(path.relative_to(DEPLOY)) for path in DEPLOY.rglob("*.yaml") if "values" not in path.name)

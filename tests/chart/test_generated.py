@@ -11,7 +11,7 @@ from codegen import crds
 from codegen.schemas import Dialect, schema_of
 from tests.support.helm import CHART
 from tests.support.tools import ROOT, program
-from warmstart_operator.resources import CacheSpec, StoreSpec
+from warmstart_operator.api.crds import CacheSpec, StoreSpec
 
 
 def version(name):

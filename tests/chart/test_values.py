@@ -8,7 +8,7 @@ import pytest
 from tests.support.helm import BUCKET, CHART, render, template
 from tests.support.tools import ROOT
 from warmstart.policy import Mode
-from warmstart_operator.resources import CacheSpec, StoreSpec
+from warmstart_operator.api.crds import CacheSpec, StoreSpec
 
 pytestmark = pytest.mark.tools
 

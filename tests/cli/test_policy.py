@@ -1,7 +1,7 @@
 import pytest
 
 from warmstart.policy import Limits, Mode, Policy
-from warmstart_cli.local import read_policy
+from warmstart_cli.targets.local import read_policy
 
 TEXT = "# for the lab\nmode: Off\nlimits:\n  waitSeconds: 20\n"
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from warmstart_cli.workdirs import network_file_system
+from warmstart_cli.running.workdirs import network_file_system
 
 MOUNTS = r"""/dev/vda / ext4 rw 0 0
 filer:/home /my\040home nfs4 rw 0 0

@@ -1,37 +1,37 @@
 import pytest
 
 from tests.core.world import KEY, TEAM, World
-from warmstart import administration
+from warmstart.admin import actions
 from warmstart.errors import UnsafeStoreError, WarmstartError
+from warmstart.model.records import State
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.records import State
-from warmstart.signing import Keyring, new_private_key
+from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.stores.directory import DirectoryStore
 
 
 def test_a_quarantine_stops_loading_and_publishing_until_it_is_released(world):
     generation = world.validated()
-    administration.quarantine(world.registry, TEAM, KEY, "admin", "garbled output")
+    actions.quarantine(world.registry, TEAM, KEY, "admin", "garbled output")
     pod = world.pod()
     assert (pod.session.guess().offers, pod.ask().reason) == ([], Reason.QUARANTINED)
     assert pod.publish(parent=generation) is Publication.BLOCKED
     assert world.record().evidence[-1].detail == "garbled output"
-    administration.release(world.registry, TEAM, KEY, "admin", discard=False)
+    actions.release(world.registry, TEAM, KEY, "admin", discard=False)
     assert world.pod().run().outcome is Outcome.HIT
 
 
 def test_a_quarantine_ends_an_upload_under_way(world):
     pod = world.pod()
     pod.take_lease()
-    administration.quarantine(world.registry, TEAM, KEY, "admin", "")
+    actions.quarantine(world.registry, TEAM, KEY, "admin", "")
     with pytest.raises(WarmstartError, match="lease"):
         pod.commit(pod.upload())
 
 
 def test_a_release_may_discard_what_was_there(world):
     world.pod().publish(parent=world.validated())
-    administration.release(world.registry, TEAM, KEY, "admin", discard=True)
+    actions.release(world.registry, TEAM, KEY, "admin", discard=True)
     assert world.state() is State.EMPTY
 
 
@@ -39,7 +39,7 @@ def test_a_release_gives_an_uncacheable_key_a_whole_cache_again(world):
     for _ in range(3):
         world.candidate(), world.strike()
     assert world.state() is State.UNCACHEABLE
-    administration.release(world.registry, TEAM, KEY, "admin", discard=False)
+    actions.release(world.registry, TEAM, KEY, "admin", discard=False)
     world.candidate()
     assert not world.record().candidate.reduced
 
@@ -53,7 +53,7 @@ def test_a_change_that_may_not_be_made_says_why_and_writes_nothing(world):
         (world.registry, "../usage/x", "is not a key"),
     ]:
         with pytest.raises(WarmstartError, match=why):
-            administration.quarantine(registry, TEAM, key, "admin", "")
+            actions.quarantine(registry, TEAM, key, "admin", "")
     assert world.objects() == before
 
 
@@ -63,7 +63,7 @@ def test_verify_names_each_damaged_or_untrusted_entry_and_changes_nothing(world)
     broken = next(name for name in world.objects() if name.startswith("v1/b/data/"))
     world.store.put(broken, b"junk"), world.store.put(f"v1/c/records/{KEY}", b"junk")
     before = world.objects()
-    sound, damaged, untrusted = administration.verify(world.registry, world.entries())
+    sound, damaged, untrusted = actions.verify(world.registry, world.entries())
     assert (sound.ok, damaged.ok, untrusted.ok) == (True, False, False)
     assert broken[-64:] in damaged.detail and "--discard" in damaged.remedy
     assert "not a signed document" in untrusted.detail
@@ -94,7 +94,7 @@ def test_a_store_that_honours_only_if_none_match_is_refused(tmp_path):
 
 def test_a_store_folder_that_cannot_be_used_is_named(tmp_path):
     (tmp_path / "file").touch()
-    (finding,) = administration.examine(World(tmp_path / "file").registry, TEAM, links=False)
+    (finding,) = actions.examine(World(tmp_path / "file").registry, TEAM, links=False)
     assert not finding.ok and f"{tmp_path}/file cannot be used: Not a directory" in finding.detail
 
 

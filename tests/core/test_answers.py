@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from warmstart.answers import Step, defect, disagreement
+from warmstart.model.answers import Step, defect, disagreement
 
 REFERENCE = [Step("a", {"a": -0.6, "b": -0.9, "c": -5.0}), Step("x", {"x": -0.1, "y": -3.0})]
 

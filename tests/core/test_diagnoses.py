@@ -1,8 +1,8 @@
 import pytest
 
 from tests.core.world import new_id
-from warmstart.diagnoses import DIAGNOSES, advice_for
-from warmstart.messages import Report
+from warmstart.model.diagnoses import DIAGNOSES, advice_for
+from warmstart.model.messages import Report
 from warmstart.reasons import Outcome, Reason
 
 REPORTED = [

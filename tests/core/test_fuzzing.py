@@ -8,10 +8,10 @@ import pytest
 import zstandard
 
 from tests.core.world import FILES, MemoryBlobs, pack_files
-from warmstart import manifest, restoring
+from warmstart.archive import manifest, restoring
 from warmstart.errors import WarmstartError
 from warmstart.policy import Limits
-from warmstart.signing import Keyring, new_private_key
+from warmstart.registry.signing import Keyring, new_private_key
 
 TREE = {**FILES, "empty": b"", "triton/copy": b"kernel", "text": b"0123456789" * 50}
 ODD_VALUES = [None, True, -1, 0, 1, 6, 2**31, -(2**62), 2**63 - 1, 2**64, 1e308, [], {}, [[]], "0" * 64]

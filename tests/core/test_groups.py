@@ -3,13 +3,13 @@
 import pytest
 
 from tests.core.world import FACTORS
-from warmstart import keys
-from warmstart.groups import ANY_POD
-from warmstart.lifecycle import DAY
-from warmstart.messages import Ask
+from warmstart.model import keys
+from warmstart.model.messages import AcquireRequest
+from warmstart.model.records import State
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Reason
-from warmstart.records import State
+from warmstart.rules.lifecycle import DAY
+from warmstart.rules.pod_groups import ANY_POD
 
 RANKS = [{**FACTORS, "place.rank": rank} for rank in "01"]
 
@@ -58,7 +58,7 @@ def test_an_unconfirmed_grant_sends_only_that_group_cold_and_blames_nothing(prov
 
 def test_a_start_that_asks_twice_is_not_its_own_unconfirmed_past(proven):
     leader, _ = asked(proven)
-    assert leader.session.acquire(Ask(leader.start, leader.factors)).offer
+    assert leader.session.acquire(AcquireRequest(leader.start, leader.factors)).offer
 
 
 @pytest.mark.parametrize("peer", ["vanishes", "is interrupted", "was up", "comes up late"])

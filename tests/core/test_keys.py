@@ -3,7 +3,7 @@ import hashlib
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmstart import keys
+from warmstart.model import keys
 
 factors = st.dictionaries(st.text('ab":,', max_size=3), st.text('ab":,', max_size=3), max_size=3)
 

@@ -3,14 +3,14 @@
 import pytest
 
 from tests.core.world import FACTORS, FILES, KEY, TEAM
-from warmstart import lifecycle
-from warmstart.answers import Step
 from warmstart.errors import DamageError, LimitError, RefusedError
-from warmstart.lifecycle import DAY
-from warmstart.messages import Ask, Timings
+from warmstart.model.answers import Step
+from warmstart.model.messages import AcquireRequest, Timings
+from warmstart.model.records import State
 from warmstart.policy import Limits, Validation
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.records import State
+from warmstart.rules import lifecycle
+from warmstart.rules.lifecycle import DAY
 
 LEASE = Limits().lease_seconds
 
@@ -97,7 +97,7 @@ def test_a_trial_that_asks_twice_keeps_its_slot(world):
     world.candidate()
     pod = world.pod()
     offer = pod.ask().offer
-    assert offer and pod.session.acquire(Ask(pod.start, FACTORS)).offer == offer
+    assert offer and pod.session.acquire(AcquireRequest(pod.start, FACTORS)).offer == offer
 
 
 def test_a_restarted_container_is_never_a_trial(world):

@@ -3,15 +3,15 @@
 import pytest
 
 from tests.core.world import FACTORS, FILES, KEY, TEAM, new_id
-from warmstart import administration
+from warmstart.admin import actions
 from warmstart.errors import NewerFormatError, RefusedError, WarmstartError
-from warmstart.keys import Difference
-from warmstart.layout import Scope
-from warmstart.messages import Build, Commit, LinkRequest, Suspect
+from warmstart.model.keys import Difference
+from warmstart.model.messages import Commit, LinkRequest, PublisherInfo, Suspect
+from warmstart.model.records import State
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.records import State
-from warmstart.signing import Keyring, new_private_key
+from warmstart.registry.paths import Scope
+from warmstart.registry.signing import Keyring, new_private_key
 
 
 def at(address):
@@ -32,7 +32,7 @@ def test_only_read_write_writes_and_only_reading_modes_load(world, mode, reason)
     pod.crash(), pod.run()
     assert pod.publish(parent=generation) is Publication.READ_ONLY
     with pytest.raises(RefusedError, match=mode.value):
-        pod.session.commit(Commit(KEY, new_id(), Build("0" * 64)))
+        pod.session.commit(Commit(KEY, new_id(), PublisherInfo("0" * 64)))
     with pytest.raises(RefusedError, match=mode.value):
         pod.session.link(LinkRequest(KEY, generation, "0" * 64, "PUT" if mode is Mode.READ_ONLY else "GET"))
     assert world.objects() == before
@@ -175,7 +175,7 @@ def test_a_signing_key_rotates_with_no_cold_start(world):
     world.keyring = Keyring(new, [old.public])
     world.configure()
     assert world.pod().run().outcome is Outcome.HIT
-    assert [administration.resign(world.registry, world.entries()) for _ in range(2)] == [1, 0]
+    assert [actions.resign(world.registry, world.entries()) for _ in range(2)] == [1, 0]
     world.keyring = Keyring(new)
     world.configure()
     assert world.pod().run().outcome is Outcome.HIT

@@ -3,13 +3,13 @@ import shutil
 import pytest
 
 from tests.core.world import FILES, KEY, TEAM
-from warmstart import administration, retention
+from warmstart.admin import actions, retention
 from warmstart.errors import RefusedError
-from warmstart.lifecycle import DAY
+from warmstart.model.records import State
 from warmstart.policy import Limits, Mode, Retention
 from warmstart.reasons import Outcome, Reason
-from warmstart.records import State
-from warmstart.signing import Keyring, new_private_key
+from warmstart.registry.signing import Keyring, new_private_key
+from warmstart.rules.lifecycle import DAY
 
 GRACE = Retention().grace_seconds
 
@@ -151,7 +151,7 @@ def test_an_entry_that_is_published_to_while_it_expires_is_kept(world):
 
 def test_a_persons_quarantine_outlives_retention(world):
     world.validated()
-    administration.quarantine(world.registry, TEAM, KEY, "admin", "")
+    actions.quarantine(world.registry, TEAM, KEY, "admin", "")
     for _ in range(3):
         world.now += 31 * DAY
         collect(world)

@@ -12,13 +12,13 @@ import pytest
 from tests.core.servers import KMS_KEY, scripted, secure_minio
 from tests.core.world import TEAM, World
 from tests.support.s3 import CREDENTIALS, SECRET_KEY, Server
-from warmstart import administration
+from warmstart.admin import actions
+from warmstart.archive.manifest import MAX_OBJECT_BYTES
 from warmstart.errors import ConflictError, StoreError, WarmstartError
-from warmstart.manifest import MAX_OBJECT_BYTES
-from warmstart.messages import Link
-from warmstart.stores.locations import open_store
+from warmstart.model.messages import Link
+from warmstart.stores.factory import open_store
+from warmstart.stores.presigned import Transfers
 from warmstart.stores.s3 import S3Settings, S3Store
-from warmstart.transfers import Transfers
 
 FINE = (200, {"ETag": '"1"'}, b"")
 secure_group = pytest.mark.xdist_group("secure-minio")
@@ -29,9 +29,7 @@ def refusal(status, code):
 
 
 def problems(store):
-    return [
-        each.detail for each in administration.examine(World(None, store).registry, TEAM, links=True) if not each.ok
-    ]
+    return [each.detail for each in actions.examine(World(None, store).registry, TEAM, links=True) if not each.ok]
 
 
 def failure(action):
@@ -44,7 +42,7 @@ def failure(action):
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda self, context: 0)
-    monkeypatch.setattr("warmstart.transfers.random.uniform", lambda low, high: 0)
+    monkeypatch.setattr("warmstart.stores.presigned.random.uniform", lambda low, high: 0)
 
 
 @pytest.fixture(scope="module")

@@ -11,11 +11,12 @@ from contextlib import suppress
 import pytest
 
 from tests.core.world import FACTORS, TEAM, World
-from warmstart import keys, retention
+from warmstart.admin import retention
 from warmstart.errors import RefusedError, StoreError
+from warmstart.model import keys
+from warmstart.model.records import State
 from warmstart.policy import Limits, Retention
 from warmstart.reasons import Outcome
-from warmstart.records import State
 
 # Whether a new generation is bad, given whether it is reduced and how many came before it.
 KINDS = {
@@ -144,7 +145,7 @@ class Simulation:
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_no_restart_is_a_trial_no_pod_fails_twice_and_every_cacheable_key_is_validated(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("warmstart.documents.random.uniform", lambda low, high: 0)
+    monkeypatch.setattr("warmstart.registry.signed_documents.random.uniform", lambda low, high: 0)
     simulation = Simulation(tmp_path, seed)
     simulation.storm(600)
     for event in (Outcome.HIT, Outcome.TRIAL, Outcome.FAILED, "store failure", "collected"):

@@ -12,12 +12,12 @@ import urllib3
 from tests.core.world import FILES, TEAM, World, new_id
 from tests.support import s3
 from tests.support.tools import free_port
-from warmstart import administration
+from warmstart.admin import actions
 from warmstart.errors import ConflictError, StoreError, UnsafeStoreError
 from warmstart.reasons import Outcome
 from warmstart.stores.base import check_swaps
 from warmstart.stores.directory import DirectoryStore
-from warmstart.transfers import Transfers
+from warmstart.stores.presigned import Transfers
 
 SERVERS = [pytest.param(kind, marks=[pytest.mark.s3, pytest.mark.xdist_group(kind)]) for kind in ("minio", "weed")]
 every_store = pytest.mark.parametrize("kind", ["directory", *SERVERS])
@@ -149,7 +149,7 @@ def test_prefixes_and_folders_with_a_common_beginning_are_apart(open_at):
 @every_store
 def test_the_registry_works_on_it(store, kind):
     world = World(None, store)
-    assert [f for f in administration.examine(world.registry, TEAM, links=kind != "directory") if not f.ok] == []
+    assert [f for f in actions.examine(world.registry, TEAM, links=kind != "directory") if not f.ok] == []
     world.validated()
     pod = world.pod()
     assert (pod.run().outcome, pod.load()) == (Outcome.HIT, FILES)
@@ -203,5 +203,5 @@ def test_garage_is_refused_since_it_ignores_conditional_writes(tmp_path):
             world.pod().publish()
         assert "MinIO or SeaweedFS" in caught.value.reason.sentence()
         assert list(world.store.items("v1/")) == []
-        findings = administration.examine(world.registry, TEAM, links=False)
+        findings = actions.examine(world.registry, TEAM, links=False)
         assert [(each.check, each.ok) for each in findings] == [("bucket access", True), ("conditional writes", False)]

@@ -11,9 +11,10 @@ import msgspec
 import pytest
 
 from tests.core.world import FACTORS, TEAM, World, read_tree
-from warmstart import administration, manifest, restoring
+from warmstart.admin import actions
+from warmstart.archive import manifest, restoring
 from warmstart.reasons import Outcome, Reason
-from warmstart.signing import Keyring, new_private_key
+from warmstart.registry.signing import Keyring, new_private_key
 
 STORED = Path(__file__).with_name("stored_v1")
 WRITTEN_AT = 1_800_000_000.0
@@ -47,7 +48,7 @@ def test_every_field_of_every_document_is_understood(world, kind):
 def test_every_entry_has_its_state_and_intact_data(world):
     states = {entry.record.factors["config.batch"]: entry.view(world.now).state for entry in world.entries()}
     assert states == {"8": "Validated", "4": "Uncacheable", "2": "Quarantined", "1": "Empty"}
-    assert [finding.ok for finding in administration.verify(world.registry, world.entries())] == [True] * 3
+    assert [finding.ok for finding in actions.verify(world.registry, world.entries())] == [True] * 3
 
 
 def test_a_pod_finds_its_key_and_restores_the_tree(world, tmp_path):

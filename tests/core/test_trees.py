@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.core.world import MemoryBlobs, pack_files, pack_tree, read_tree, unpack_files, write_tree
-from warmstart import manifest, packing, restoring, trees
+from warmstart.archive import manifest, packing, restoring, scanning
+from warmstart.archive.manifest import MAX_DEPTH, PACK_BYTES
 from warmstart.errors import LimitError, UnsettledError
-from warmstart.manifest import MAX_DEPTH, PACK_BYTES
 from warmstart.policy import Limits
 
 names = st.text(st.characters(codec="utf-8", exclude_characters="/\0"), max_size=8)
@@ -82,7 +82,7 @@ def test_links_and_pipes_are_named_and_never_followed(tmp_path):
     )
     (source / "file").symlink_to(outside / "token"), (source / "folder").symlink_to(outside)
     (source / "loop").symlink_to("loop"), os.mkfifo(source / "pipe"), os.link(source / "a", source / "hard")
-    assert sorted(trees.scan(str(source), Limits()).irregular) == ["file", "folder", "loop", "pipe"]
+    assert sorted(scanning.scan(str(source), Limits()).irregular) == ["file", "folder", "loop", "pipe"]
     round_trip(source, tmp_path / "target")
     assert read_tree(tmp_path / "target") == {"a": b"1", "hard": b"1"}
 
@@ -91,7 +91,7 @@ def test_links_and_pipes_are_named_and_never_followed(tmp_path):
 def test_a_file_that_changes_after_it_is_listed_is_not_stored(tmp_path, change):
     outside = write_tree(tmp_path / "outside", {"file": b"secret"})
     source = write_tree(tmp_path / "source", {"folder/file": b"public"})
-    listing, blobs, path = trees.scan(str(source), Limits()), MemoryBlobs(), source / "folder/file"
+    listing, blobs, path = scanning.scan(str(source), Limits()), MemoryBlobs(), source / "folder/file"
     if change == "grown":
         path.write_bytes(b"public and more")
     else:
@@ -115,7 +115,7 @@ def test_a_folder_that_becomes_a_link_during_the_listing_is_not_entered(tmp_path
         return True
 
     with pytest.raises(UnsettledError, match="folder changed"):
-        trees.scan(str(source), Limits(), swap)
+        scanning.scan(str(source), Limits(), swap)
 
 
 @pytest.mark.parametrize("make", [Path.touch, Path.mkdir])
@@ -124,7 +124,7 @@ def test_too_many_files_or_folders_are_refused_at_the_first_one_over(tmp_path, m
         make(tmp_path / str(number))
     seen = []
     with pytest.raises(LimitError, match="maxFiles"):
-        trees.scan(str(tmp_path), Limits(max_files=10), lambda path, is_folder: not seen.append(path))
+        scanning.scan(str(tmp_path), Limits(max_files=10), lambda path, is_folder: not seen.append(path))
     assert len(seen) == 11
 
 
@@ -132,7 +132,7 @@ def test_too_many_bytes_are_refused_without_reading_them(tmp_path):
     with (tmp_path / "sparse").open("wb") as file:
         file.truncate(Limits().max_bytes + 1)
     with pytest.raises(LimitError, match="maxBytes"):
-        trees.scan(str(tmp_path), Limits())
+        scanning.scan(str(tmp_path), Limits())
 
 
 @pytest.mark.parametrize("path", ["d/" * MAX_DEPTH + "f", ("n" * 250 + "/") * 5 + "f", "\udcff"], ids=len)
@@ -149,8 +149,8 @@ def test_the_deepest_and_the_longest_path_come_back():
 def test_what_passes_the_limits_when_listed_passes_them_when_loaded(tmp_path):
     blobs, source = MemoryBlobs(), write_tree(tmp_path, {"a/b/c/file": b"1"})
     digest = pack_tree(source, blobs)
-    assert trees.scan(str(source), Limits(max_files=3)).files and manifest.load(blobs, digest, Limits(max_files=3))
+    assert scanning.scan(str(source), Limits(max_files=3)).files and manifest.load(blobs, digest, Limits(max_files=3))
     with pytest.raises(LimitError):
-        trees.scan(str(source), Limits(max_files=2))
+        scanning.scan(str(source), Limits(max_files=2))
     with pytest.raises(LimitError):
         manifest.load(blobs, digest, Limits(max_files=2))

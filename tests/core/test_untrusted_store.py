@@ -8,15 +8,17 @@ import pytest
 import zstandard
 
 from tests.core.world import FACTORS, FILES, KEY, TEAM, MemoryBlobs, read_tree, unpack_files, write_tree
-from warmstart import keys, manifest, retention
-from warmstart.documents import MAX_DOCUMENT_BYTES
+from warmstart.admin import retention
+from warmstart.archive import manifest
+from warmstart.archive.manifest import MAX_MANIFEST_BYTES, MAX_OBJECT_BYTES, digest_of
 from warmstart.errors import DamageError, LimitError, StoreError
-from warmstart.layout import Scope
-from warmstart.manifest import MAX_MANIFEST_BYTES, MAX_OBJECT_BYTES, digest_of
+from warmstart.model import keys
+from warmstart.model.records import State
 from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.records import State
-from warmstart.signing import Keyring, new_private_key
+from warmstart.registry.paths import Scope
+from warmstart.registry.signed_documents import MAX_DOCUMENT_BYTES
+from warmstart.registry.signing import Keyring, new_private_key
 
 OTHER = {**FACTORS, "config.batch": "1"}
 EMPTY = digest_of(b"")

@@ -5,14 +5,16 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from warmstart import keys, manifest, packing, restoring, trees
-from warmstart.history import suspect_of
-from warmstart.layout import Scope
-from warmstart.messages import Ask, Build, Caller, Commit, LeaseRequest, Report
+from warmstart.archive import manifest, packing, restoring, scanning
+from warmstart.model import keys
+from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, PublisherInfo, Report
 from warmstart.policy import Limits, Policy
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.registry import Registry, Session
-from warmstart.signing import Keyring, new_private_key
+from warmstart.registry.paths import Scope
+from warmstart.registry.registry import Registry
+from warmstart.registry.session import Session
+from warmstart.registry.signing import Keyring, new_private_key
+from warmstart.rules.workload_history import suspect_of
 from warmstart.stores.directory import DirectoryStore
 
 FACTORS = {"config.model_config.model": "tiny", "hardware.accelerator": "H200", "config.batch": "8"}
@@ -47,7 +49,7 @@ def read_tree(root):
 
 
 def pack_tree(root, blobs):
-    listing = trees.scan(str(root), Limits())
+    listing = scanning.scan(str(root), Limits())
     return packing.pack(listing.files, blobs, listing.empty_folders)[0]
 
 
@@ -143,7 +145,7 @@ class Pod:
 
     def ask(self):
         restarted, self.start, self.grant = self.start is not None, new_id(), None
-        self.grant = self.session.acquire(Ask(self.start, self.factors, restarted, self.cold, self.avoid))
+        self.grant = self.session.acquire(AcquireRequest(self.start, self.factors, restarted, self.cold, self.avoid))
         self.suspect = self.suspect or self.grant.suspect
         return self.grant
 
@@ -196,7 +198,7 @@ class Pod:
         return pack_files(files, self.session.blobs(self.lease.key, self.generation))
 
     def commit(self, digest, **build):
-        self.session.commit(Commit(self.lease.key, self.generation, Build(digest, **build)))
+        self.session.commit(Commit(self.lease.key, self.generation, PublisherInfo(digest, **build)))
 
     def publish(self, files=FILES, parent=None, **build):
         if refusal := self.take_lease(parent).refusal:

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.runs import SCOPE, TOY
 from tests.support.tools import missing
-from warmstart import administration
+from warmstart.admin import actions
 from warmstart_hook.start import ENDED_BY_HOOK
 
 pytestmark = [pytest.mark.slow, pytest.mark.s3]
@@ -89,7 +89,7 @@ def test_an_agent_killed_at_any_step_of_a_cold_start_still_publishes_once(networ
         pod.until(lambda: site.state() == "Candidate")
         assert "no answer from the agent" not in pod.engines[0].log
         assert site.evidence() == ["published"]
-        assert [finding.ok for finding in administration.verify(site.registry, site.entries())] == [True]
+        assert [finding.ok for finding in actions.verify(site.registry, site.entries())] == [True]
         site.registry.store.delete(SCOPE.record(site.entry().key))
 
 

@@ -10,11 +10,11 @@ import pytest
 from tests.gpu.cutting_engine import cut_kernels
 from tests.gpu.torch_runs import Runner, require_torch
 from tests.support.tools import missing
-from warmstart import manifest as manifests
-from warmstart.layout import LOCAL_SCOPE, Scope
-from warmstart.signing import new_private_key
-from warmstart_cli.local import registry_at
-from warmstart_cli.places import StorePlace
+from warmstart.archive import manifest as manifests
+from warmstart.registry.paths import LOCAL_SCOPE, Scope
+from warmstart.registry.signing import new_private_key
+from warmstart_cli.targets.base import StoreTarget
+from warmstart_cli.targets.local import registry_at
 
 pytestmark = pytest.mark.gpu
 HERE = Path(__file__).parent
@@ -38,7 +38,7 @@ def store(tmp_path):
 
 
 def entries(store):
-    return StorePlace(registry_at(str(store), None), None).entries()
+    return StoreTarget(registry_at(str(store), None), None).entries()
 
 
 def stored_files(store):

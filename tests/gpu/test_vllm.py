@@ -12,8 +12,8 @@ from tests.support.engines import Engine, agree, assert_shared, copy_with_damage
 from tests.support.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
 from tests.support.results import record, record_starts
 from tests.support.runs import SCOPE, Site
-from warmstart import manifest as manifests
-from warmstart_hook.families import KERNEL_SUFFIXES, family_of
+from warmstart.archive import manifest as manifests
+from warmstart_hook.cache.families import KERNEL_SUFFIXES, family_of
 
 pytestmark = pytest.mark.gpu
 

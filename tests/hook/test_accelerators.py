@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.tools import program
-from warmstart_hook import amd, nvidia, platform_factors
+from warmstart_hook.factors import amd, machine, nvidia
 
 # FAKE_GPUS has one letter for each GPU: h is an H100, a is an A100, m an A100 with two MIG devices, g a GB10.
 FAKE_NVML = r"""
@@ -60,7 +60,7 @@ def fake_library(tmp_path_factory):
 
 
 @pytest.fixture
-def machine(fake_library, monkeypatch):
+def plug_in(fake_library, monkeypatch):
     load = ctypes.CDLL
     monkeypatch.setattr(ctypes, "CDLL", lambda name: load({"libnvidia-ml.so.1": fake_library}[name]))
 
@@ -83,8 +83,8 @@ def machine(fake_library, monkeypatch):
         (("g",), ("NVIDIA GB10", "12.1", "shared", "1")),
     ],
 )
-def test_nvidia_identity_is_that_of_the_visible_devices(machine, setting, expected):
-    machine(*setting)
+def test_nvidia_identity_is_that_of_the_visible_devices(plug_in, setting, expected):
+    plug_in(*setting)
     names = ("accelerator", "compute_capability", "memory", "count")
     assert nvidia.identify() == {**dict(zip(names, expected, strict=True)), "driver_cuda": "12.8"}
 
@@ -99,16 +99,16 @@ def test_nvidia_identity_is_that_of_the_visible_devices(machine, setting, expect
         (("ha", "1"), "set CUDA_DEVICE_ORDER=PCI_BUS_ID"),
     ],
 )
-def test_nvidia_identity_is_never_guessed(machine, setting, cause):
-    machine(*setting)
+def test_nvidia_identity_is_never_guessed(plug_in, setting, cause):
+    plug_in(*setting)
     with pytest.raises(LookupError, match=cause):
         nvidia.identify()
 
 
-def test_the_gpu_is_part_of_the_key_and_its_index_is_not(machine):
+def test_the_gpu_is_part_of_the_key_and_its_index_is_not(plug_in):
     def factors(*setting):
-        machine(*setting)
-        return platform_factors.measure("/shared", "cuda")
+        plug_in(*setting)
+        return machine.measure("/shared", "cuda")
 
     assert factors("hh", "0") == factors("hh", "1")
     assert factors("hh", "0")["hardware.accelerator"] != factors("aa", "0")["hardware.accelerator"]
@@ -118,7 +118,7 @@ def test_a_rocm_build_of_torch_is_identified_through_rocm(monkeypatch):
     backends = SimpleNamespace(cpu=SimpleNamespace(get_cpu_capability=lambda: "AVX2"))
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(version=SimpleNamespace(hip="6.4"), backends=backends))
     monkeypatch.setattr(amd, "identify", lambda: {"accelerator": "AMD"})
-    factors = platform_factors.measure("/shared", "cuda")
+    factors = machine.measure("/shared", "cuda")
     assert (factors["hardware.accelerator"], factors["build.torch.hip"]) == ("AMD", "6.4")
 
 

@@ -13,9 +13,9 @@ import pytest
 import warmstart_hook
 from tests.support.runs import TOY, Site
 from warmstart_agent.workspace import Workspace
-from warmstart_hook.families import VARIABLES
+from warmstart_hook.cache.families import VARIABLES
 
-SOURCES = sorted(Path(warmstart_hook.__file__).parent.glob("*.py"))
+SOURCES = sorted(Path(warmstart_hook.__file__).parent.rglob("*.py"))
 
 
 def other_pythons():
@@ -56,7 +56,8 @@ def test_the_hook_imports_the_standard_library_alone():
 @pytest.mark.slow
 @pytest.mark.parametrize("interpreter", other_pythons().values(), ids=other_pythons())
 def test_the_hook_works_on_each_python_that_is_here(tmp_path, interpreter):
-    modules = ", ".join(f"warmstart_hook.{source.stem}" for source in SOURCES if source.stem != "sitecustomize")
+    paths = [source.relative_to(SOURCES[0].parents[1]).with_suffix("") for source in SOURCES]
+    modules = ", ".join(".".join(path.parts) for path in paths if path.name not in ("sitecustomize", "__init__"))
     command = [
         interpreter,
         "-W",
@@ -81,11 +82,9 @@ def test_an_exec_probe_loads_little_and_leaves_the_live_cache_alone(shared):
     (shared / "cache").mkdir()
     (shared / "cache/kernel.so").touch()
     modules, _ = python(shared, "print(json.dumps([name for name in sys.modules if name.startswith('warmstart')]))")
-    light = {
-        "warmstart_hook",
-        *(f"warmstart_hook.{name}" for name in ("bootstrap", "environment", "families", "patch_points", "places")),
-    }
-    assert set(modules) == light
+    light = ["bootstrap", "process", "layout", "cache", "cache.environment", "cache.families"]
+    light += ["engines", "engines.vllm", "engines.vllm.patch_points"]
+    assert set(modules) == {"warmstart_hook", *(f"warmstart_hook.{name}" for name in light)}
     assert os.listdir(shared / "cache") == ["kernel.so"]
 
 
@@ -142,6 +141,6 @@ def test_a_release_whose_workers_the_hook_cannot_enter_says_so_and_runs_untouche
 @pytest.mark.parametrize(("given", "seen"), [({}, "1"), ({"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "0"}, "0")])
 def test_flash_attention_keeps_a_cache_unless_told_not_to_and_only_the_user_s_word_enters_the_key(shared, given, seen):
     name = "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED"
-    code = "from warmstart_hook.platform_factors import measure\n"
+    code = "from warmstart_hook.factors.machine import measure\n"
     code += f"print(json.dumps([os.environ[{name!r}], [name for name in measure('/', 'cpu') if name[:4] == 'env.']]))"
     assert python(shared, code, **given)[0] == [seen, [f"env.{name}" for name in given]]

@@ -18,10 +18,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from warmstart.messages import BoundedFactors
-from warmstart_hook import builds, platform_factors, redaction
-from warmstart_hook.flattening import flatten, matcher
-from warmstart_hook.platform_factors import NOTHING
+from warmstart.model.messages import BoundedFactors
+from warmstart_hook import redaction
+from warmstart_hook.factors import builds, machine
+from warmstart_hook.factors.flattening import flatten, matcher
+from warmstart_hook.factors.machine import NOTHING
 
 
 @pytest.fixture(autouse=True)
@@ -87,10 +88,10 @@ def test_the_agent_accepts_the_factors_of_any_configuration(value):
 
 
 def test_a_compiler_variable_counts_and_a_service_s_address_does_not(monkeypatch):
-    before = platform_factors.measure("/shared", "cpu")
+    before = machine.measure("/shared", "cpu")
     for name in ("TRITON_SERVICE_HOST", "TRITON_PORT_8000_TCP", "TRITON_CACHE_DIR", "HOSTNAME", "TRITON_F32_DEFAULT"):
         monkeypatch.setenv(name, "x")
-    assert platform_factors.measure("/shared", "cpu") == {**before, "env.TRITON_F32_DEFAULT": "x"}
+    assert machine.measure("/shared", "cpu") == {**before, "env.TRITON_F32_DEFAULT": "x"}
 
 
 def test_a_reinstall_or_a_patch_of_the_same_version_is_another_build(tmp_path, monkeypatch):

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from warmstart_hook import probe, redaction, vllm_server
+from warmstart_hook import redaction
+from warmstart_hook.engines import probe
+from warmstart_hook.engines.vllm import api_server
 
 LOGPROBS = {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}
 
@@ -85,7 +87,7 @@ def test_a_failure_is_a_verdict_a_refusal_leaves_it_to_the_warm_up_and_silence_i
 def test_a_server_asks_its_own_ranks_by_the_numbers_that_it_knows(size, first, balancing, ranks, expected):
     modes = {f"data_parallel_{mode}_lb": mode == balancing for mode in ("hybrid", "external")}
     parallel = SimpleNamespace(data_parallel_size=size, data_parallel_rank=first, **modes)
-    assert vllm_server.routes(parallel, ranks) == expected
+    assert api_server.routes(parallel, ranks) == expected
 
 
 @pytest.mark.parametrize("verdict_comes", [True, False])

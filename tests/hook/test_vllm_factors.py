@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from warmstart_hook import vllm_hash
-from warmstart_hook.vllm_identity import _config, _place
+from warmstart_hook.engines.vllm import compile_hash
+from warmstart_hook.engines.vllm.key_factors import _config, _place
 
 ALONE = {"data_parallel_rank": 0, "data_parallel_rank_local": None, "data_parallel_size": 1, "world_size": 8}
 
@@ -110,9 +110,9 @@ def envs(monkeypatch):
 def test_a_variable_that_vllm_does_not_declare_counts_and_its_text_is_not_stored(
     envs, monkeypatch, name, value, counts
 ):
-    before = vllm_hash.variables()
+    before = compile_hash.variables()
     monkeypatch.setenv(name, value)
-    after = vllm_hash.variables()
+    after = compile_hash.variables()
     assert (after != before) is counts
     assert value == "1" or value not in after.values()
 
@@ -123,7 +123,7 @@ def test_what_the_key_ignores_leaves_vllm_s_own_hash_too(envs):
             return repr(self.additional_config)
 
     config = Config(additional_config={"id": "start-7", "kernel": "fast"})
-    vllm_hash.steady(config, ["config.additional_config.id", "env.VLLM_USE_X"])
+    compile_hash.steady(config, ["config.additional_config.id", "env.VLLM_USE_X"])
     assert config.compute_hash() == "{'kernel': 'fast'}"
     assert config.additional_config["id"] == "start-7"
     assert envs.compile_factors() == {"VLLM_RAY_DP_PLACEMENT_NODE_IPS": ""}

@@ -14,10 +14,10 @@ import pytest
 from tests.support import prometheus
 from tests.support.measures import KEY, START, entry, start
 from tests.support.tools import eventually, program
-from warmstart.messages import Caller, PublishReport
+from warmstart.model.messages import Caller, PublishReport
+from warmstart.model.records import Evidence
 from warmstart.reasons import Publication
-from warmstart.records import Evidence
-from warmstart_operator.metrics import ControllerMetrics, GatewayMetrics
+from warmstart_operator.metrics.collectors import ControllerMetrics, GatewayMetrics
 
 pytestmark = [pytest.mark.tools, pytest.mark.xdist_group("prometheus")]
 

@@ -1,11 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.measures import KEY, START, entry, samples, start, total
-from warmstart.messages import Caller, PublishReport
+from warmstart.model.messages import Caller, PublishReport
+from warmstart.model.records import Evidence, PastStart
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.records import Evidence, Start
-from warmstart_operator import metrics_labels
-from warmstart_operator.metrics import ControllerMetrics, GatewayMetrics
+from warmstart_operator.metrics import labels
+from warmstart_operator.metrics.collectors import ControllerMetrics, GatewayMetrics
 
 STARTS = "warmstart_starts_total"
 DAY = 86400
@@ -70,7 +70,7 @@ def test_a_models_name_stays_text():
 
 def test_labels_are_bounded_and_no_start_is_lost(monkeypatch):
     for name in ("MOST_NAMESPACES", "MOST_MODELS", "MOST_WORKLOADS"):
-        monkeypatch.setattr(metrics_labels, name, 10)
+        monkeypatch.setattr(labels, name, 10)
     metrics = GatewayMetrics()
     for number in range(300):
         metrics.start(*start(namespace=f"n{number // 10}", workload=f"Job/{number}", model=f"m{number}"))
@@ -82,7 +82,7 @@ def test_labels_are_bounded_and_no_start_is_lost(monkeypatch):
 
 def test_one_namespaces_churn_hides_neither_its_models_nor_anothers_workloads():
     metrics = GatewayMetrics()
-    for number in range(metrics_labels.MOST_WORKLOADS):
+    for number in range(labels.MOST_WORKLOADS):
         metrics.start(*start(workload=f"Job/{number}"))
     metrics.start(*start(model="new"))
     metrics.start(*start(namespace="quiet"))
@@ -112,7 +112,7 @@ def test_what_is_gone_is_no_longer_reported_and_the_rest_stays():
 
 def test_an_entry_is_unreused_only_after_a_day_without_a_warm_start():
     metrics = ControllerMetrics(clock=lambda: 10 * DAY)
-    partial = Start(DAY, "pod", Outcome.PARTIAL, Reason.COMPILED_MORE, "")
+    partial = PastStart(DAY, "pod", Outcome.PARTIAL, Reason.COMPILED_MORE, "")
     entries = [
         entry(model="unreused", published_at=DAY),
         entry(model="young", published_at=9.5 * DAY),

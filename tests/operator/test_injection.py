@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warmstart.errors import RefusedError
-from warmstart_cli import workloads
-from warmstart_cli.yaml_files import read_documents
-from warmstart_operator import injection, pods, sidecar
-from warmstart_operator.injection import Wiring
+from warmstart_cli.manifests import workloads
+from warmstart_cli.manifests.yaml_files import read_documents
+from warmstart_operator.injection import pod_patch, sidecar
+from warmstart_operator.injection.pod_patch import Wiring
+from warmstart_operator.kube import pods
 from warmstart_operator.settings import Settings
 
 WIRING = Wiring(Settings("system", "warmstart", "agent:1"), "PEM", "10.0.0.9")
@@ -20,7 +21,7 @@ SHAPES = workloads.read(str(Path(__file__).with_name("shapes.yaml")))[1]
 
 
 def injected(pod, wiring=WIRING):
-    return jsonpatch.apply_patch(pod, injection.inject(pod, wiring, 12))
+    return jsonpatch.apply_patch(pod, pod_patch.inject(pod, wiring, 12))
 
 
 def simple(container=None, metadata=None, **spec):
@@ -37,10 +38,10 @@ def check(pod):
     try:
         after = injected(pod)
     except RefusedError as refusal:
-        assert jsonpatch.apply_patch(pod, injection.skip(pod, refusal))["spec"] == before["spec"]
+        assert jsonpatch.apply_patch(pod, pod_patch.skip(pod, refusal))["spec"] == before["spec"]
         return refusal.reason
     assert pod == before
-    assert injection.inject(after, WIRING, 12) == []
+    assert pod_patch.inject(after, WIRING, 12) == []
     assert sidecar.qos_class(after["spec"]) == sidecar.qos_class(before["spec"])
     engine = pods.engine(after)
     for old, new in zip(before["spec"]["containers"], after["spec"]["containers"], strict=True):

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from warmstart_operator import jobs, pods
-from warmstart_operator.jobs import Stage
-from warmstart_operator.pauses import Pauses
+from warmstart_operator.injection.pauses import Pauses
+from warmstart_operator.jobs import engine_jobs
+from warmstart_operator.jobs.engine_jobs import Stage
+from warmstart_operator.kube import pods
 
 LWS = "leaderworkerset.sigs.k8s.io/"
 
@@ -71,7 +72,7 @@ def test_a_jobs_progress_follows_its_pods_notices(outcome, reason, published, st
     start = {"outcome": outcome, "reason": reason, "message": "", "start": "a" * 16}
     publication = {"start": "a" * 16, "key": "b" * 64, "result": published}
     notes = {"warmstart.dev/start": json.dumps(start), "warmstart.dev/published": json.dumps(publication)}
-    assert jobs.progress({}, [pod(annotations=notes)]).stage is stage
+    assert engine_jobs.progress({}, [pod(annotations=notes)]).stage is stage
 
 
 def test_a_pause_is_one_namespaces_and_one_images_until_three_namespaces_have_it():

@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from tests.support.runs import SCOPE, Run, Site
 from tests.support.tools import ROOT, free_port, vllm
-from warmstart import manifest as manifests
-from warmstart.layout import LOCAL_SCOPE
-from warmstart.messages import Caller, Commit, LeaseRequest
-from warmstart.packing import pack
-from warmstart.registry import Session
-from warmstart.restoring import restore
-from warmstart.trees import scan
-from warmstart_hook import places
-from warmstart_hook.mailbox import new_id
+from warmstart.archive import manifest as manifests
+from warmstart.archive.packing import pack
+from warmstart.archive.restoring import restore
+from warmstart.archive.scanning import scan
+from warmstart.model.messages import Caller, Commit, LeaseRequest
+from warmstart.registry.paths import LOCAL_SCOPE
+from warmstart.registry.session import Session
+from warmstart_hook import layout
+from warmstart_hook.shared_dir import new_id
 
 PLUGIN = ROOT / "tests/support/plugin"
 PATIENCE = 600
@@ -137,8 +137,8 @@ def assert_shared(miss, trial, hit, proof="compared", tolerance=0):
 def last_factors(site):
     """What the hook measured at the latest start, if that was killed."""
     shared = site.workdir / "shared"
-    start = (shared / places.CURRENT).read_text()
-    return json.loads((shared / places.STARTS / start / places.IDENTITY).read_text())["factors"]
+    start = (shared / layout.CURRENT).read_text()
+    return json.loads((shared / layout.STARTS / start / layout.IDENTITY).read_text())["factors"]
 
 
 def copy_with_damage(origin, key, folder, damage=lambda tree: None, factors=(), cold=(), **limits):

@@ -12,14 +12,14 @@ import msgspec
 
 from tests.support.proxy import Handler, Loopback
 from tests.support.runs import SCOPE, TOY, toy_settings
-from warmstart import messages
 from warmstart.errors import RefusedError, WarmstartError
-from warmstart.layout import LOCAL_SCOPE
-from warmstart.registry import Session
+from warmstart.model import messages
+from warmstart.registry.paths import LOCAL_SCOPE
+from warmstart.registry.session import Session
 
 AGENT = (sys.executable, "-m", "warmstart_agent")
 _REQUESTS = {
-    "acquire": messages.Ask,
+    "acquire": messages.AcquireRequest,
     "report": messages.Report,
     "lease": messages.LeaseRequest,
     "commit": messages.Commit,

@@ -2,9 +2,9 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from warmstart.catalog import EntryView, GenerationView
-from warmstart.messages import Caller, Report, Timings
+from warmstart.model.messages import Caller, Report, Timings
 from warmstart.reasons import Outcome, Reason
+from warmstart.registry.catalog import EntryView, GenerationView
 
 KEY = "a" * 64
 START = "0" * 16

@@ -12,10 +12,10 @@ from pathlib import Path
 import msgspec
 
 from tests.support.tools import ROOT, eventually
-from warmstart.layout import LOCAL_SCOPE, Scope
 from warmstart.policy import Policy
-from warmstart.registry import Registry
-from warmstart.signing import Keyring, new_private_key
+from warmstart.registry.paths import LOCAL_SCOPE, Scope
+from warmstart.registry.registry import Registry
+from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.stores.directory import DirectoryStore
 
 WARMSTART = [sys.executable, "-m", "warmstart_cli"]

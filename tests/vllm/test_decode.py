@@ -11,7 +11,7 @@ import zstandard
 from tests.support.engines import Engine, Finished, assert_shared, copy_with_damage, last_factors
 from tests.support.runs import Site
 from tests.support.tools import vllm
-from warmstart import keys
+from warmstart.model import keys
 
 pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("decode")]
 

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.vllm
 
 WEIGHTS = """
 import torch
-from warmstart_hook.weights import digest
+from warmstart_hook.engines.vllm.weights import digest
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Embedding(999, 333), torch.nn.Linear(333, 501), torch.nn.BatchNorm1d(3)).bfloat16()

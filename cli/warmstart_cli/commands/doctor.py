@@ -1,14 +1,15 @@
 import click
 
 from warmstart_cli.output import conclude, json_option, progress
-from warmstart_cli.places import Place, with_place
+from warmstart_cli.targets.base import Target
+from warmstart_cli.targets.options import with_target
 
 
 @click.command()
-@with_place(cluster_by_default=True)
+@with_target(cluster_by_default=True)
 @json_option
-def doctor(place: Place, as_json: bool) -> None:
+def doctor(target: Target, as_json: bool) -> None:
     """Check the cluster's installation, or with --store a store."""
     with progress("Checking"):
-        findings = place.examine()
+        findings = target.examine()
     conclude(findings, as_json)

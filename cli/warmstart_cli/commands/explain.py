@@ -3,12 +3,13 @@ import re
 import click
 from msgspec import Struct
 
-from warmstart import keys
-from warmstart.catalog import EntryView
 from warmstart.errors import WarmstartError
-from warmstart.keys import Difference
+from warmstart.model import keys
+from warmstart.model.keys import Difference
+from warmstart.registry.catalog import EntryView
 from warmstart_cli.output import json_option, print_json, say
-from warmstart_cli.places import Place, pick, with_place
+from warmstart_cli.targets.base import Target, pick
+from warmstart_cli.targets.options import with_target
 
 # What to do about a differing factor, by the first part of its name.
 _REMEDIES = {
@@ -22,6 +23,8 @@ _REMEDIES = {
 
 
 class Explanation(Struct, frozen=True):
+    """Why a start went as it did, and what to do about it."""
+
     subject: str
     key: str
     message: str
@@ -34,14 +37,14 @@ class Explanation(Struct, frozen=True):
 @click.command()
 @click.argument("subject", metavar="POD|KEY")
 @click.argument("other", metavar="[KEY]", required=False)
-@with_place()
+@with_target()
 @json_option
-def explain(place: Place, subject: str, other: str | None, as_json: bool) -> None:
+def explain(target: Target, subject: str, other: str | None, as_json: bool) -> None:
     """Say why a start missed, or how two keys differ.
 
     Each line reads: factor, its value in the nearest entry (or in the second KEY), its value here.
     """
-    found = _explain(place, subject.removeprefix("pod/"), other)
+    found = _explain(target, subject.removeprefix("pod/"), other)
     if as_json:
         print_json(found)
         return
@@ -53,10 +56,10 @@ def explain(place: Place, subject: str, other: str | None, as_json: bool) -> Non
         say(remedy)
 
 
-def _explain(place: Place, subject: str, other: str | None) -> Explanation:
-    entries = place.entries()
+def _explain(target: Target, subject: str, other: str | None) -> Explanation:
+    entries = target.entries()
     is_key = any(entry.key.startswith(subject) for entry in entries) and len(subject) >= 4
-    started = None if is_key or not re.fullmatch(r"[\w.-]+", subject) else place.start_of(subject)
+    started = None if is_key or not re.fullmatch(r"[\w.-]+", subject) else target.start_of(subject)
     if started and not other:
         key, start = started
         remedies = _remedies(start.differences)

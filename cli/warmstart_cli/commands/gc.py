@@ -1,22 +1,23 @@
 import click
 from rich.filesize import decimal
 
-from warmstart import keys
+from warmstart.model import keys
 from warmstart_cli.output import json_option, print_json, print_table, progress, say
-from warmstart_cli.places import Place, with_place
+from warmstart_cli.targets.base import Target
+from warmstart_cli.targets.options import with_target
 
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
-@with_place()
+@with_target()
 @json_option
-def gc(place: Place, dry_run: bool, as_json: bool) -> None:
+def gc(target: Target, dry_run: bool, as_json: bool) -> None:
     """Apply retention, and delete abandoned uploads.
 
     An entry expires first. A later run deletes its data, once the grace period is over.
     """
     with progress("Listing the store"):
-        removals = place.collect(dry_run)
+        removals = target.collect(dry_run)
     if as_json:
         print_json(removals)
     elif not removals:

@@ -6,10 +6,11 @@ import yaml
 
 from warmstart.errors import RefusedError
 from warmstart.policy import Limits
-from warmstart_cli import workloads
+from warmstart_cli.manifests import workloads
 from warmstart_cli.output import json_option, note, print_json
-from warmstart_operator import injection, names
-from warmstart_operator.injection import Wiring
+from warmstart_operator.api import names
+from warmstart_operator.injection import pod_patch
+from warmstart_operator.injection.pod_patch import Wiring
 from warmstart_operator.settings import Settings
 
 
@@ -39,9 +40,9 @@ def inject(file: str, cache: str | None, image: str, as_json: bool) -> None:
             note(f"{template.workload} is unchanged. Annotate its pod template with {names.CACHE}, or pass --cache.")
             continue
         try:
-            patch = injection.inject(template.body, wiring, Limits().wait_seconds)
+            patch = pod_patch.inject(template.body, wiring, Limits().wait_seconds)
         except RefusedError as refusal:
-            patch = injection.skip(template.body, refusal)
+            patch = pod_patch.skip(template.body, refusal)
             note(f"{template.workload} is skipped ({refusal.reason}): {refusal.reason.sentence(str(refusal))}")
         # YAML aliases make several places one object, such as a template's labels and its selector.
         own = {part: copy.deepcopy(template.body[part]) for part in ("metadata", "spec")}

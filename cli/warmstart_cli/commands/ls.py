@@ -1,19 +1,20 @@
 import click
 from rich.filesize import decimal
 
-from warmstart import keys
+from warmstart.model import keys
 from warmstart_cli.output import age, json_option, note, print_json, print_table
-from warmstart_cli.places import Place, with_place
+from warmstart_cli.targets.base import Target
+from warmstart_cli.targets.options import with_target
 
 _HEADINGS = ("KEY", "NAMESPACE", "STATE", "MODEL", "GPU", "ROLE", "SIZE", "HITS", "USED")
 
 
 @click.command()
-@with_place()
+@with_target()
 @json_option
-def ls(place: Place, as_json: bool) -> None:
+def ls(target: Target, as_json: bool) -> None:
     """List the entries, latest used first."""
-    entries = sorted(place.entries(), key=lambda entry: -entry.last_used)
+    entries = sorted(target.entries(), key=lambda entry: -entry.last_used)
     if as_json:
         print_json(entries)
     elif not entries:

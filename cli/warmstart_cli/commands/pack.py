@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
-from warmstart import manifest as manifests
-from warmstart import packing, restoring, trees
+from warmstart.archive import manifest as manifests
+from warmstart.archive import packing, restoring, scanning
+from warmstart.archive.manifest import Manifest
 from warmstart.errors import WarmstartError
-from warmstart.layout import LOCAL_SCOPE, Scope
-from warmstart.manifest import Manifest
 from warmstart.policy import Limits
+from warmstart.registry.paths import LOCAL_SCOPE, Scope
 from warmstart.stores.base import StoreBlobs
-from warmstart_cli import local
 from warmstart_cli.output import json_option, note, print_json, progress, say
+from warmstart_cli.targets import local
 
 _TREES = Scope(LOCAL_SCOPE).folder("trees")
 
@@ -28,7 +28,7 @@ def pack(folder: Path, store: str | None, policy: str | None, as_json: bool) -> 
     """Store the tree DIR and print its manifest's digest."""
     blobs = StoreBlobs(local.store_at(store), _TREES)
     with progress(f"Packing {folder}"):
-        listing = trees.scan(str(folder.resolve()), _limits(policy))
+        listing = scanning.scan(str(folder.resolve()), _limits(policy))
         digest, manifest = packing.pack(listing.files, blobs, listing.empty_folders)
     if listing.irregular:
         note(f"{len(listing.irregular)} links or special files were left out, such as {listing.irregular[0]}")

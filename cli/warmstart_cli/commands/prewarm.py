@@ -7,14 +7,15 @@ import click
 
 from warmstart.errors import WarmstartError
 from warmstart.reasons import Reason
-from warmstart_cli import kubeconfig, workloads
+from warmstart_cli.manifests import workloads
+from warmstart_cli.manifests.workloads import Template
 from warmstart_cli.output import EXIT_FAULT, json_option, note, print_json, say
-from warmstart_cli.places import context_option
-from warmstart_cli.workloads import Template
-from warmstart_operator import names
-from warmstart_operator.jobs import Progress, Stage
-from warmstart_operator.kube import Kube, KubeError, dig
-from warmstart_operator.prewarming import Prewarm
+from warmstart_cli.targets import kubeconfig
+from warmstart_cli.targets.options import context_option
+from warmstart_operator.api import names
+from warmstart_operator.jobs.engine_jobs import Progress, Stage
+from warmstart_operator.jobs.prewarming import Prewarm
+from warmstart_operator.kube.client import Kube, KubeError, dig
 
 _ALONE = ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "CronJob", "Pod", "Rollout")
 

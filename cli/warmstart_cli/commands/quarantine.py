@@ -1,19 +1,20 @@
 import click
 
-from warmstart import keys
+from warmstart.model import keys
 from warmstart_cli.output import json_option, print_json, say
-from warmstart_cli.places import Place, pick, with_place
+from warmstart_cli.targets.base import Target, pick
+from warmstart_cli.targets.options import with_target
 
 
 @click.command()
 @click.argument("key")
 @click.option("--reason", default="", help="Why, for the entry's history.")
-@with_place()
+@with_target()
 @json_option
-def quarantine(place: Place, key: str, reason: str, as_json: bool) -> None:
+def quarantine(target: Target, key: str, reason: str, as_json: bool) -> None:
     """Stop handing out an entry until it is released."""
-    entry = pick(place.entries(), key)
-    place.quarantine(entry, reason[:1000])
+    entry = pick(target.entries(), key)
+    target.quarantine(entry, reason[:1000])
     if as_json:
         print_json({"key": entry.key, "action": "quarantined"})
     else:
@@ -23,12 +24,12 @@ def quarantine(place: Place, key: str, reason: str, as_json: bool) -> None:
 @click.command()
 @click.argument("key")
 @click.option("--discard", is_flag=True, help="Also drop its cache, so that the next cold start publishes a new one.")
-@with_place()
+@with_target()
 @json_option
-def release(place: Place, key: str, discard: bool, as_json: bool) -> None:
+def release(target: Target, key: str, discard: bool, as_json: bool) -> None:
     """Lift an entry's quarantine, and forgive its failures."""
-    entry = pick(place.entries(), key)
-    place.release(entry, discard)
+    entry = pick(target.entries(), key)
+    target.release(entry, discard)
     if as_json:
         print_json({"key": entry.key, "action": "released"})
     else:

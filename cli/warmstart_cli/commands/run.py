@@ -11,17 +11,18 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from warmstart import keys
 from warmstart.errors import WarmstartError
-from warmstart.layout import LOCAL_SCOPE, Scope
-from warmstart.messages import Caller, Receipt, Report
+from warmstart.model import keys
+from warmstart.model.messages import Caller, Receipt, Report
 from warmstart.policy import Validation
-from warmstart.registry import Session
+from warmstart.registry.paths import LOCAL_SCOPE, Scope
+from warmstart.registry.session import Session
 from warmstart_agent.agent import Agent
 from warmstart_agent.workspace import Workspace
-from warmstart_cli import local, workdirs
 from warmstart_cli.output import json_option, note
-from warmstart_cli.supervisor import Supervisor
+from warmstart_cli.running import workdirs
+from warmstart_cli.running.supervisor import Supervisor
+from warmstart_cli.targets import local
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -3,20 +3,21 @@ import textwrap
 import click
 from rich.filesize import decimal
 
-from warmstart.catalog import EntryView
-from warmstart.diagnoses import advice_for
+from warmstart.model.diagnoses import advice_for
+from warmstart.registry.catalog import EntryView
 from warmstart_cli.output import json_option, moment, print_json, print_table, say
-from warmstart_cli.places import Place, pick, with_place
+from warmstart_cli.targets.base import Target, pick
+from warmstart_cli.targets.options import with_target
 
 
 @click.command()
 @click.argument("key")
 @click.option("--factors", is_flag=True, help="Also print every factor of the key.")
-@with_place()
+@with_target()
 @json_option
-def show(place: Place, key: str, factors: bool, as_json: bool) -> None:
+def show(target: Target, key: str, factors: bool, as_json: bool) -> None:
     """Tell an entry's life: who built, proved and used it."""
-    entry = pick(place.entries(), key)
+    entry = pick(target.entries(), key)
     if as_json:
         print_json(entry)
         return

@@ -1,17 +1,18 @@
 import click
 
 from warmstart_cli.output import conclude, json_option, note, progress
-from warmstart_cli.places import Place, pick, with_place
+from warmstart_cli.targets.base import Target, pick
+from warmstart_cli.targets.options import with_target
 
 
 @click.command()
 @click.argument("key", required=False)
-@with_place()
+@with_target()
 @json_option
-def verify(place: Place, key: str | None, as_json: bool) -> None:
+def verify(target: Target, key: str | None, as_json: bool) -> None:
     """Check every signature and byte of one entry, or of all."""
     with progress("Reading every byte"):
-        findings = place.verify(None if key is None else pick(place.entries(), key))
+        findings = target.verify(None if key is None else pick(target.entries(), key))
     if not findings:
         note("there is no cache to verify")
     conclude(findings, as_json)

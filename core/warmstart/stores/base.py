@@ -4,17 +4,21 @@ import secrets
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+from warmstart.archive.manifest import MAX_OBJECT_BYTES
 from warmstart.errors import ConflictError, UnsafeStoreError
-from warmstart.manifest import MAX_OBJECT_BYTES
-from warmstart.messages import Link
+from warmstart.model.messages import Link
 
 
 class Versioned(NamedTuple):
+    """An object's bytes, with the version that a conditional write needs."""
+
     data: bytes
     version: str
 
 
 class Item(NamedTuple):
+    """An object in a listing."""
+
     name: str
     size: int
     modified: float
@@ -23,6 +27,8 @@ class Item(NamedTuple):
 
 
 class Store(Protocol):
+    """The operations that the registry needs of a bucket or a folder."""
+
     def get(self, name: str, most: int) -> Versioned | None:
         """The object, cut after `most` + 1 bytes, so that an oversized one fails its digest or signature cheaply."""
 
@@ -43,6 +49,8 @@ class Store(Protocol):
 
 
 class StoreBlobs:
+    """The packs and manifests under one prefix of a store."""
+
     def __init__(self, store: Store, folder: str) -> None:
         self._store = store
         self._folder = folder

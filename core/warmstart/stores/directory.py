@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from warmstart.archive.manifest import digest_of
 from warmstart.errors import ConflictError, StoreError
-from warmstart.manifest import digest_of
-from warmstart.messages import Link
+from warmstart.model.messages import Link
 from warmstart.stores.base import Item, Versioned
 
 # A document begins with its signature, so its first bytes tell its versions apart.
@@ -18,6 +18,8 @@ _VERSIONED_BYTES = 4096
 
 
 class DirectoryStore:
+    """A store in a folder."""
+
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
 

@@ -15,7 +15,7 @@ from botocore.parsers import ResponseParserError
 from msgspec import Meta, Struct
 
 from warmstart.errors import ConflictError, StoreError
-from warmstart.messages import Link
+from warmstart.model.messages import Link
 from warmstart.stores.base import Item, Versioned
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ _SECRETS = re.compile(r"(?<=//)\S*(?=@)|(?<=header value ).*", re.DOTALL)
 
 
 class S3Settings(Struct, rename="camel", frozen=True):
+    """Where a bucket is, and how to connect to it."""
+
     bucket: Annotated[
         str,
         Meta(pattern=r"^[a-zA-Z0-9][a-zA-Z0-9._-]{1,253}[a-zA-Z0-9]$", description="The bucket's name. It must exist."),
@@ -52,6 +54,8 @@ class S3Settings(Struct, rename="camel", frozen=True):
 
 
 class S3Store:
+    """A store in an S3 bucket, through boto3."""
+
     def __init__(self, settings: S3Settings, credentials: dict[str, str] | None = None) -> None:
         """`credentials` are boto3's `aws_*` arguments. Without them, its usual chain applies."""
         self._settings = settings

@@ -2,15 +2,17 @@
 
 import time
 
-from warmstart_operator import pauses
 from warmstart_operator.controller.fleet import Fleet
-from warmstart_operator.kube import Kube
-from warmstart_operator.metrics import ControllerMetrics
-from warmstart_operator.pauses import PAUSE_SECONDS, Pauses
+from warmstart_operator.injection import pauses
+from warmstart_operator.injection.pauses import PAUSE_SECONDS, Pauses
+from warmstart_operator.kube.client import Kube
+from warmstart_operator.metrics.collectors import ControllerMetrics
 from warmstart_operator.settings import Settings
 
 
 class Breaker:
+    """Watches for pods that cannot pull the agent's image, and sets and lifts the pauses."""
+
     def __init__(self, kube: Kube, settings: Settings, fleet: Fleet, metrics: ControllerMetrics) -> None:
         self._kube = kube
         self._settings = settings

@@ -3,25 +3,27 @@
 import time
 from typing import NamedTuple
 
-from warmstart_operator import events
 from warmstart_operator.controller.fleet import Deployment
-from warmstart_operator.kube import STRATEGIC, Json, Kube, timestamp
+from warmstart_operator.kube import events
+from warmstart_operator.kube.client import STRATEGIC, Json, Kube, timestamp
 
 
-class Verdict(NamedTuple):
+class ConditionUpdate(NamedTuple):
+    """A condition to set on a Deployment, and whether it is worth a warning event."""
+
     status: str
     reason: str
     message: str
     warning: bool = False
 
 
-def condition(kind: str, verdict: Verdict, before: Json) -> Json:
+def condition(kind: str, verdict: ConditionUpdate, before: Json) -> Json:
     since = before.get("lastTransitionTime") if before.get("status") == verdict.status else None
     fields = {"type": kind, "status": verdict.status, "reason": verdict.reason, "message": verdict.message}
     return {**fields, "lastTransitionTime": since or timestamp(time.time())}
 
 
-def write(kube: Kube, deployment: Deployment, kind: str, verdict: Verdict | None) -> None:
+def write(kube: Kube, deployment: Deployment, kind: str, verdict: ConditionUpdate | None) -> None:
     """None removes the condition."""
     subject, before = deployment.subject, deployment.conditions.get(kind, {})
     wanted = condition(kind, verdict, before) if verdict else {}

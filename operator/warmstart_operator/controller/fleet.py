@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from warmstart.reasons import Outcome
-from warmstart_operator import names, notices, pods
-from warmstart_operator.events import Subject
-from warmstart_operator.kube import Json, dig
-from warmstart_operator.notices import Notice
+from warmstart_operator.api import names
+from warmstart_operator.kube import pods, start_status
+from warmstart_operator.kube.client import Json, dig
+from warmstart_operator.kube.events import EventTarget
+from warmstart_operator.kube.start_status import StartStatus
 
 _CANNOT_PULL = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # How long a pod may go without a report: once it has proved itself Ready or has ended, and if it has no probe.
@@ -20,7 +21,9 @@ _UNPROBED_REPORT_SECONDS = 1800
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    subject: Subject
+    """What the controller needs of a pod."""
+
+    subject: EventTarget
     workload: str
     is_job: bool
     is_active: bool
@@ -39,7 +42,7 @@ class Pod:
 
     @classmethod
     def of(cls, body: Json) -> "Pod":
-        notice, annotations = notices.read(body, names.START, Notice), pods.annotations(body)
+        notice, annotations = start_status.read(body, names.START, StartStatus), pods.annotations(body)
         agent: Json = next((c for c in body["spec"].get("initContainers") or [] if c["name"] == names.AGENT), {})
         agent_state = pods.container_status(body, names.AGENT).get("state", {})
         injected = pods.labels(body).get(names.INJECTED) == "true"
@@ -63,7 +66,9 @@ class Pod:
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
-    subject: Subject
+    """What the controller needs of a Deployment."""
+
+    subject: EventTarget
     annotated: bool
     # The annotation is on the Deployment itself, where it does nothing.
     misplaced: bool
@@ -79,7 +84,7 @@ class Deployment:
         wanted = annotated and pods.annotations(body).get(names.PREWARM) == "true" and body["spec"].get("replicas") == 0
         ours = (names.WARM_CONDITION, names.PREWARMED_CONDITION)
         return cls(
-            subject=Subject("apps/v1", "Deployment", metadata["namespace"], metadata["name"], metadata["uid"]),
+            subject=EventTarget("apps/v1", "Deployment", metadata["namespace"], metadata["name"], metadata["uid"]),
             annotated=annotated,
             misplaced=not annotated and names.CACHE in pods.annotations(body),
             replicas=dig(body, "status", "replicas") or 0,
@@ -89,6 +94,8 @@ class Deployment:
 
 
 class Fleet:
+    """The controller's index of pods and Deployments."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._pods: dict[str, Pod] = {}

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import msgspec
 from rich.filesize import decimal
 
-from warmstart import keys
-from warmstart.catalog import EntryView
-from warmstart.layout import SHARED_SCOPE
+from warmstart.model import keys
+from warmstart.registry.catalog import EntryView
+from warmstart.registry.paths import SHARED_SCOPE
+from warmstart_operator.api.crds import ENTRIES, GROUP, VERSION, EntrySpec
 from warmstart_operator.caches import Cache
-from warmstart_operator.kube import Json, Kube, KubeError, dig
-from warmstart_operator.resources import ENTRIES, GROUP, VERSION, EntrySpec
+from warmstart_operator.kube.client import Json, Kube, KubeError, dig
 from warmstart_operator.settings import Settings
 
 _DIGEST = f"{GROUP}/digest"

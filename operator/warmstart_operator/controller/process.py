@@ -5,16 +5,17 @@ from typing import Any
 
 import kopf
 
-from warmstart_operator import monitoring, names
+from warmstart_operator.api import names
 from warmstart_operator.controller.breaker import Breaker
+from warmstart_operator.controller.deployment_status import DeploymentStatus
 from warmstart_operator.controller.fleet import Fleet
-from warmstart_operator.controller.reports import Reports
-from warmstart_operator.controller.revisions import Revisions
+from warmstart_operator.controller.prewarm import RevisionPrewarmer
 from warmstart_operator.controller.stores import Stores
-from warmstart_operator.controller.validation import Validation
-from warmstart_operator.kube import Kube
+from warmstart_operator.controller.validation import ValidationJobs
+from warmstart_operator.kube.client import Kube
 from warmstart_operator.loops import repeat
-from warmstart_operator.metrics import ControllerMetrics
+from warmstart_operator.metrics import endpoint
+from warmstart_operator.metrics.collectors import ControllerMetrics
 from warmstart_operator.settings import Settings
 
 _TICK_SECONDS = 2
@@ -25,13 +26,13 @@ async def serve(kube: Kube, settings: Settings) -> None:
     fleet, metrics = Fleet(), ControllerMetrics()
     stores = Stores(kube, settings, fleet, metrics)
     repeat("look after the stores", _TICK_SECONDS, stores.tick)
-    repeat("report on workloads", _TICK_SECONDS, Reports(kube, fleet, metrics).tick)
+    repeat("report on workloads", _TICK_SECONDS, DeploymentStatus(kube, fleet, metrics).tick)
     repeat("watch image pulls", _TICK_SECONDS, Breaker(kube, settings, fleet, metrics).tick)
-    repeat("run validation Jobs", _TICK_SECONDS, Validation(kube, settings, fleet, stores).tick)
-    repeat("pre-warm Deployments", _TICK_SECONDS, Revisions(kube, fleet).tick)
+    repeat("run validation Jobs", _TICK_SECONDS, ValidationJobs(kube, settings, fleet, stores).tick)
+    repeat("pre-warm Deployments", _TICK_SECONDS, RevisionPrewarmer(kube, fleet).tick)
     repeat("forget what is gone", _SWEEP_SECONDS, lambda: _sweep(kube, fleet))
     ready = asyncio.Event()
-    monitor = await monitoring.serve(ready.is_set, metrics.render)
+    monitor = await endpoint.serve(ready.is_set, metrics.render)
     await kopf.operator(
         clusterwide=True, standalone=True, registry=_handlers(fleet), settings=_tuning(), ready_flag=ready
     )

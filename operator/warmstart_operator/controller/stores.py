@@ -4,20 +4,20 @@ import logging
 import time
 from dataclasses import dataclass, field
 
-from warmstart import administration, retention
-from warmstart.catalog import Entry
+from warmstart.admin import actions, retention
 from warmstart.errors import WarmstartError
-from warmstart.layout import SHARED_SCOPE, Scope
 from warmstart.policy import Mode
-from warmstart_operator import pods
+from warmstart.registry.catalog import Entry
+from warmstart.registry.paths import SHARED_SCOPE, Scope
+from warmstart_operator.api.crds import CACHES
 from warmstart_operator.caches import Cache, Caches
-from warmstart_operator.controller.conditions import Verdict, condition
+from warmstart_operator.controller.conditions import ConditionUpdate, condition
 from warmstart_operator.controller.fleet import Fleet
 from warmstart_operator.controller.mirror import mirror
-from warmstart_operator.kube import Kube
+from warmstart_operator.kube import pods
+from warmstart_operator.kube.client import Kube
 from warmstart_operator.loops import surviving
-from warmstart_operator.metrics import ControllerMetrics
-from warmstart_operator.resources import CACHES
+from warmstart_operator.metrics.collectors import ControllerMetrics
 from warmstart_operator.settings import Settings
 
 log = logging.getLogger("warmstart")
@@ -32,7 +32,7 @@ _LONGEST_GC_SECONDS = 3600
 class _Known:
     inputs: object
     entries: list[Entry] = field(default_factory=list)
-    verdict: Verdict | None = None
+    verdict: ConditionUpdate | None = None
     list_at: float = 0.0
     collect_at: float = 0.0
 
@@ -42,6 +42,8 @@ class _Known:
 
 
 class Stores:
+    """Keeps each CompileCache's status and entries in step with its store."""
+
     def __init__(self, kube: Kube, settings: Settings, fleet: Fleet, metrics: ControllerMetrics) -> None:
         self._kube = kube
         self._settings = settings
@@ -82,17 +84,17 @@ class Stores:
     def _list(self, cache: Cache, known: _Known) -> None:
         known.list_at = time.time() + _RETRY_SECONDS
         if cache.spec.mode is Mode.OFF:
-            known.verdict = Verdict("False", "ModeOff", "The mode is Off, so the store is left alone.")
+            known.verdict = ConditionUpdate("False", "ModeOff", "The mode is Off, so the store is left alone.")
             return
         try:
-            findings = [] if known.works else administration.examine(cache.registry, Scope(SHARED_SCOPE), links=True)
+            findings = [] if known.works else actions.examine(cache.registry, Scope(SHARED_SCOPE), links=True)
             if fault := next((finding for finding in findings if not finding.ok), None):
                 raise WarmstartError(f"{fault.check}: {fault.detail.rstrip('.')}. {fault.remedy}")
             known.entries = [entry for entry in cache.registry.catalog.entries(cache.scopes()) if entry.is_listed]
         except WarmstartError as error:
-            known.verdict = Verdict("False", "StoreUnusable", str(error)[:1000])
+            known.verdict = ConditionUpdate("False", "StoreUnusable", str(error)[:1000])
             return
-        known.verdict = Verdict("True", "StoreWorks", f"{cache.registry.store} can be used.")
+        known.verdict = ConditionUpdate("True", "StoreWorks", f"{cache.registry.store} can be used.")
         mirror(self._kube, self._settings, cache, [entry.view(time.time()) for entry in known.entries])
         known.list_at = time.time() + _LIST_SECONDS
 

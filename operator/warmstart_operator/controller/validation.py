@@ -2,16 +2,18 @@
 
 import time
 
-from warmstart import lifecycle
-from warmstart.records import Generation
-from warmstart_operator import events, jobs, names, pods
+from warmstart.model.records import Generation
+from warmstart.rules import lifecycle
+from warmstart_operator.api import names
 from warmstart_operator.controller.fleet import Fleet, Pod
 from warmstart_operator.controller.stores import Stores
-from warmstart_operator.events import Subject
-from warmstart_operator.jobs import Progress, Stage
-from warmstart_operator.kube import Json, Kube
+from warmstart_operator.jobs import engine_jobs
+from warmstart_operator.jobs.engine_jobs import Progress, Stage
+from warmstart_operator.jobs.prewarming import job_pods
+from warmstart_operator.kube import events, pods
+from warmstart_operator.kube.client import Json, Kube
+from warmstart_operator.kube.events import EventTarget
 from warmstart_operator.loops import surviving
-from warmstart_operator.prewarming import job_pods
 from warmstart_operator.settings import Settings
 
 _PREFIX = "validate-"
@@ -20,7 +22,9 @@ _QUEUE_SECONDS = 3600
 _RETRY_SECONDS = 3600
 
 
-class Validation:
+class ValidationJobs:
+    """Creates, follows and deletes the Jobs that try Candidates."""
+
     def __init__(self, kube: Kube, settings: Settings, fleet: Fleet, stores: Stores) -> None:
         self._kube = kube
         self._settings = settings
@@ -72,12 +76,12 @@ class Validation:
             return
         node = self._kube.get("nodes", None, source["spec"]["nodeName"]) or {}
         seconds = int(_QUEUE_SECONDS + 3 * candidate.build.cold.ready_seconds)
-        job = jobs.job_for(source, f"warmstart-{label}", label, candidate.workload, seconds)
-        self._kube.create("jobs", candidate.namespace, jobs.pin(job, node, f"{self._settings.name}-lowest"))
+        job = engine_jobs.job_for(source, f"warmstart-{label}", label, candidate.workload, seconds)
+        self._kube.create("jobs", candidate.namespace, engine_jobs.pin(job, node, f"{self._settings.name}-lowest"))
 
     def _follow(self, label: str, job: Json, is_open: bool) -> None:
         namespace = job["metadata"]["namespace"]
-        found = jobs.progress(job, job_pods(self._kube, namespace, job))
+        found = engine_jobs.progress(job, job_pods(self._kube, namespace, job))
         if found.stage is Stage.UNSCHEDULABLE:
             self._tell(job, found, "WarmstartNoGPUFree")
         # Once its pod has reported, a Job runs on for the cold retry and its publish, though the Candidate is gone.
@@ -88,5 +92,5 @@ class Validation:
             self._kube.delete("jobs", namespace, job["metadata"]["name"])
 
     def _tell(self, job: Json, found: Progress, reason: str) -> None:
-        subject = Subject("batch/v1", "Job", *(job["metadata"][field] for field in ("namespace", "name", "uid")))
+        subject = EventTarget("batch/v1", "Job", *(job["metadata"][field] for field in ("namespace", "name", "uid")))
         events.emit(self._kube, subject, reason, reason, found.message, warning=found.stage is not Stage.PROVEN)

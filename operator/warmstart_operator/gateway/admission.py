@@ -9,11 +9,13 @@ import msgspec
 from warmstart.errors import RefusedError
 from warmstart.policy import Mode
 from warmstart.reasons import Reason
-from warmstart_operator import injection, names, pods
+from warmstart_operator.api import names
 from warmstart_operator.caches import Caches
-from warmstart_operator.injection import Wiring
-from warmstart_operator.kube import Json, dig
-from warmstart_operator.pauses import Pauses
+from warmstart_operator.injection import pod_patch
+from warmstart_operator.injection.pauses import Pauses
+from warmstart_operator.injection.pod_patch import Wiring
+from warmstart_operator.kube import pods
+from warmstart_operator.kube.client import Json, dig
 
 log = logging.getLogger("warmstart")
 
@@ -46,6 +48,6 @@ def _patch(review: Json, caches: Caches, wiring: Wiring, pauses: Pauses) -> tupl
             raise RefusedError("", Reason.MODE_OFF)
         if pauses.cover(namespace, image, time.time()):
             raise RefusedError(image, Reason.INJECTION_PAUSED)
-        return injection.inject(pod, wiring, cache.spec.limits.wait_seconds), "injected"
+        return pod_patch.inject(pod, wiring, cache.spec.limits.wait_seconds), "injected"
     except RefusedError as refusal:
-        return injection.skip(pod, refusal), "skipped"
+        return pod_patch.skip(pod, refusal), "skipped"

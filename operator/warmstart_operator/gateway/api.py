@@ -8,30 +8,42 @@ import msgspec
 from msgspec.structs import replace
 
 from warmstart.errors import RefusedError, StoreError, WarmstartError
-from warmstart.messages import Ask, Commit, LeaseRequest, LinkRequest, Problem, PublishReport, Receipt, Report
+from warmstart.model.messages import (
+    AcquireRequest,
+    Commit,
+    LeaseRequest,
+    LinkRequest,
+    Problem,
+    PublishReport,
+    Receipt,
+    Report,
+)
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Reason
-from warmstart.registry import Session
-from warmstart_operator import names, notices, pods
+from warmstart.registry.session import Session
+from warmstart_operator.api import names
 from warmstart_operator.caches import Caches
-from warmstart_operator.gateway.identity import Identities, Identity, UnknownCallerError
-from warmstart_operator.kube import Kube
+from warmstart_operator.gateway.auth import AuthenticatedPod, Authenticator, UnknownCallerError
+from warmstart_operator.kube import pods, start_status
+from warmstart_operator.kube.client import Kube
+from warmstart_operator.kube.start_status import StartStatus
 from warmstart_operator.loops import surviving
-from warmstart_operator.metrics import GatewayMetrics
-from warmstart_operator.notices import Notice
+from warmstart_operator.metrics.collectors import GatewayMetrics
 
 _DIFFERENCES_SHOWN = 12
 
 
 class Api:
+    """Serves the agents' requests."""
+
     def __init__(self, kube: Kube, caches: Caches, metrics: GatewayMetrics) -> None:
         self._kube = kube
         self._caches = caches
         self._metrics = metrics
-        self._identities = Identities(kube)
-        self._operations: dict[str, tuple[Any, Callable[[Identity, Any], object]]] = {
+        self._identities = Authenticator(kube)
+        self._operations: dict[str, tuple[Any, Callable[[AuthenticatedPod, Any], object]]] = {
             "guess": (dict, lambda who, _: self._use(who, lambda session: session.guess())),
-            "acquire": (Ask, lambda who, ask: self._use(who, lambda session: session.acquire(ask))),
+            "acquire": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.acquire(ask))),
             "report": (Report, self._report),
             "lease": (LeaseRequest, lambda who, request: self._use(who, lambda session: session.lease(request))),
             "commit": (Commit, lambda who, commit: self._use(who, lambda session: session.commit(commit))),
@@ -57,13 +69,13 @@ class Api:
             problem = Problem(error.reason, str(error)[:1000])
             return 401 if isinstance(error, UnknownCallerError) else status, msgspec.json.encode(problem)
 
-    def _session(self, who: Identity) -> Session:
+    def _session(self, who: AuthenticatedPod) -> Session:
         cache = self._caches.find(who.cache, who.caller.namespace)
         if cache.spec.mode is Mode.OFF:
             raise RefusedError("", Reason.MODE_OFF)
         return Session(cache.registry, cache.scope(who.caller.namespace), who.caller)
 
-    def _use(self, who: Identity, action: Callable[[Session], Any]) -> Any:
+    def _use(self, who: AuthenticatedPod, action: Callable[[Session], Any]) -> Any:
         try:
             result = action(self._session(who))
         except StoreError:
@@ -72,7 +84,7 @@ class Api:
         self._metrics.store_request(who.cache, True)
         return result
 
-    def _report(self, who: Identity, report: Report) -> Receipt:
+    def _report(self, who: AuthenticatedPod, report: Report) -> Receipt:
         if report.outcome is Outcome.FAILED:
             pod = self._kube.get("pods", who.pod.namespace, who.pod.name)
             if pod is None or pod["metadata"]["uid"] != who.pod.uid or pods.is_leaving(pod):
@@ -86,17 +98,17 @@ class Api:
             self._announce(who, report, receipt)  # Also while the store is down: that is when people look.
         return receipt
 
-    def _announce(self, who: Identity, report: Report, receipt: Receipt) -> None:
+    def _announce(self, who: AuthenticatedPod, report: Report, receipt: Receipt) -> None:
         differences = receipt.differences[:_DIFFERENCES_SHOWN]
         now = round(time.time(), 3)
-        notice = Notice(report.outcome, report.reason, receipt.message, report.key, report.start, now, differences)
-        if notices.tell(self._kube, who.pod, notice):
+        notice = StartStatus(report.outcome, report.reason, receipt.message, report.key, report.start, now, differences)
+        if start_status.tell(self._kube, who.pod, notice):
             self._metrics.start(who.caller, report)
         with surviving("annotate a pod"):
-            notices.annotate(self._kube, who.pod, names.START, notice)
+            start_status.annotate(self._kube, who.pod, names.START, notice)
 
-    def _published(self, who: Identity, report: PublishReport) -> None:
-        if notices.tell_publication(self._kube, who.pod, report):
+    def _published(self, who: AuthenticatedPod, report: PublishReport) -> None:
+        if start_status.tell_publication(self._kube, who.pod, report):
             self._metrics.publish(who.caller, report)
         with surviving("annotate a pod"):
-            notices.annotate(self._kube, who.pod, names.PUBLISHED, report)
+            start_status.annotate(self._kube, who.pod, names.PUBLISHED, report)

@@ -11,14 +11,15 @@ import msgspec
 from aiohttp import web
 
 from warmstart.errors import WarmstartError
-from warmstart_operator import monitoring, pauses
 from warmstart_operator.caches import Caches
 from warmstart_operator.gateway import admission
 from warmstart_operator.gateway.api import Api
 from warmstart_operator.gateway.tls import Tls
-from warmstart_operator.kube import Json, Kube
+from warmstart_operator.injection import pauses
+from warmstart_operator.kube.client import Json, Kube
 from warmstart_operator.loops import repeat
-from warmstart_operator.metrics import GatewayMetrics
+from warmstart_operator.metrics import endpoint
+from warmstart_operator.metrics.collectors import GatewayMetrics
 from warmstart_operator.settings import Settings
 
 PORT = 8443
@@ -31,6 +32,8 @@ _TLS_BUFFER_BYTES = 32 << 10
 
 
 class Gateway:
+    """Serves the webhook and the agents' API."""
+
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube = kube
         self._settings = settings
@@ -56,7 +59,7 @@ class Gateway:
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=10, keepalive_timeout=_IDLE_SECONDS)
         await runner.setup()
         await web.TCPSite(runner, port=PORT, ssl_context=self._tls.context, backlog=1024).start()
-        monitor = await monitoring.serve(lambda: self._ready, self._metrics.render)
+        monitor = await endpoint.serve(lambda: self._ready, self._metrics.render)
         await stop.wait()
         await runner.cleanup()
         await monitor.cleanup()

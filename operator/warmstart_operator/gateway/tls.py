@@ -8,14 +8,16 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from warmstart_operator.gateway import certificates
-from warmstart_operator.injection import Wiring
-from warmstart_operator.kube import STRATEGIC, Kube, KubeError, secret_data, with_data
+from warmstart_operator.injection.pod_patch import Wiring
+from warmstart_operator.kube.client import STRATEGIC, Kube, KubeError, secret_data, with_data
 from warmstart_operator.settings import Settings
 
 _WEBHOOKS = "mutatingwebhookconfigurations"
 
 
 class Tls:
+    """Renews the gateway's certificates and puts them into use."""
+
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self._kube = kube
         self._settings = settings

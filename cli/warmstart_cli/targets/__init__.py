@@ -1,0 +1,1 @@
+"""What a command works on: a store or a cluster."""

@@ -1,0 +1,97 @@
+"""Where a command works: on a store that it opens itself, or on a cluster."""
+
+import getpass
+from typing import Protocol
+
+from warmstart.admin import actions, retention
+from warmstart.admin.actions import Finding
+from warmstart.admin.retention import Removal
+from warmstart.errors import WarmstartError
+from warmstart.model import keys
+from warmstart.model.records import PastStart
+from warmstart.registry.catalog import EntryView
+from warmstart.registry.paths import LOCAL_SCOPE, Scope
+from warmstart.registry.registry import Registry
+
+
+class Target(Protocol):
+    """What the commands need of a store or a cluster."""
+
+    def entries(self) -> list[EntryView]: ...
+
+    def start_of(self, pod: str) -> tuple[str, PastStart] | None:
+        """The key and the latest start of a pod."""
+
+    def quarantine(self, entry: EntryView, why: str) -> None: ...
+
+    def release(self, entry: EntryView, discard: bool) -> None: ...
+
+    def verify(self, entry: EntryView | None) -> list[Finding]: ...
+
+    def collect(self, dry_run: bool) -> list[Removal]: ...
+
+    def examine(self) -> list[Finding]: ...
+
+    def public_keys(self, rotate: bool) -> list[str]: ...
+
+
+class StoreTarget:
+    """A store that the command opens itself."""
+
+    def __init__(self, registry: Registry, namespace: str | None) -> None:
+        self._registry = registry
+        self._namespace = namespace
+
+    def entries(self) -> list[EntryView]:
+        found = self._registry.catalog.entries(self._scopes())
+        return [entry.view(self._registry.clock()) for entry in found if entry.is_listed]
+
+    def start_of(self, pod: str) -> tuple[str, PastStart] | None:
+        return latest_start(pod, [(e.key, e.usage.starts) for e in self._registry.catalog.entries(self._scopes())])
+
+    def quarantine(self, entry: EntryView, why: str) -> None:
+        actions.quarantine(self._registry, Scope(entry.namespace), entry.key, user(), why)
+
+    def release(self, entry: EntryView, discard: bool) -> None:
+        actions.release(self._registry, Scope(entry.namespace), entry.key, user(), discard=discard)
+
+    def verify(self, entry: EntryView | None) -> list[Finding]:
+        found = self._registry.catalog.entries([Scope(entry.namespace)] if entry else self._scopes())
+        return actions.verify(self._registry, [each for each in found if not entry or each.key == entry.key])
+
+    def collect(self, dry_run: bool) -> list[Removal]:
+        return retention.collect(self._registry, self._scopes(), dry_run=dry_run)
+
+    def examine(self) -> list[Finding]:
+        links = str(self._registry.store).startswith("s3://")
+        return actions.examine(self._registry, Scope(self._namespace or LOCAL_SCOPE), links=links)
+
+    def public_keys(self, rotate: bool) -> list[str]:
+        if rotate:
+            raise WarmstartError("--rotate is for a cluster; here, point WARMSTART_SIGNING_KEY at a new key")
+        return [self._registry.keyring.public]
+
+    def _scopes(self) -> list[Scope]:
+        return [Scope(self._namespace)] if self._namespace else self._registry.catalog.scopes()
+
+
+def user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "a person"
+
+
+def latest_start(pod: str, by_key: list[tuple[str, list[PastStart]]]) -> tuple[str, PastStart] | None:
+    found = [(key, start) for key, starts in by_key for start in starts if start.pod == pod]
+    return max(found, key=lambda pair: pair[1].at, default=None)
+
+
+def pick(entries: list[EntryView], prefix: str) -> EntryView:
+    found = [entry for entry in entries if prefix and entry.key.startswith(prefix.lower())]
+    if not found:
+        raise WarmstartError(f"no entry's key starts with {prefix!r}; `warmstart ls` lists them")
+    if len(found) > 1:
+        names = ", ".join(f"{entry.namespace}/{entry.key[: keys.SHORT]}" for entry in found[:6])
+        raise WarmstartError(f"{prefix!r} fits several entries ({names}); give more of the key, or -n or --cache")
+    return found[0]

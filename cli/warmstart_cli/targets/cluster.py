@@ -1,0 +1,141 @@
+"""A cluster as a target. Reading needs only a namespace's view rights; changing needs exec on the controller."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from kubernetes import client
+from kubernetes.stream import stream
+
+from warmstart.admin.actions import Finding, attempt
+from warmstart.admin.retention import Removal
+from warmstart.errors import WarmstartError
+from warmstart.model.records import PastStart
+from warmstart.registry.catalog import EntryView
+from warmstart_cli.targets import kubeconfig
+from warmstart_cli.targets.base import latest_start, user
+from warmstart_operator.admin import AdminReply, AdminRequest
+from warmstart_operator.api import names
+from warmstart_operator.api.crds import CACHES, ENTRIES
+from warmstart_operator.kube import pods, start_status
+from warmstart_operator.kube.client import Json, KubeError, dig
+from warmstart_operator.kube.start_status import StartStatus
+
+T = TypeVar("T")
+_OURS = "app.kubernetes.io/name=warmstart"
+_INSTALL = "Install the Helm chart."
+
+
+class ClusterTarget:
+    """The CompileCaches of a cluster."""
+
+    def __init__(self, context: str | None, namespace: str | None, everywhere: bool, cache: str | None) -> None:
+        self._kube, default = kubeconfig.connect(context)
+        self._namespace = None if everywhere else namespace or default
+        self._chosen = None if everywhere else namespace
+        self._cache = cache or ""
+        self._listed: list[tuple[EntryView, str]] = []
+
+    def entries(self) -> list[EntryView]:
+        found = [each for each in self._items(ENTRIES, self._namespace) if self._cache in ("", each["spec"]["cache"])]
+        self._listed = [(msgspec.convert(each["status"], EntryView), each["spec"]["cache"]) for each in found]
+        return [entry for entry, _ in self._listed]
+
+    def start_of(self, pod: str) -> tuple[str, PastStart] | None:
+        """The pod knows while it lives, its events for an hour, and its key's entry after that."""
+        told = [
+            *self._kube.items("pods", self._namespace, fieldSelector=f"metadata.name={pod}"),
+            *self._kube.items("events", self._namespace, fieldSelector=f"involvedObject.name={pod}"),
+        ]
+        found = [notice for each in told if (notice := start_status.read(each, names.START, StartStatus))]
+        starts = [(n.key, [PastStart(n.at, pod, n.outcome, n.reason, n.message, n.differences)]) for n in found]
+        return latest_start(pod, starts or [(entry.key, entry.starts) for entry in self.entries()])
+
+    def quarantine(self, entry: EntryView, why: str) -> None:
+        self._ask(AdminRequest("quarantine", *self._address(entry), user(), why), object)
+
+    def release(self, entry: EntryView, discard: bool) -> None:
+        self._ask(AdminRequest("release", *self._address(entry), user(), flag=discard), object)
+
+    def verify(self, entry: EntryView | None) -> list[Finding]:
+        return self._ask(
+            AdminRequest("verify", *(self._address(entry) if entry else (self._cache, self._chosen or "", ""))), Finding
+        )
+
+    def collect(self, dry_run: bool) -> list[Removal]:
+        return self._ask(AdminRequest("gc", self._cache, self._chosen or "", flag=dry_run), Removal)
+
+    def public_keys(self, rotate: bool) -> list[str]:
+        return self._ask(AdminRequest("keys", flag=rotate), str)
+
+    def examine(self) -> list[Finding]:
+        findings = [attempt("CRDs", _INSTALL, self._check_resources)]
+        if findings[0].ok:
+            findings += [
+                attempt("webhook", "Run `helm upgrade` to put it back.", lambda: self._webhook()["name"]),
+                attempt("gateway", "Read its pods' events and logs.", lambda: f"{len(self._ready('gateway'))} Ready"),
+                attempt(
+                    "controller", "Read its pod's events and log.", lambda: f"{len(self._ready('controller'))} Ready"
+                ),
+            ]
+        if all(finding.ok for finding in findings):
+            bundle = self._webhook()["clientConfig"].get("caBundle", "")
+            findings += self._ask(AdminRequest("doctor", self._cache, ca_bundle=bundle), Finding)
+        return findings
+
+    def _address(self, entry: EntryView) -> tuple[str, str, str]:
+        return next(cache for listed, cache in self._listed if listed is entry), entry.namespace, entry.key
+
+    def _items(self, resource: str, namespace: str | None) -> list[Json]:
+        try:
+            return list(self._kube.items(resource, namespace))
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            raise WarmstartError(f"this cluster has no {resource}, so warmstart is not installed") from error
+
+    def _check_resources(self) -> str:
+        self._items(ENTRIES, "default")
+        found = [each["metadata"]["name"] for each in self._items(CACHES, None)]
+        if not found:
+            raise WarmstartError("there is no CompileCache")
+        return f"installed, with the CompileCaches {', '.join(found)}"
+
+    def _webhook(self) -> Json:
+        for found in self._kube.items("mutatingwebhookconfigurations", None, labelSelector=_OURS):
+            return dict(found["webhooks"][0])
+        raise WarmstartError("it is not registered, so no pod is injected")
+
+    def _ready(self, component: str) -> list[Json]:
+        found = self._kube.items("pods", None, labelSelector=f"{_OURS},app.kubernetes.io/component={component}")
+        # Anyone can put those labels on a pod, but only an admin can register the webhook.
+        namespace = dig(self._webhook(), "clientConfig", "service", "namespace")
+        ready = [
+            pod
+            for pod in found
+            if pod["metadata"]["namespace"] == namespace
+            and pods.condition(pod, "Ready").get("status") == "True"
+            and not pod["metadata"].get("deletionTimestamp")
+        ]
+        if not ready:
+            raise WarmstartError(f"no {component} pod is Ready in the namespace {namespace}")
+        return ready
+
+    def _ask(self, request: AdminRequest, kind: type[T]) -> list[T]:
+        pod = self._ready("controller")[0]
+        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+        command = ["python", "-m", "warmstart_operator", "admin", msgspec.json.encode(request).decode()]
+        options: dict[str, Any] = {"container": pod["spec"]["containers"][0]["name"], "stdout": True, "stderr": True}
+        execute = client.CoreV1Api(client.ApiClient(self._kube.client.configuration)).connect_get_namespaced_pod_exec
+        try:
+            session = stream(execute, name, namespace, command=command, _preload_content=False, **options)
+            session.run_forever()
+        except client.ApiException as error:
+            cause = str(error.reason).partition(" -+-+- ")[0]
+            raise WarmstartError(f"this needs the right to exec in the pod {namespace}/{name} ({cause})") from error
+        try:
+            answer = msgspec.json.decode(session.read_stdout(), type=AdminReply)
+        except ValueError as error:
+            raise WarmstartError(f"the controller gave no answer: {session.read_stderr()[-500:]}") from error
+        if answer.error:
+            raise WarmstartError(answer.error)
+        return [msgspec.convert(each, kind) for each in answer.results]

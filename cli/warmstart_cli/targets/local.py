@@ -1,0 +1,90 @@
+"""A store that this machine opens itself, with this user's signing key."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from warmstart.errors import WarmstartError
+from warmstart.policy import Mode, Policy, Validation
+from warmstart.registry.registry import Registry
+from warmstart.registry.signing import Keyring, new_private_key
+from warmstart.stores.base import Store
+from warmstart.stores.factory import open_store
+from warmstart_cli.manifests.yaml_files import read_documents
+
+STORE_VARIABLE = "WARMSTART_STORE"
+
+store_option = click.option(
+    "--store", help=f"s3://BUCKET/PREFIX or a folder. [default: ${STORE_VARIABLE}, or ~/.local/share/warmstart]"
+)
+policy_option = click.option(
+    "--policy", metavar="FILE", help="YAML with a CompileCache's mode, limits, retention and ignoreFactors."
+)
+
+
+def store_at(location: str | None) -> Store:
+    if location is None:
+        location = os.environ.get(STORE_VARIABLE) or str(_home("XDG_DATA_HOME", ".local/share"))
+    return open_store(location)
+
+
+def registry_at(location: str | None, policy: str | None) -> Registry:
+    return Registry(store_at(location), keyring(), read_policy(policy) if policy else Policy())
+
+
+def keyring() -> Keyring:
+    named = os.environ.get("WARMSTART_SIGNING_KEY")
+    if named and "PRIVATE KEY" in named:
+        raise WarmstartError("WARMSTART_SIGNING_KEY holds a key; set it to the path of the key's file")
+    path = Path(named) if named else _own_key()
+    return Keyring(path.read_bytes(), os.environ.get("WARMSTART_TRUSTED_KEYS", "").replace(",", " ").split())
+
+
+def read_policy(name: str) -> Policy:
+    documents = read_documents(name) or [{}]
+    if len(documents) > 1:
+        raise WarmstartError(f"{name} holds {len(documents)} documents, and a policy is one")
+    fields = documents[0]
+    if fields.get("mode") is False:  # YAML reads a bare Off so.
+        fields["mode"] = "Off"
+    try:
+        policy = msgspec.convert(fields, Policy)
+    except msgspec.ValidationError as error:
+        choices = {"`$.mode`": Mode, "`$.validation`": Validation}.get(str(error).rpartition(" ")[2])
+        hint = f"; write one of {', '.join(choices)}" if choices else ""
+        raise WarmstartError(f"{name} is not a valid policy: {error}{hint}") from error
+    for unknown in _unknown_fields(fields, msgspec.to_builtins(policy)):
+        raise WarmstartError(f"{name} is not a valid policy: {unknown}")
+    return policy
+
+
+def _unknown_fields(given: dict[str, Any], known: dict[str, Any]) -> Iterator[str]:
+    for name, value in given.items():
+        if name not in known:
+            yield f"`{name}` is none of {', '.join(known)}"
+        elif isinstance(value, dict):
+            yield from _unknown_fields(value, known[name])
+
+
+def _home(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default) / "warmstart"
+
+
+def _own_key() -> Path:
+    """Made on first use. Of two commands that race, both take the one that was linked first."""
+    path = _home("XDG_CONFIG_HOME", ".config") / "signing-key.pem"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{secrets.token_hex(8)}")
+        draft.touch(mode=0o600)
+        draft.write_bytes(new_private_key())
+        with suppress(FileExistsError):
+            os.link(draft, path)
+        draft.unlink()
+    return path

@@ -1,0 +1,1 @@
+"""What people and the controller do to a store."""

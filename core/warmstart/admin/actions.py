@@ -1,0 +1,116 @@
+"""What a person does to a store: quarantine, release, verify, and check that it is fit for use."""
+
+import secrets
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from warmstart.archive import manifest as manifests
+from warmstart.archive import restoring
+from warmstart.errors import DamageError, LimitError, StoreError, WarmstartError
+from warmstart.model.records import Record
+from warmstart.registry.catalog import Entry
+from warmstart.registry.paths import KEY_PATTERN, ROOT, Scope
+from warmstart.registry.registry import Registry
+from warmstart.rules import lifecycle
+from warmstart.stores.base import check_swaps
+from warmstart.stores.presigned import Transfers
+
+
+class Finding(Struct, frozen=True):
+    """The result of one check."""
+
+    check: str
+    ok: bool
+    detail: str
+    remedy: str = ""
+
+
+def attempt(check: str, remedy: str, action: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check, True, action())
+    except WarmstartError as error:
+        return Finding(check, False, str(error), remedy)
+
+
+def quarantine(registry: Registry, scope: Scope, key: str, by: str, why: str) -> None:
+    _change(registry, scope, key, lambda record: lifecycle.hold(record, by, why, registry.clock()))
+
+
+def release(registry: Registry, scope: Scope, key: str, by: str, *, discard: bool) -> None:
+    def rule(record: Record) -> Record:
+        for generation in record.live() if discard else []:
+            record = lifecycle.discard(record, generation.id, "discarded", by, "", registry.clock())
+        return lifecycle.release(record, by, registry.clock())
+
+    _change(registry, scope, key, rule)
+
+
+def resign(registry: Registry, entries: Sequence[Entry]) -> int:
+    """Signs trusted entries with the current key, so that a former one need be trusted no longer. Returns how many."""
+    registry.require_writes()
+    changed = 0
+    for entry in entries:
+        registry.require_swaps(entry.scope)
+        registry.usage.resign(entry.scope.usage(entry.key))
+        changed += registry.records.resign(entry.scope.record(entry.key))
+    return changed
+
+
+def verify(registry: Registry, entries: Sequence[Entry]) -> list[Finding]:
+    """Reads every byte of every live generation, and changes nothing."""
+    findings = []
+    for entry in entries:
+        name = f"{entry.scope.name}/{entry.key}"
+        if entry.distrust:
+            findings.append(Finding(name, False, entry.distrust, "Trust its signer, or let a publish replace it."))
+        for generation in entry.record.live():
+            blobs = registry.blobs(entry.scope, entry.key, generation.id)
+            try:
+                restoring.audit(manifests.load(blobs, generation.build.manifest, registry.policy.limits), blobs)
+            except (DamageError, LimitError) as error:
+                findings.append(Finding(name, False, str(error), "Run `warmstart release --discard KEY`."))
+            else:
+                findings.append(Finding(name, True, f"generation {generation.id}: {generation.files} files intact"))
+    return findings
+
+
+def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
+    """Tries each thing that warmstart needs of a store."""
+    store, folder = registry.store, scope.folder("checks")
+
+    def reach() -> str:
+        store.folders(ROOT)
+        return f"{store} answers"
+
+    def swap() -> str:
+        check_swaps(store, folder)
+        return "stale and duplicate writes are refused"
+
+    def presign() -> str:
+        name, data, transfers = folder + secrets.token_hex(8), b"warmstart", Transfers()
+        try:
+            transfers.put(lambda: store.link("PUT", name, len(data)), data)
+            if transfers.get(lambda: store.link("GET", name, 0)) != data:
+                raise StoreError("a presigned download did not return what was uploaded")
+        finally:
+            store.delete(name)
+        return "upload and download work"
+
+    findings = [attempt("bucket access", "Check the bucket's name, endpoint, region and credentials.", reach)]
+    if findings[0].ok and registry.writes:
+        remedy = "Allow writes under the prefix, on a store that honours If-Match and If-None-Match."
+        findings.append(attempt("conditional writes", remedy, swap))
+        if links:
+            findings.append(attempt("presigned URLs", "Check the region, the clock and the bucket's policy.", presign))
+    return findings
+
+
+def _change(registry: Registry, scope: Scope, key: str, rule: Callable[[Record], Record]) -> None:
+    registry.require_writes()
+    if not KEY_PATTERN.fullmatch(key):
+        raise WarmstartError(f"{key[:80]!r} is not a key; `warmstart ls` lists them")
+    if distrust := registry.records.inspect(scope.record(key))[1]:
+        raise WarmstartError(f"{distrust}; change it from where it was written, or trust that key")
+    registry.require_swaps(scope)
+    registry.records.change(scope.record(key), rule)

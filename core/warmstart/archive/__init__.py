@@ -1,0 +1,1 @@
+"""A tree of files as packs and a manifest, and back."""

@@ -1,0 +1,49 @@
+"""Known failures and their remedies. They explain an error; they never decide a quarantine."""
+
+from dataclasses import dataclass
+
+_VLLM = "https://github.com/vllm-project/vllm/issues/"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A known error's text, with the remedy and where it was reported."""
+
+    sign: str
+    advice: str
+    source: str
+
+
+DIAGNOSES = (
+    Diagnosis(
+        "auto_functionalized was not removed",
+        "Inductor left a custom operator that it cannot lower; reported for DeepSeek-V4 on L20 and RTX PRO 6000. "
+        "Check that this vLLM release supports the model on this GPU.",
+        _VLLM + "42949",
+    ),
+    Diagnosis(
+        "AssertionError: (TensorBox(StorageBox(",
+        "Known with the deepep_high_throughput all2all backend on torch 2.8. "
+        "Use another all2all backend, or --enforce-eager.",
+        _VLLM + "24797",
+    ),
+    Diagnosis(
+        "name 'get_raw_stream' is not defined",
+        "Known with compile_sizes on torch 2.9. Use torch 2.10, or drop compile_sizes.",
+        _VLLM + "30905",
+    ),
+    Diagnosis(
+        "increment_version expects each element of the iterable to be a tensor",
+        "Known when vLLM 0.10.2 reloads graphs split for deepep_high_throughput. vLLM 0.11 avoids that split.",
+        _VLLM + "24915",
+    ),
+    Diagnosis(
+        "cannot find -l:libcuda.so.1",
+        "Triton cannot link its helper. Add the folder of libcuda.so.1 to LIBRARY_PATH.",
+        "https://github.com/llm-d/llm-d/issues/1063",
+    ),
+)
+
+
+def advice_for(error: str) -> str:
+    return next((f"{row.advice} See {row.source}" for row in DIAGNOSES if row.sign in error), "")

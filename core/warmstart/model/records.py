@@ -1,0 +1,149 @@
+"""The four kinds of signed, mutable document in a store."""
+
+import sys
+from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from warmstart.model.keys import Difference, Factors
+from warmstart.model.messages import PublisherInfo, Suspect
+from warmstart.reasons import Outcome, Reason
+
+
+class State(StrEnum):
+    """The state of an entry, as users see it."""
+
+    EMPTY = "Empty"
+    CANDIDATE = "Candidate"
+    VALIDATED = "Validated"
+    QUARANTINED = "Quarantined"
+    UNCACHEABLE = "Uncacheable"
+
+
+class Generation(Struct, frozen=True):
+    """One published version of a key's cache."""
+
+    id: str
+    build: PublisherInfo
+    publisher: str
+    namespace: str
+    workload: str
+    published_at: float
+    files: int
+    size: int
+    stored: int
+    reduced: bool = False
+    # Starts that are trying this Candidate, each with the time at which its slot is given to another.
+    trials: dict[str, float] = {}
+    # Failed starts that a cold retry blamed on it, since its last warm success.
+    strikes: list[str] = []
+
+
+class Upload(Struct, frozen=True):
+    """The lease of the one pod that may publish."""
+
+    generation: str
+    expires_at: float
+    reduced: bool
+    grows: bool
+
+
+class Evidence(Struct, frozen=True):
+    """One event in an entry's history."""
+
+    at: float
+    what: str
+    by: str
+    generation: str = ""
+    detail: str = ""
+
+
+class Record(Struct, frozen=True):
+    """All that decides who gets which cache for one key."""
+
+    factors: Factors = {}
+    validated: Generation | None = None
+    candidate: Generation | None = None
+    upload: Upload | None = None
+    # Generations published since the key was last empty.
+    generations: int = 0
+    quarantines: int = 0
+    uncacheable_until: float = 0.0
+    # Quarantined by a person, and so until a person releases it.
+    held: bool = False
+    # Generations that left the record, and when. Their data outlives that by a grace period.
+    retired: dict[str, float] = {}
+    evidence: list[Evidence] = []
+
+    def __post_init__(self) -> None:
+        """Records share nearly all of their hundreds of factors, and the controller holds every record."""
+        if self.factors:
+            force_setattr(
+                self, "factors", {sys.intern(name): sys.intern(value) for name, value in self.factors.items()}
+            )
+
+    def live(self) -> list[Generation]:
+        return [generation for generation in (self.validated, self.candidate) if generation]
+
+    def find(self, generation: str | None) -> Generation | None:
+        return next((live for live in self.live() if live.id == generation), None)
+
+    def state(self, now: float) -> State:
+        if self.held:
+            return State.QUARANTINED
+        if self.validated:
+            return State.VALIDATED
+        if self.candidate:
+            return State.CANDIDATE
+        if self.uncacheable_until > now:
+            return State.UNCACHEABLE
+        return State.QUARANTINED if self.quarantines else State.EMPTY
+
+
+class PastStart(Struct, frozen=True):
+    """One of a key's latest starts."""
+
+    at: float
+    pod: str
+    outcome: Outcome
+    reason: Reason
+    message: str
+    differences: list[Difference] = []
+
+
+class Usage(Struct, frozen=True):
+    """Who used a key. It is apart from the record, so that a hit never writes to that."""
+
+    hits: int = 0
+    last_used: float = 0.0
+    starts: list[PastStart] = []
+    # The latest starts' ids, so that a report sent twice counts once.
+    counted: list[str] = []
+
+
+class Member(Struct, frozen=True):
+    """The latest warm or failed start of one pod in a group."""
+
+    start: str
+    revision: str
+    key: str = ""
+    generation: str = ""
+    confirmed: bool = False
+    failure: Suspect | None = None
+
+
+class Group(Struct, frozen=True):
+    """What outlives the pods of a server that is replaced whole when one of them fails."""
+
+    members: dict[str, Member] = {}
+
+
+class Workload(Struct, frozen=True):
+    """What outlives a workload's pods."""
+
+    last_key: str = ""
+    revision: str = ""
+    recent_keys: list[str] = []
+    # How many starts in a row brought a key that this revision had not had before.
+    novel: int = 0

@@ -1,0 +1,1 @@
+"""Applies the rules to a store."""

@@ -1,0 +1,166 @@
+"""A view of a store's entries, for people and for the controller."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic
+
+from msgspec import Struct
+
+from warmstart.model.keys import Factors, Subject
+from warmstart.model.records import Evidence, PastStart, Record, Usage
+from warmstart.registry.paths import KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope
+from warmstart.registry.signed_documents import D, Documents
+from warmstart.registry.signing import Keyring
+from warmstart.stores.base import Store
+
+UNTRUSTED = "Untrusted"
+
+
+class GenerationView(Struct, rename="camel", frozen=True):
+    """A generation as the commands and the CompileCacheEntry show it."""
+
+    id: str
+    validated: bool
+    publisher: str
+    published_at: float
+    manifest: str
+    files: int
+    size: int
+    stored: int
+    reduced: bool
+    strikes: int
+    cold_compile_seconds: float
+
+
+class EntryView(Struct, rename="camel", frozen=True):
+    """What `ls` and `show` print, and the status of a CompileCacheEntry."""
+
+    key: str
+    namespace: str
+    state: str
+    model: str
+    gpu: str
+    role: str
+    size: int
+    hits: int
+    last_used: float
+    quarantines: int
+    uncacheable_until: float
+    generations: list[GenerationView]
+    evidence: list[Evidence]
+    starts: list[PastStart]
+    factors: Factors
+    problem: str = ""
+
+
+class Entry(Struct, frozen=True):
+    """All that a store holds about one key in one scope."""
+
+    scope: Scope
+    key: str
+    record: Record
+    usage: Usage
+    distrust: str = ""
+
+    @property
+    def last_used(self) -> float:
+        return max([self.usage.last_used, *(evidence.at for evidence in self.record.evidence)])
+
+    @property
+    def stored(self) -> int:
+        return sum(generation.stored for generation in self.record.live())
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether anything was ever published under this key, or something unknown lies there."""
+        return bool(self.record.evidence or self.distrust)
+
+    def view(self, now: float) -> EntryView:
+        record, subject, live = self.record, Subject.of(self.record.factors), self.record.live()
+        generations = [
+            GenerationView(
+                id=each.id,
+                validated=each is record.validated,
+                publisher=each.publisher,
+                published_at=each.published_at,
+                manifest=each.build.manifest,
+                files=each.files,
+                size=each.size,
+                stored=each.stored,
+                reduced=each.reduced,
+                strikes=len(each.strikes),
+                cold_compile_seconds=each.build.cold.compile_seconds,
+            )
+            for each in live
+        ]
+        return EntryView(
+            key=self.key,
+            namespace=self.scope.name,
+            state=UNTRUSTED if self.distrust else record.state(now).value,
+            model=subject.model,
+            gpu=subject.gpu,
+            role=subject.role,
+            size=live[0].size if live else 0,
+            hits=self.usage.hits,
+            last_used=self.last_used,
+            quarantines=record.quarantines,
+            uncacheable_until=record.uncacheable_until,
+            generations=generations,
+            evidence=record.evidence,
+            starts=self.usage.starts,
+            factors=record.factors,
+            problem=self.distrust,
+        )
+
+
+class _DocumentCache(Generic[D]):
+    """The documents of a folder, read again only when the listing says that they changed."""
+
+    def __init__(self, store: Store, documents: Documents[D]) -> None:
+        self._store = store
+        self._documents = documents
+        self._lock = threading.Lock()
+        self._known: dict[str, dict[str, tuple[str, tuple[D, str]]]] = {}
+
+    def read(self, folder: str) -> dict[str, tuple[D, str]]:
+        listed = {item.name.removeprefix(folder): item.stamp for item in self._store.items(folder)}
+        stamps = {key: stamp for key, stamp in listed.items() if KEY_PATTERN.fullmatch(key)}
+        with self._lock, ThreadPoolExecutor(8) as pool:
+            known = {key: pair for key, pair in self._known.get(folder, {}).items() if pair[0] == stamps.get(key)}
+            stale = [key for key in stamps if key not in known]
+            for key, found in zip(stale, pool.map(self._documents.survey, [folder + k for k in stale]), strict=True):
+                known[key] = stamps[key], found
+            self._known[folder] = known
+        return {key: found for key, (_, found) in known.items()}
+
+
+class Catalog:
+    """Lists a store's entries, and reads again only the documents that changed."""
+
+    def __init__(self, store: Store, keyring: Keyring) -> None:
+        self._store = store
+        self._records = _DocumentCache(store, Documents(store, keyring, Record))
+        self._usage = _DocumentCache(store, Documents(store, keyring, Usage))
+
+    def scopes(self) -> list[Scope]:
+        return [Scope(name) for name in self._store.folders(ROOT) if SCOPE_PATTERN.fullmatch(name)]
+
+    def factors(self, scope: Scope, *, leased: bool = False) -> dict[str, Factors]:
+        """The factors of each published key and, with `leased`, of each whose first upload has begun."""
+        records = self._records.read(scope.folder("records"))
+        return {
+            key: record.factors
+            for key, (record, _) in records.items()
+            if record.factors and (leased or record.evidence)
+        }
+
+    def entries(self, scopes: Iterable[Scope]) -> list[Entry]:
+        """Every key that has a record or was asked for."""
+        entries = []
+        for scope in scopes:
+            records, usage = self._records.read(scope.folder("records")), self._usage.read(scope.folder("usage"))
+            for key in sorted(records.keys() | usage.keys()):
+                record, distrust = records.get(key, (Record(), ""))
+                entries.append(Entry(scope, key, record, usage.get(key, (Usage(), ""))[0], distrust))
+        return entries

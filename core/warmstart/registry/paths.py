@@ -1,0 +1,48 @@
+"""The names of objects in a store. `docs/format.md` describes them."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from warmstart.errors import WarmstartError
+from warmstart.model.messages import Caller
+
+ROOT = "v1/"
+# No namespace can have either name.
+LOCAL_SCOPE = "_local"
+SHARED_SCOPE = "_shared"
+SCOPE_PATTERN = re.compile(r"[a-z0-9_][a-z0-9-]{0,62}")
+KEY_PATTERN = re.compile(r"[0-9a-f]{64}")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One tenant's part of a store: a namespace, as a rule."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not SCOPE_PATTERN.fullmatch(self.name):
+            raise WarmstartError(f"{self.name!r} is not a namespace; use lower-case letters, digits and dashes")
+
+    def folder(self, kind: str) -> str:
+        return f"{ROOT}{self.name}/{kind}/"
+
+    def record(self, key: str) -> str:
+        return self.folder("records") + key
+
+    def usage(self, key: str) -> str:
+        return self.folder("usage") + key
+
+    def workload(self, caller: Caller) -> str:
+        return self.folder("workloads") + _digest(caller.namespace, caller.workload, caller.member)
+
+    def group(self, caller: Caller) -> str:
+        return self.folder("groups") + _digest(caller.namespace, caller.workload, caller.group)
+
+    def generation(self, key: str, generation: str) -> str:
+        return f"{self.folder('data')}{key}/{generation}/"
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()

@@ -1,0 +1,244 @@
+"""Applies the rules to a store, on behalf of one agent."""
+
+import math
+
+from msgspec.structs import replace
+
+from warmstart.archive import manifest as manifests
+from warmstart.archive.manifest import Blobs
+from warmstart.errors import DamageError, LimitError, RefusedError
+from warmstart.model import keys
+from warmstart.model.messages import (
+    AcquireRequest,
+    Caller,
+    Commit,
+    Grant,
+    Lease,
+    LeaseRequest,
+    Link,
+    LinkRequest,
+    Offer,
+    PrefetchReply,
+    PublishReport,
+    Receipt,
+    Report,
+    Suspect,
+)
+from warmstart.model.records import Generation, PastStart, Record, Upload
+from warmstart.policy import Mode
+from warmstart.reasons import Outcome, Proof, Publication, Reason
+from warmstart.registry.paths import Scope
+from warmstart.registry.registry import Registry
+from warmstart.rules import lifecycle, pod_groups, workload_history
+
+_DIFFERENCES_KEPT = 20
+_LOADING = (Mode.READ_WRITE, Mode.READ_ONLY)
+
+
+class Session:
+    """The registry as one caller may use it. Every name that it touches lies in the caller's scope."""
+
+    def __init__(self, registry: Registry, scope: Scope, caller: Caller) -> None:
+        self._registry = registry
+        self._policy = registry.policy
+        self._records = registry.records
+        self._scope = scope
+        self._caller = caller
+        self._memory = scope.workload(caller)
+        self._group = scope.group(caller)
+
+    def guess(self) -> PrefetchReply:
+        """What this workload will probably be granted, so that the download can begin before the engine asks."""
+        offers = []
+        if self._policy.mode in _LOADING:
+            key = self._registry.workloads.read(self._memory).last_key
+            record = self._records.read(self._scope.record(key)) if key else Record()
+            may_try = lifecycle.may_try(record, self._caller, self._policy)
+            usable = [each for each in record.live() if not record.held and (may_try or each is record.validated)]
+            offers = [_offer(key, each, each is record.validated) for each in usable]
+        return PrefetchReply(offers, self._policy.limits)
+
+    def acquire(self, ask: AcquireRequest) -> Grant:
+        policy, caller, now = self._policy, self._caller, self._registry.clock()
+        key = self._key(ask.factors)
+        grant = Grant(key, Reason.MODE_OFF, limits=policy.limits, ignored=policy.ignore_factors)
+        if policy.mode is Mode.OFF:
+            return grant
+        name = self._scope.record(key)
+        if policy.mode is Mode.OBSERVE:
+            return replace(grant, reason=Reason.OBSERVE_ONLY, detail=f"it is {self._records.read(name).state(now)}")
+        if caller.group:
+            cold, suspect = self._recall(ask.start, now)
+            ask, grant = replace(ask, cold=ask.cold or cold), replace(grant, suspect=suspect)
+
+        def rule(record: Record) -> tuple[Record, Offer | Reason]:
+            record, given = lifecycle.grant(record, ask, caller, policy, now)
+            return record, given if isinstance(given, Reason) else _offer(key, given, given is record.validated)
+
+        given = self._records.decide(name, rule)
+        if caller.group and self._registry.writes:
+            offer = given if isinstance(given, Offer) else None
+            self._registry.groups.change(self._group, lambda g: pod_groups.after_grant(g, caller, ask.start, offer))
+        if isinstance(given, Reason):
+            distrust = self._records.inspect(name)[1] if given is Reason.NO_ENTRY else ""
+            return replace(grant, reason=Reason.UNTRUSTED if distrust else given, detail=distrust)
+        return replace(grant, reason=Reason.VALIDATED if given.validated else Reason.TRIAL_PASSED, offer=given)
+
+    def report(self, report: Report) -> Receipt:
+        """Takes in how a start went. Sending a report twice changes nothing more."""
+        if not report.factors or self._policy.mode is Mode.OFF:
+            return Receipt(report.message())
+        if not report.generation or not report.key:
+            # The agent may have had no grant, and so not known which factors are ignored.
+            report = replace(report, key=self._key(report.factors))
+        registry, caller, receipt = self._registry, self._caller, self._explain(report)
+        now, usage = registry.clock(), self._scope.usage(report.key)
+        if not registry.writes:
+            if caller.group and report.outcome is Outcome.FAILED:
+                registry.group_failures[self._group, caller.revision] = now
+            return receipt
+        # Usage is written last, so a report that it has counted was taken in whole.
+        if registry.usage.decide(usage, lambda known: (known, report.start in known.counted)):
+            return receipt
+        if report.suspect:
+            self._judge(report, report.suspect, now)
+        self._settle(report, report.generation or "", now)
+        if caller.group:
+            registry.groups.change(self._group, lambda group: pod_groups.after_start(group, caller, report))
+        registry.workloads.change(self._memory, lambda memory: workload_history.after_start(memory, caller, report))
+        start = PastStart(now, caller.pod, report.outcome, report.reason, receipt.message, receipt.differences)
+        registry.usage.change(usage, lambda known: workload_history.count(known, report.start, start))
+        return receipt
+
+    def lease(self, request: LeaseRequest) -> Lease:
+        request = replace(request, factors=keys.relevant(request.factors, self._policy.ignore_factors))
+        key, now = keys.key_of(request.factors), self._registry.clock()
+        if not self._registry.writes:
+            return Lease(key, Publication.READ_ONLY)
+        self._registry.require_swaps(self._scope)
+        if not request.parent and (varying := self._varying(request.factors)):
+            return Lease(key, Publication.KEY_NEVER_REPEATS, varying)
+        given = self._records.decide(
+            self._scope.record(key), lambda record: lifecycle.lease(record, request, self._policy.limits, now)
+        )
+        return Lease(key, reduced=given.reduced) if isinstance(given, Upload) else Lease(key, given)
+
+    def commit(self, commit: Commit) -> None:
+        """Makes an upload the Candidate, once its manifest is valid and all its packs are in the store."""
+        self._registry.require_writes()
+        caller, folder = self._caller, self._scope.generation(commit.key, commit.generation)
+        manifest = manifests.load(self.blobs(commit.key, commit.generation), commit.build.manifest, self._policy.limits)
+        sizes = {item.name.removeprefix(folder): item.size for item in self._registry.store.items(folder)}
+        for pack in manifest.packs:
+            if sizes.get(pack.digest) != pack.stored:
+                raise DamageError(f"pack {pack.digest} was not uploaded", pack.digest)
+        now = self._registry.clock()
+        generation = Generation(
+            id=commit.generation,
+            build=commit.build,
+            publisher=caller.pod,
+            namespace=caller.namespace,
+            workload=caller.workload,
+            published_at=now,
+            files=len(manifest.files),
+            size=manifest.size,
+            stored=sum(sizes.values()),
+        )
+        if not self._records.decide(self._scope.record(commit.key), lambda r: lifecycle.commit(r, generation, now)):
+            raise RefusedError("the lease ended before the upload did; raise `limits.leaseSeconds` if this recurs")
+
+    def published(self, report: PublishReport) -> None:
+        """Nothing is stored: a publish that worked is in the record already."""
+
+    def blobs(self, key: str, generation: str) -> Blobs:
+        return self._registry.blobs(self._scope, key, generation)
+
+    def link(self, request: LinkRequest) -> Link:
+        if self._policy.mode not in _LOADING:
+            raise RefusedError(f"the mode is {self._policy.mode}, which loads nothing")
+        if request.method == "PUT":
+            self._registry.require_writes()
+            record = self._records.read(self._scope.record(request.key))
+            if not lifecycle.holds_lease(record, request.generation, self._registry.clock()):
+                raise RefusedError("this generation holds no lease; raise `limits.leaseSeconds` if this recurs")
+        name = self._scope.generation(request.key, request.generation) + request.digest
+        return self._registry.store.link(request.method, name, request.size)
+
+    def _key(self, factors: keys.Factors) -> str:
+        return keys.key_of(keys.relevant(factors, self._policy.ignore_factors))
+
+    def _recall(self, start: str, now: float) -> tuple[bool, Suspect | None]:
+        """Whether the group's past sends this start cold, and the failure that it then tests."""
+        if not self._registry.writes:
+            failed_at = self._registry.group_failures.get((self._group, self._caller.revision), -math.inf)
+            return now < failed_at + lifecycle.DAY, None
+        earlier = pod_groups.unconfirmed(self._registry.groups.read(self._group), self._caller, start)
+        # Another revision may work because it mends the pod, so it says nothing of the cache.
+        return earlier is not None, earlier.failure if earlier and earlier.revision == self._caller.revision else None
+
+    def _judge(self, report: Report, suspect: Suspect, now: float) -> None:
+        def rule(record: Record) -> Record:
+            if report.convicts and report.key == suspect.key:
+                return lifecycle.strike(record, suspect, self._caller.pod, now)
+            if report.proven and report.key == suspect.key and suspect.contradicted:
+                record = lifecycle.forget_answer(record, suspect.generation, self._caller.pod, now)
+            return lifecycle.end_trial(record, suspect.start)
+
+        self._records.change(self._scope.record(suspect.key), rule)
+
+    def _settle(self, report: Report, generation: str, now: float) -> None:
+        pod = self._caller.pod
+        damage = self._confirm_damage(report.key, generation, report.damaged) if generation and report.damaged else ""
+        proof = Proof(report.proof).sentence(report.proof_detail) if report.proof in list(Proof) else ""
+
+        def rule(record: Record) -> Record:
+            if damage:
+                return lifecycle.discard(record, generation, "damaged", pod, damage, now)
+            if report.proven and report.outcome in (Outcome.HIT, Outcome.TRIAL, Outcome.PARTIAL):
+                return lifecycle.succeed(record, generation, report.was_trial, pod, now, proof)
+            # A failed trial keeps its slot until the cold retry has spoken, so that no second pod fails meanwhile.
+            return record if workload_history.suspect_of(report) else lifecycle.end_trial(record, report.start)
+
+        self._records.change(self._scope.record(report.key), rule)
+
+    def _confirm_damage(self, key: str, generation: str, digest: str) -> str:
+        """Looks for itself, since the damage may lie between the store and that one pod."""
+        found, blobs = self._records.read(self._scope.record(key)).find(generation), self.blobs(key, generation)
+        try:
+            packs = manifests.load(blobs, found.build.manifest, self._policy.limits).packs if found else []
+            if pack := next((each for each in packs if each.digest == digest), None):
+                manifests.check_pack(blobs, pack)
+        except LimitError:
+            return ""
+        except DamageError as error:
+            return str(error)
+        return ""
+
+    def _explain(self, report: Report) -> Receipt:
+        if report.reason is not Reason.NO_ENTRY:
+            return Receipt(report.message())
+        others = self._registry.catalog.factors(self._scope)
+        others.pop(report.key, None)
+        found = keys.nearest(keys.relevant(report.factors, self._policy.ignore_factors), others)
+        if found is None:
+            return Receipt(report.message())
+        detail = f"it differs from {found[0][: keys.SHORT]} in {keys.summarize(found[1])}"
+        detail = "; ".join(filter(None, (detail, report.detail)))
+        return Receipt(replace(report, detail=detail).message(), found[1][:_DIFFERENCES_KEPT])
+
+    def _varying(self, factors: keys.Factors) -> str:
+        """What varies, if this workload's key has been new at too many starts in a row."""
+        memory = self._registry.workloads.read(self._memory)
+        if memory.novel <= workload_history.NOVEL_KEYS_PUBLISHED:
+            return ""
+        stored = self._registry.catalog.factors(self._scope, leased=True)
+        # In time the few keys that were published drop out of the recent ones.
+        found = keys.nearest(factors, {key: stored[key] for key in memory.recent_keys if key in stored} or stored)
+        if not found or not found[1]:
+            return ""
+        names = ", ".join(difference.factor for difference in found[1][:8])
+        return f"every start has a new key, varying in {names}. Make that constant, or list it in `ignoreFactors`"
+
+
+def _offer(key: str, generation: Generation, validated: bool) -> Offer:
+    return Offer(key, generation.id, generation.build, validated, generation.reduced)

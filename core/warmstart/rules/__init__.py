@@ -1,0 +1,1 @@
+"""Decisions about entries, groups and workloads, as pure functions."""

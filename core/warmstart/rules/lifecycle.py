@@ -1,0 +1,180 @@
+"""The rules of an entry's life, as pure functions from a record to the next."""
+
+from msgspec.structs import replace
+
+from warmstart.model.messages import AcquireRequest, Caller, LeaseRequest, Suspect
+from warmstart.model.records import Evidence, Generation, Record, State, Upload
+from warmstart.policy import Limits, Mode, Policy, Validation
+from warmstart.reasons import Publication, Reason
+
+DAY = 86400.0
+STRIKES_TO_QUARANTINE = 2
+QUARANTINES_TO_REDUCE = 2
+QUARANTINES_TO_PAUSE = 3
+_EVIDENCE_KEPT = 24
+_LONGEST_PAUSE_DOUBLINGS = 8
+
+_COLD_REASONS = {
+    State.EMPTY: Reason.NO_ENTRY,
+    State.CANDIDATE: Reason.AWAITING_TRIAL,
+    State.VALIDATED: Reason.COLD_RETRY,
+    State.QUARANTINED: Reason.QUARANTINED,
+    State.UNCACHEABLE: Reason.UNCACHEABLE,
+}
+
+
+def spans_pods(record: Record) -> bool:
+    return record.factors.get("place.spans_pods") == "true"
+
+
+def open_trials(generation: Generation, now: float) -> dict[str, float]:
+    return {start: until for start, until in generation.trials.items() if until > now}
+
+
+def may_try(record: Record, caller: Caller, policy: Policy) -> bool:
+    """Whether the first start of this pod is one that may load the Candidate."""
+    if policy.mode is not Mode.READ_WRITE:
+        return False
+    return caller.is_job or policy.validation is not Validation.JOB or spans_pods(record)
+
+
+def wants_job(record: Record, policy: Policy, now: float) -> bool:
+    candidate = record.candidate
+    if not candidate or record.held or spans_pods(record) or policy.mode is not Mode.READ_WRITE:
+        return False
+    if policy.validation is Validation.AUTO:
+        return now >= candidate.published_at + policy.limits.job_after_seconds and not open_trials(candidate, now)
+    return policy.validation is Validation.JOB
+
+
+def grant(
+    record: Record, ask: AcquireRequest, caller: Caller, policy: Policy, now: float
+) -> tuple[Record, Generation | Reason]:
+    """The generation that this start gets, or the reason that it gets none."""
+    if ask.cold:
+        return record, Reason.COLD_RETRY
+    candidate, validated = record.candidate, record.validated
+    if record.held:
+        return record, Reason.QUARANTINED
+    if candidate and not ask.restarted and may_try(record, caller, policy):
+        trials = open_trials(candidate, now)
+        if ask.start in trials or len(trials) < policy.limits.max_trials:
+            # Time for a start that fails and for its cold retry.
+            trials[ask.start] = now + 2 * candidate.build.cold.ready_seconds + policy.limits.lease_seconds
+            candidate = replace(candidate, trials=trials)
+            return replace(record, candidate=candidate), candidate
+    if validated and validated.id not in ask.avoid:
+        return record, validated
+    return record, _COLD_REASONS[record.state(now)]
+
+
+def succeed(record: Record, generation: str, was_trial: bool, by: str, now: float, proof: str = "") -> Record:
+    """A start loaded this generation and worked. `proof` says how that was checked."""
+    candidate, validated = record.candidate, record.validated
+    if candidate and candidate.id == generation and was_trial:
+        record = _retire(record, validated, now)
+        record = replace(record, validated=replace(candidate, trials={}), candidate=None)
+        return _note(record, Evidence(now, "validated", by, generation, proof))
+    if validated and validated.id == generation and validated.strikes:
+        return replace(record, validated=replace(validated, strikes=[]))
+    return record
+
+
+def end_trial(record: Record, start: str) -> Record:
+    """Frees the slot of a trial that proved nothing."""
+    candidate = record.candidate
+    if not candidate or start not in candidate.trials:
+        return record
+    trials = {other: until for other, until in candidate.trials.items() if other != start}
+    return replace(record, candidate=replace(candidate, trials=trials))
+
+
+def strike(record: Record, suspect: Suspect, by: str, now: float) -> Record:
+    """A warm start failed where a cold one then worked."""
+    struck = record.find(suspect.generation)
+    if not struck or suspect.start in struck.strikes:
+        return record
+    record = _note(record, Evidence(now, "strike", by, struck.id, f"{suspect.reason}: {suspect.error}".rstrip(": ")))
+    if struck is record.validated and len(struck.strikes) + 1 < STRIKES_TO_QUARANTINE:
+        return replace(record, validated=replace(struck, strikes=[*struck.strikes, suspect.start]))
+    record = _note(_remove(record, struck, now), Evidence(now, "quarantined", by, struck.id))
+    if record.validated:
+        return record  # Only a later generation failed. The limit on generations ends any loop.
+    quarantines = record.quarantines + 1
+    doublings = min(quarantines - QUARANTINES_TO_PAUSE, _LONGEST_PAUSE_DOUBLINGS)
+    return replace(record, quarantines=quarantines, uncacheable_until=now + DAY * 2**doublings if doublings >= 0 else 0)
+
+
+def forget_answer(record: Record, generation: str, by: str, now: float) -> Record:
+    """A cold start also disagrees with the publisher's answer, so that answer can convict no cache."""
+    found = record.find(generation)
+    if not found or not found.build.answer:
+        return record
+    changed = replace(found, build=replace(found.build, answer=[]))
+    record = replace(record, validated=changed) if found is record.validated else replace(record, candidate=changed)
+    return _note(record, Evidence(now, "answer-dropped", by, generation))
+
+
+def discard(record: Record, generation: str, what: str, by: str, detail: str, now: float) -> Record:
+    """Removes a generation for a cause that is no fault of its contents."""
+    found = record.find(generation)
+    return _note(_remove(record, found, now), Evidence(now, what, by, generation, detail)) if found else record
+
+
+def lease(record: Record, request: LeaseRequest, limits: Limits, now: float) -> tuple[Record, Upload | Publication]:
+    if record.held or record.uncacheable_until > now or request.generation in record.retired:
+        return record, Publication.BLOCKED
+    if record.find(request.generation):
+        return record, Publication.EXISTS  # A generation is never written again.
+    if record.candidate or (record.validated and record.validated.id != request.parent):
+        return record, Publication.EXISTS
+    if request.parent and not record.validated:
+        return record, Publication.BLOCKED  # These files descend from a generation that has since been removed.
+    if record.validated and record.generations >= limits.max_generations:
+        return record, Publication.GENERATION_LIMIT
+    if record.upload and record.upload.expires_at > now:
+        return record, record.upload if record.upload.generation == request.generation else Publication.LEASE_HELD
+    reduced = record.quarantines >= QUARANTINES_TO_REDUCE
+    upload = Upload(request.generation, now + limits.lease_seconds, reduced, grows=record.validated is not None)
+    return replace(record, factors=request.factors, upload=upload), upload
+
+
+def holds_lease(record: Record, generation: str, now: float) -> bool:
+    return record.upload is not None and record.upload.generation == generation and record.upload.expires_at > now
+
+
+def commit(record: Record, generation: Generation, now: float) -> tuple[Record, bool]:
+    if record.find(generation.id):
+        return record, True
+    if not record.upload or not holds_lease(record, generation.id, now):
+        return record, False
+    count = record.generations + 1 if record.upload.grows else 1
+    candidate = replace(generation, reduced=record.upload.reduced)
+    record = replace(record, candidate=candidate, upload=None, generations=count)
+    detail = "without torch.compile's cache" if candidate.reduced else ""
+    return _note(record, Evidence(now, "published", generation.publisher, generation.id, detail)), True
+
+
+def hold(record: Record, by: str, detail: str, now: float) -> Record:
+    return _note(replace(record, held=True, upload=None), Evidence(now, "quarantined", by, detail=detail))
+
+
+def release(record: Record, by: str, now: float) -> Record:
+    """Lifts a person's quarantine, and forgives the automatic ones."""
+    record = replace(record, held=False, quarantines=0, uncacheable_until=0.0)
+    return _note(record, Evidence(now, "released", by))
+
+
+def _remove(record: Record, generation: Generation, now: float) -> Record:
+    """A Candidate or an upload beside a validated generation was grown from it, and goes with it."""
+    if generation is record.validated:
+        record = replace(_retire(record, record.validated, now), validated=None, upload=None)
+    return replace(_retire(record, record.candidate, now), candidate=None)
+
+
+def _retire(record: Record, generation: Generation | None, now: float) -> Record:
+    return replace(record, retired={**record.retired, generation.id: now}) if generation else record
+
+
+def _note(record: Record, evidence: Evidence) -> Record:
+    return replace(record, evidence=[*record.evidence, evidence][-_EVIDENCE_KEPT:])

@@ -1,0 +1,44 @@
+"""The rules for a workload's memory and a key's usage, as pure functions."""
+
+from msgspec.structs import replace
+
+from warmstart.model.messages import Caller, Report, Suspect
+from warmstart.model.records import PastStart, Usage, Workload
+from warmstart.reasons import Outcome, Reason
+
+NOVEL_KEYS_PUBLISHED = 3
+WARM_FAILURES = frozenset({Reason.WARM_CRASH, Reason.WARM_HANG, Reason.WRONG_ANSWER})
+_KEYS_KEPT = 16
+_STARTS_KEPT = 30
+_IDS_KEPT = 1024
+
+
+def suspect_of(report: Report) -> Suspect | None:
+    if report.reason not in WARM_FAILURES or not report.generation or not report.key:
+        return None
+    return Suspect(report.start, report.key, report.generation, report.reason, report.error, report.contradicted)
+
+
+def after_start(workload: Workload, caller: Caller, report: Report) -> Workload:
+    if report.outcome in (Outcome.FAILED, Outcome.SKIPPED):
+        return workload
+    known = workload.recent_keys if workload.revision == caller.revision else []
+    repeated = report.key in known
+    return replace(
+        workload,
+        last_key=report.key,
+        revision=caller.revision,
+        recent_keys=known if repeated else [*known, report.key][-_KEYS_KEPT:],
+        novel=0 if repeated else (workload.novel if known else 0) + 1,
+    )
+
+
+def count(usage: Usage, start_id: str, start: PastStart) -> Usage:
+    if start_id in usage.counted:
+        return usage
+    return Usage(
+        hits=usage.hits + (start.outcome is Outcome.HIT),
+        last_used=max(usage.last_used, start.at),
+        starts=[*usage.starts, start][-_STARTS_KEPT:],
+        counted=[*usage.counted, start_id][-_IDS_KEPT:],
+    )

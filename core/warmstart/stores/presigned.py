@@ -1,0 +1,72 @@
+"""Moves objects through presigned URLs. A URL is a credential, so none appears in an error."""
+
+import random
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+import urllib3
+
+from warmstart.archive.manifest import MAX_OBJECT_BYTES
+from warmstart.errors import StoreError
+from warmstart.model.messages import Link
+
+_ATTEMPTS = 4
+_ERROR_CODE = re.compile(rb"<Code>([A-Za-z.]{1,60})</Code>")
+
+
+class Transfers:
+    """Downloads and uploads through presigned URLs, with retries."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pools: dict[str, urllib3.PoolManager] = {}
+
+    def get(self, sign: Callable[[], Link]) -> bytes | None:
+        return self._request("GET", sign, None)
+
+    def put(self, sign: Callable[[], Link], data: bytes) -> None:
+        self._request("PUT", sign, data)
+
+    def _request(self, method: str, sign: Callable[[], Link], body: bytes | None) -> bytes | None:
+        """Each attempt has a fresh URL, which also gets past one that has expired."""
+        problem = ""
+        for attempt in range(_ATTEMPTS):
+            time.sleep(random.uniform(0.5, 1) * 0.15 * (2**attempt - 1))
+            link = sign()
+            host = urlsplit(link.url).hostname
+            try:
+                # Whoever wrote the object chose its Content-Encoding, so that is not decoded.
+                response = self._pool(link).request(
+                    method, link.url, body, headers=link.headers, preload_content=False, decode_content=False
+                )
+                data = response.read(MAX_OBJECT_BYTES + 1)
+                if len(data) > MAX_OBJECT_BYTES or response.read(1):
+                    response.close()
+                response.release_conn()
+            except urllib3.exceptions.HTTPError as error:
+                problem = f"{method} to {host} failed ({type(error).__name__})"
+                continue
+            if response.status == 200:
+                return data
+            code = found[1].decode() if (found := _ERROR_CODE.search(data[:1000])) else ""
+            if response.status == 404 and method == "GET" and code != "NoSuchBucket":
+                return None
+            problem = f"{method} to {host} was answered with HTTP {response.status} {code}".rstrip()
+        raise StoreError(problem)
+
+    def _pool(self, link: Link) -> urllib3.PoolManager:
+        secure = link.url.startswith("https:")
+        with self._lock:
+            name = f"{secure}{link.ca_pem}"
+            if name not in self._pools:
+                try:
+                    context = ssl.create_default_context(cadata=link.ca_pem or None) if secure else None
+                except (ssl.SSLError, TypeError) as error:
+                    raise StoreError("the store's caBundle does not hold PEM certificates alone") from error
+                timeout = urllib3.Timeout(connect=3, read=15)
+                self._pools[name] = urllib3.PoolManager(maxsize=8, retries=False, timeout=timeout, ssl_context=context)
+            return self._pools[name]

@@ -1,0 +1,101 @@
+"""The registry as a pod reaches it: through the gateway, with the pod's own token."""
+
+import ssl
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import urllib3
+
+from warmstart.archive.manifest import Blobs
+from warmstart.errors import GatewayError, RefusedError, StoreError
+from warmstart.model.messages import (
+    AcquireRequest,
+    Commit,
+    Grant,
+    Lease,
+    LeaseRequest,
+    Link,
+    LinkRequest,
+    PrefetchReply,
+    Problem,
+    PublishReport,
+    Receipt,
+    Report,
+)
+from warmstart.reasons import Reason
+from warmstart.stores.presigned import Transfers
+
+T = TypeVar("T")
+
+
+class GatewayClient:
+    """The registry, through the gateway's HTTP API."""
+
+    def __init__(self, url: str, ca_pem: str, token: Path) -> None:
+        self.transfers = Transfers()
+        self._url = url
+        self._token = token
+        self._pool = urllib3.PoolManager(
+            maxsize=8,
+            # The handshake counts as connecting, and is slow while a whole fleet starts.
+            timeout=urllib3.Timeout(connect=3, read=30),
+            # Every call may be repeated. A new connection may reach another replica.
+            retries=urllib3.Retry(total=2, allowed_methods=None, backoff_factor=0.2, redirect=False),
+            ssl_context=ssl.create_default_context(cadata=ca_pem) if ca_pem else None,
+        )
+
+    def guess(self) -> PrefetchReply:
+        return self.call("guess", {}, PrefetchReply)
+
+    def acquire(self, ask: AcquireRequest) -> Grant:
+        return self.call("acquire", ask, Grant)
+
+    def report(self, report: Report) -> Receipt:
+        return self.call("report", report, Receipt)
+
+    def lease(self, request: LeaseRequest) -> Lease:
+        return self.call("lease", request, Lease)
+
+    def commit(self, commit: Commit) -> None:
+        self.call("commit", commit, object)
+
+    def published(self, report: PublishReport) -> None:
+        self.call("published", report, object)
+
+    def blobs(self, key: str, generation: str) -> Blobs:
+        return _LinkedBlobs(self, key, generation)
+
+    def call(self, operation: str, message: object, kind: type[T]) -> T:
+        try:
+            headers = {"Authorization": f"Bearer {self._token.read_text().strip()}", "Content-Type": "application/json"}
+            response = self._pool.request(
+                "POST", f"{self._url}/v1/{operation}", msgspec.json.encode(message), headers=headers
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            cause = getattr(error, "reason", None) or error
+            raise GatewayError(f"{self._url} did not answer ({type(cause).__name__})") from error
+        try:
+            if response.status == 200:
+                return msgspec.json.decode(response.data, type=kind)
+            problem = msgspec.json.decode(response.data, type=Problem)
+        except ValueError as error:
+            raise GatewayError(
+                f"{self._url} answered HTTP {response.status} with a body that makes no sense"
+            ) from error
+        if response.status < 500 and response.status != 401:
+            raise RefusedError(problem.detail, problem.reason)
+        raise (StoreError if problem.reason is Reason.STORE_UNAVAILABLE else GatewayError)(problem.detail)
+
+
+class _LinkedBlobs:
+    def __init__(self, client: GatewayClient, key: str, generation: str) -> None:
+        self._client = client
+        self._place = (key, generation)
+
+    def get(self, digest: str) -> bytes | None:
+        return self._client.transfers.get(lambda: self._client.call("link", LinkRequest(*self._place, digest), Link))
+
+    def put(self, digest: str, data: bytes) -> None:
+        request = LinkRequest(*self._place, digest, "PUT", len(data))
+        self._client.transfers.put(lambda: self._client.call("link", request, Link), data)

@@ -1,0 +1,1 @@
+"""Decides how a start went, as pure functions."""

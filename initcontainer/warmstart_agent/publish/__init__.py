@@ -1,0 +1,1 @@
+"""Sends reports, and uploads caches."""

@@ -1,0 +1,1 @@
+"""The cache folder that the engine uses."""

@@ -1,0 +1,84 @@
+"""The live cache folder. The engine's side changes it, since the engine's user owns what is in it."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+import stat
+import sys
+import threading
+from contextlib import suppress
+
+from warmstart_hook import layout
+from warmstart_hook.cache import environment, families
+from warmstart_hook.shared_dir import new_id
+
+
+def replace(root: str, staged: str | None, *, keep_folders: bool = False) -> None:
+    """Swaps the whole cache for a staged tree or an empty one, so that no partial restore is ever visible."""
+    live, trash = os.path.join(root, layout.CACHE), os.path.join(root, layout.TRASH)
+    old = os.path.join(trash, new_id())
+    os.makedirs(trash, exist_ok=True)
+    with suppress(FileNotFoundError):
+        os.rename(live, old)
+    try:
+        if staged:
+            os.rename(os.path.join(root, layout.STAGED, staged), live)
+    finally:
+        _furnish(root, live)
+        if keep_folders:  # Libraries made these as they were imported, and do not look again.
+            with suppress(OSError):
+                for folder, _, _ in os.walk(old):
+                    os.makedirs(os.path.join(live, os.path.relpath(folder, old)), exist_ok=True)
+        threading.Thread(target=shutil.rmtree, args=(old, True), name="warmstart-trash", daemon=True).start()
+
+
+def families_with_kernels(root: str) -> list[str]:
+    """The families into which something was compiled, links aside."""
+    live, found = os.path.join(root, layout.CACHE), set()
+    for folder, _, files in os.walk(live):
+        for path in (os.path.join(folder, name) for name in files if name.endswith(families.KERNEL_SUFFIXES)):
+            family = families.family_of(os.path.relpath(path, live))
+            if family and not os.path.islink(path):
+                found.add(family.name)
+    return sorted(found)
+
+
+def share(root: str) -> None:
+    """Lets an agent of another user read what the engine wrote. The folder is private to the pod."""
+    for top in (layout.CACHE, layout.MODELINFOS):
+        for folder, _, files in os.walk(os.path.join(root, top)):
+            for path, bits in [(folder, 0o055), *((os.path.join(folder, name), 0o044) for name in files)]:
+                with suppress(OSError):
+                    mode = os.lstat(path).st_mode
+                    if mode & bits != bits and not stat.S_ISLNK(mode):
+                        os.chmod(path, stat.S_IMODE(mode) | bits)
+
+
+def _furnish(root: str, live: str) -> None:
+    for folder in families.VARIABLES.values():
+        os.makedirs(os.path.join(live, folder), exist_ok=True)
+    modelinfos = os.path.join(live, families.MODELINFOS)
+    shutil.rmtree(modelinfos, ignore_errors=True)
+    _link(os.path.join(root, layout.MODELINFOS), modelinfos)
+    # Moving a library's cache would hide the kernels that the image holds ready. Links are never published.
+    aiter = [environment.original("AITER_JIT_DIR"), *(os.path.join(entry, "aiter", "jit") for entry in sys.path)]
+    for folder in filter(None, aiter):
+        for module in glob.glob(os.path.join(glob.escape(folder), "*.so")):
+            _link(module, os.path.join(live, "aiter", os.path.basename(module)))
+    bundled = [os.path.join(entry, "aiter", "jit", "flydsl_cache") for entry in sys.path]
+    for folder in filter(None, [environment.original("FLYDSL_RUNTIME_CACHE_DIR"), *bundled]):
+        # File by file, so that new kernels can be written beside them.
+        for kernel in glob.glob(os.path.join(glob.escape(folder), "*", "*.pkl")):
+            _link(kernel, os.path.join(live, "flydsl", os.path.relpath(kernel, folder)))
+    base = environment.original("FLASHINFER_WORKSPACE_BASE") or os.path.expanduser("~")
+    cubins = os.path.join(base, ".cache", "flashinfer", "cubins")
+    if os.access(cubins, os.W_OK):
+        _link(cubins, os.path.join(live, families.FLASHINFER, "cubins"))
+
+
+def _link(target: str, path: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with suppress(FileExistsError):
+        os.symlink(target, path)

@@ -1,0 +1,1 @@
+"""What knows an inference engine."""

@@ -1,0 +1,135 @@
+"""Asks the engine one short question from inside its own server, below TLS and all middleware."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import json
+import time
+from concurrent import futures
+from threading import Event
+from typing import Any
+
+from warmstart_hook import redaction
+from warmstart_hook.shared_dir import finite
+
+_PROMPT = "The capital of France is"
+_TOKEN_IDS = [11, 23, 37, 41, 53]
+_TIMEOUT_SECONDS = 120
+_GATE_SECONDS = 10
+_BUSY = (408, 429)
+
+
+class _RefusedError(Exception):
+    """The server takes no such question."""
+
+
+class _NoVerdictError(Exception):
+    """The server is busy or slow, which says nothing about the cache."""
+
+
+class _BrokenError(Exception):
+    """The engine took the question, and failed."""
+
+
+class Client:
+    """Calls the routes of a FastAPI application on its event loop, from another thread."""
+
+    def __init__(self, app: Any, loop: asyncio.AbstractEventLoop) -> None:
+        bare = copy.copy(app)
+        bare.user_middleware = []
+        self._app = app
+        self._routes = type(app).build_middleware_stack(bare)
+        self._loop = loop
+
+    def call(self, path: str, body: object = None, rank: int | None = None) -> Any:
+        request = asyncio.run_coroutine_threadsafe(self._request(path, body, rank), self._loop)
+        try:
+            status, text = request.result(_TIMEOUT_SECONDS)
+        except (futures.TimeoutError, futures.CancelledError) as error:
+            request.cancel()
+            raise _NoVerdictError(f"{path} gave no answer in {_TIMEOUT_SECONDS} s") from error
+        if status == 200:
+            return json.loads(text)
+        problem = f"{path} answered HTTP {status}: {text[:200]}"
+        # A NaN in the answer surfaces as the JSON encoder's complaint, under any status.
+        if body and (status == 500 or "Out of range float" in text):
+            raise _BrokenError(problem)
+        raise (_RefusedError if status in (*range(400, 500), 501) and status not in _BUSY else _NoVerdictError)(problem)
+
+    async def _request(self, path: str, body: object, rank: int | None) -> tuple[int, str]:
+        headers = {"host": "localhost", "content-type": "application/json"}
+        if rank is not None:
+            headers["x-data-parallel-rank"] = str(rank)
+        scope = {
+            "type": "http",
+            "asgi": {"version": "3.0"},
+            "http_version": "1.1",
+            "method": "POST" if body else "GET",
+            "scheme": "http",
+            "path": path,
+            "query_string": b"",
+            "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
+            "app": self._app,
+        }
+        incoming: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+        incoming.put_nowait({"type": "http.request", "body": json.dumps(body).encode() if body else b""})
+        sent: list[dict[str, Any]] = []
+
+        async def send(message: dict[str, Any]) -> None:
+            sent.append(message)
+
+        try:
+            await self._routes(scope, incoming.get, send)
+        except Exception as error:  # Starlette raises an error again once it has answered with it.
+            if not sent:
+                return 500, repr(error)
+        return sent[0]["status"], b"".join(each.get("body", b"") for each in sent).decode(errors="replace")
+
+
+def probe(client: Client, ranks: list[int | None], logprobs: int, tokenizer: bool) -> dict[str, Any]:
+    """The message for the agent: an answer from each data-parallel rank, or why there is none."""
+    try:
+        question = {
+            "model": client.call("/v1/models")["data"][0]["id"],
+            "prompt": _PROMPT if tokenizer else _TOKEN_IDS,
+            "max_tokens": 4,
+            "temperature": 0,
+            "repetition_penalty": 1,
+            "ignore_eos": True,
+            "logprobs": logprobs,
+            "return_tokens_as_token_ids": True,
+            "return_token_ids": True,
+        }
+        choices = [client.call("/v1/completions", question, rank)["choices"][0] for rank in ranks]
+        answers = [_steps(choice["logprobs"]) for choice in choices]
+        return {"result": "answered", "answers": answers, "prompt": (choices[0].get("prompt_token_ids") or [])[:256]}
+    except _RefusedError as error:
+        return unasked(str(error))
+    except _BrokenError as error:
+        return {"result": "broken", "detail": redaction.scrub(str(error))}
+    except (_NoVerdictError, LookupError, TypeError, ValueError) as error:
+        return {"result": "inconclusive", "detail": redaction.scrub(str(error))}
+
+
+def unasked(why: str) -> dict[str, Any]:
+    return {"result": "absent", "detail": redaction.scrub(why)}
+
+
+def gate(app: Any, judged: Event) -> Any:
+    """Holds an ASGI application's requests until the probe is judged, so that no client sees a bad cache's answer."""
+    opens_at = time.monotonic() + _GATE_SECONDS
+
+    async def gated(scope: Any, receive: Any, send: Any) -> None:
+        while not judged.is_set() and scope["type"] == "http" and time.monotonic() < opens_at:
+            await asyncio.sleep(0.01)
+        await app(scope, receive, send)
+
+    return gated
+
+
+def _steps(found: Any) -> list[dict[str, Any]]:
+    return [
+        {"token": token, "top": {name: finite(value) for name, value in {**(top or {}), token: chosen}.items()}}
+        for token, chosen, top in zip(found["tokens"], found["token_logprobs"], found["top_logprobs"])
+    ]

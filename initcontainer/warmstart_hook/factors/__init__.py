@@ -1,0 +1,1 @@
+"""Measures the factors of a key."""

@@ -1,0 +1,11 @@
+"""When this process started, and how it speaks to its user."""
+
+import sys
+import time
+
+STARTED_AT = time.time()
+
+
+def warn(message: str) -> None:
+    if sys.stderr:
+        print(f"warmstart: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Validation and pre-warm Jobs."""

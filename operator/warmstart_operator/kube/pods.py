@@ -1,0 +1,140 @@
+"""What a pod's manifest says about it. Pure functions."""
+
+import hashlib
+import json
+import re
+
+from warmstart.errors import RefusedError
+from warmstart.model.messages import Caller
+from warmstart.reasons import Reason
+from warmstart.rules.pod_groups import ANY_POD
+from warmstart_operator.api import names
+from warmstart_operator.kube.client import Json, dig
+from warmstart_operator.kube.events import EventTarget
+
+_LWS = "leaderworkerset.sigs.k8s.io/"
+_ROLE_LABELS = ("llm-d.ai/role", "nvidia.com/dynamo-sub-component-type")
+_REVISION_LABELS = (_LWS + "template-revision-hash", "pod-template-hash", "controller-revision-hash")
+_GPU = re.compile(r"(nvidia|amd)\.com/(gpu|mig-)")
+_OTHER_ACCELERATOR = re.compile(
+    r"google\.com/tpu|aws\.amazon\.com/neuron|habana\.ai/gaudi|huawei\.com/[aA]scend|gpu\.intel\.com/|ibm\.com/(spyre|aiu)"
+)
+
+
+def labels(pod: Json) -> dict[str, str]:
+    return dig(pod, "metadata", "labels") or {}
+
+
+def annotations(pod: Json) -> dict[str, str]:
+    return dig(pod, "metadata", "annotations") or {}
+
+
+def subject(pod: Json) -> EventTarget:
+    metadata = pod["metadata"]
+    return EventTarget("v1", "Pod", metadata["namespace"], metadata["name"], metadata["uid"])
+
+
+def role(pod: Json) -> str:
+    found = (annotations(pod).get(names.ROLE), *map(labels(pod).get, _ROLE_LABELS))
+    return str(next(filter(None, found), "")).strip()[:63]
+
+
+def engine_index(pod: Json) -> int:
+    """Which container runs the engine. Each sign narrows the field, unless no container shows it."""
+    containers: list[Json] = pod["spec"]["containers"]
+    listed = ", ".join(str(container.get("name")) for container in containers)
+    if named := annotations(pod).get(names.CONTAINER):
+        for index, container in enumerate(containers):
+            if container.get("name") == named:
+                return index
+        raise RefusedError(f"{str(named)[:63]!r} is none of {listed}", Reason.NO_CONTAINER)
+    field = list(range(len(containers)))
+    for sign in (_has_accelerator, _runs_vllm, _is_called_vllm):
+        field = [index for index in field if sign(containers[index])] or field
+    if len(field) != 1:
+        raise RefusedError(f"it may be any of {listed}", Reason.NO_CONTAINER)
+    return field[0]
+
+
+def other_accelerator(container: Json) -> str:
+    return next((name for name in _resources(container) if _OTHER_ACCELERATOR.match(name)), "")
+
+
+def workload(pod: Json) -> str:
+    found = labels(pod)
+    if names.JOB in found and names.WORKLOAD in annotations(pod):
+        return annotations(pod)[names.WORKLOAD][:300]
+    if _LWS + "name" in found:
+        return f"LeaderWorkerSet/{found[_LWS + 'name']}"
+    owner: Json = next((each for each in dig(pod, "metadata", "ownerReferences") or [] if each.get("controller")), {})
+    if owner.get("kind") == "ReplicaSet" and "pod-template-hash" in found:
+        return "Deployment/" + str(owner["name"]).removesuffix("-" + found["pod-template-hash"])
+    if owner.get("kind") == "Job" and (cron := re.fullmatch(r"(.+)-\d{8,}", owner["name"])):
+        return f"CronJob/{cron[1]}"
+    return f"{owner['kind']}/{owner['name']}" if owner else f"Pod/{pod['metadata']['name']}"
+
+
+def caller(pod: Json) -> Caller:
+    found = labels(pod)
+    group = found.get(_LWS + "group-index") or (ANY_POD if pod["spec"].get("restartPolicy") == "Never" else "")
+    return Caller(
+        namespace=pod["metadata"]["namespace"],
+        pod=pod["metadata"]["name"],
+        workload=workload(pod),
+        revision=next(filter(None, map(found.get, _REVISION_LABELS)), None) or found.get(names.JOB, ""),
+        member=found.get(_LWS + "worker-index") or found.get("ray.io/group", ""),
+        group=group,
+        is_job=names.JOB in found,
+    )
+
+
+def can_run_alone(pod: Json) -> bool:
+    """Whether a copy of the pod would neither wait for peers nor announce itself to a router."""
+    return not any(name.startswith((_LWS, "ray.io/", "nvidia.com/dynamo-")) for name in labels(pod))
+
+
+def is_leaving(pod: Json) -> bool:
+    """Whether it is being evicted, preempted or deleted, other than for a restart of its own."""
+    if condition(pod, "DisruptionTarget").get("status") == "True":
+        return True
+    restarted = any(each.get("restartCount") for each in dig(pod, "status", "containerStatuses") or [])
+    return bool(pod["metadata"].get("deletionTimestamp")) and not (restarted and _LWS + "name" in labels(pod))
+
+
+def condition(body: Json, kind: str) -> Json:
+    return next((each for each in dig(body, "status", "conditions") or [] if each["type"] == kind), {})
+
+
+def engine(pod: Json) -> Json:
+    """The container that was injected."""
+    containers = pod["spec"]["containers"]
+    return next((c for c in containers if any(m["name"] == names.VOLUME for m in c.get("volumeMounts") or [])), {})
+
+
+def container_status(pod: Json, name: str | None) -> Json:
+    found = [each for kind in ("containerStatuses", "initContainerStatuses") for each in dig(pod, "status", kind) or []]
+    return next((each for each in found if each["name"] == name), {})
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _resources(container: Json) -> list[str]:
+    amounts = {**(dig(container, "resources", "requests") or {}), **(dig(container, "resources", "limits") or {})}
+    return [name for name, amount in amounts.items() if str(amount) != "0"]
+
+
+def _has_accelerator(container: Json) -> bool:
+    claims = dig(container, "resources", "claims")
+    return bool(claims or other_accelerator(container)) or any(map(_GPU.match, _resources(container)))
+
+
+def _runs_vllm(container: Json) -> bool:
+    words = " ".join(map(str, [*(container.get("command") or []), *(container.get("args") or [])]))
+    return re.search(r"\bvllm\s+(serve|run-batch)\b|\bvllm\.entrypoints\b|\bdynamo\.vllm\b", words) is not None
+
+
+def _is_called_vllm(container: Json) -> bool:
+    image = str(container.get("image") or "").rpartition("/")[2]
+    return "vllm" in image or container.get("name") in ("vllm", "kserve-container", "main", "modelserver")

@@ -1,0 +1,137 @@
+"""Every metric's name, meaning and labels. The reference, the dashboard and the alerts are generated from these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# Starts are so rare that many series are born at 1 and stay there, which `increase()` reads as no change. With this
+# label no series ever resets, so its gain over a window is its last value less the one before, or less zero.
+PROCESS = "process"
+
+_MODEL = ("namespace", "model", "role")
+_WORKLOAD = ("namespace", "workload", "model", "role", "gpu")
+_SHELF = ("cache", "namespace", "model")
+_TRANSFER_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
+_START_SECONDS = (1, 2.5, 5, 10, 20, 30, 45, 60, 90, 120, 180, 300, 600, 1200, 2400)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One metric's name, type, meaning and labels."""
+
+    name: str
+    kind: Literal["counter", "histogram", "gauge"]
+    meaning: str
+    labels: tuple[str, ...] = ()
+    buckets: tuple[float, ...] = ()
+
+
+STARTS = Definition(
+    "warmstart_starts_total",
+    "counter",
+    "Engine starts. `source` is `job` for a validation or pre-warm Job, and otherwise `pod`.",
+    (*_WORKLOAD, "source", "outcome", "reason"),
+)
+SAVED = Definition(
+    "warmstart_saved_seconds_total",
+    "counter",
+    "The key's measured cold compile time, less each warm start's compile and wait time. Jobs save nothing.",
+    _WORKLOAD,
+)
+GPU_SAVED = Definition(
+    "warmstart_gpu_seconds_saved_total", "counter", "Seconds saved, times the pod's GPUs.", _WORKLOAD
+)
+RESTORE_SECONDS = Definition(
+    "warmstart_restore_seconds", "histogram", "Time to download and verify a cache.", _MODEL, _TRANSFER_SECONDS
+)
+PUBLISH_SECONDS = Definition(
+    "warmstart_publish_seconds", "histogram", "Time to pack and upload a cache.", ("namespace",), _TRANSFER_SECONDS
+)
+COMPILE_SECONDS = Definition(
+    "warmstart_compile_seconds",
+    "histogram",
+    "Time from loaded weights to the end of warm-up.",
+    (*_MODEL, "outcome"),
+    _START_SECONDS,
+)
+READY_SECONDS = Definition(
+    "warmstart_ready_seconds",
+    "histogram",
+    "Time from the engine's launch until it serves.",
+    (*_MODEL, "outcome"),
+    _START_SECONDS,
+)
+RESTORED_BYTES = Definition("warmstart_restored_bytes_total", "counter", "Bytes of cache restored to pods.", _MODEL)
+PUBLISHED_BYTES = Definition(
+    "warmstart_published_bytes_total", "counter", "Bytes uploaded, compressed.", ("namespace",)
+)
+PUBLISHES = Definition(
+    "warmstart_publishes_total", "counter", "Attempts to publish a cache, by result.", ("namespace", "result")
+)
+STORE_REQUESTS = Definition(
+    "warmstart_store_requests_total",
+    "counter",
+    "The gateway's uses of a store. `result` is `ok` or `error`.",
+    ("cache", "result"),
+)
+ADMISSION_SECONDS = Definition(
+    "warmstart_admission_seconds",
+    "histogram",
+    "Time that the webhook took over a pod. `result` is `injected`, `skipped`, `ignored` or `error`.",
+    ("result",),
+    (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 3),
+)
+GATEWAY = (
+    STARTS,
+    SAVED,
+    GPU_SAVED,
+    RESTORE_SECONDS,
+    PUBLISH_SECONDS,
+    COMPILE_SECONDS,
+    READY_SECONDS,
+    RESTORED_BYTES,
+    PUBLISHED_BYTES,
+    PUBLISHES,
+    STORE_REQUESTS,
+    ADMISSION_SECONDS,
+)
+
+ENTRIES = Definition("warmstart_entries", "gauge", "Entries, by state.", (*_SHELF, "state"))
+STORED_BYTES = Definition("warmstart_stored_bytes", "gauge", "Bytes that live generations take in the store.", _SHELF)
+QUARANTINES = Definition(
+    "warmstart_quarantines", "gauge", "Automatic quarantines that count against entries, until released.", _SHELF
+)
+LAST_QUARANTINE = Definition(
+    "warmstart_last_quarantine_timestamp_seconds",
+    "gauge",
+    "When an entry or a generation was last quarantined, unless it has since been released.",
+    _SHELF,
+)
+OLDEST_CANDIDATE = Definition(
+    "warmstart_oldest_candidate_timestamp_seconds",
+    "gauge",
+    "When the oldest Candidate of a key with no validated cache was published.",
+    _SHELF,
+)
+UNREUSED = Definition(
+    "warmstart_unreused_entries", "gauge", "Entries published over a day ago with no hit or partial since.", _SHELF
+)
+UNINJECTED = Definition(
+    "warmstart_uninjected_pods", "gauge", "Annotated pods that have no agent.", ("namespace", "workload", "reason")
+)
+INJECTION_PAUSED = Definition(
+    "warmstart_injection_paused",
+    "gauge",
+    "1 while injection is paused in any namespace, because the agent's image cannot be pulled.",
+)
+STORE_UP = Definition("warmstart_store_up", "gauge", "1 if the controller's last use of the store worked.", ("cache",))
+CONTROLLER = (
+    ENTRIES,
+    STORED_BYTES,
+    QUARANTINES,
+    LAST_QUARANTINE,
+    OLDEST_CANDIDATE,
+    UNREUSED,
+    UNINJECTED,
+    INJECTION_PAUSED,
+    STORE_UP,
+)
