@@ -8,7 +8,15 @@ import msgspec
 import urllib3
 
 from warmstart.archive.manifest import Blobs
-from warmstart.errors import GatewayError, RefusedError, StoreError
+from warmstart.errors import (
+    DamageError,
+    GatewayError,
+    LimitError,
+    RefusedError,
+    StoreError,
+    UnsafeStoreError,
+    UntrustedError,
+)
 from warmstart.model.messages import (
     AcquireRequest,
     Commit,
@@ -27,6 +35,8 @@ from warmstart.reasons import Reason
 from warmstart.stores.presigned import Transfers
 
 T = TypeVar("T")
+# The registry's errors that the agent tells apart. They are the same here as in `warmstart run`.
+_ERRORS = {kind.reason: kind for kind in (DamageError, LimitError, UnsafeStoreError, UntrustedError)}
 
 
 class GatewayClient:
@@ -83,6 +93,8 @@ class GatewayClient:
             raise GatewayError(
                 f"{self._url} answered HTTP {response.status} with a body that makes no sense"
             ) from error
+        if problem.reason in _ERRORS:
+            raise _ERRORS[problem.reason](problem.detail)
         if response.status < 500 and response.status != 401:
             raise RefusedError(problem.detail, problem.reason)
         raise (StoreError if problem.reason is Reason.STORE_UNAVAILABLE else GatewayError)(problem.detail)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -119,6 +120,10 @@ def test_a_webhook_that_never_answers_delays_a_pod_by_its_timeout_and_no_more(cl
     try:
         point_at({**hook["clientConfig"]["service"], "name": "mute", "namespace": space.name})
         space.until(lambda: not is_injected(space), "the pod is admitted as it is")
+        began = time.monotonic()
+        assert not is_injected(space)
+        # Without the chart's timeout the API server would wait for 10 s.
+        assert hook["timeoutSeconds"] <= time.monotonic() - began < 9
         assert hook["timeoutSeconds"] <= 3
     finally:
         point_at(hook["clientConfig"]["service"])

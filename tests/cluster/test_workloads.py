@@ -92,8 +92,8 @@ def test_a_job_ends_with_its_own_exit_code_and_a_statefulset_on_the_host_network
         )
     )
     space.until(lambda: space.pods("set"))
-    assert space.start_of("set-0")["outcome"] in ("trial", "miss")
-    assert space.start_of("set-0")["reason"] != "gateway-unavailable"
+    found = space.start_of("set-0")
+    assert (found["reason"], found["key"]) == ("trial-passed", note(ended)["key"])
 
 
 def test_a_pod_where_the_hook_never_ran_says_so(space):

@@ -49,12 +49,12 @@ class Served:
     def report(self, number=1):
         return self.run.report(number, PATIENCE)
 
-    def post(self, path, api_key="", host="127.0.0.1", tls=None, **body):
+    def post(self, path, api_key="", host="127.0.0.1", tls=None, headers=(), **body):
         """Waits for the port, which may open after the start is judged. `tls` are options of the connection."""
         url = f"{'https' if tls else 'http'}://{host}:{self.port}{path}"
         self.run.until(lambda: is_open(host, self.port), PATIENCE)
         with urllib3.PoolManager(**tls or {}) as pool:
-            headers = {"Authorization": f"Bearer {api_key}".strip()}
+            headers = {"Authorization": f"Bearer {api_key}".strip(), **dict(headers)}
             response = pool.request("POST", url, headers=headers, timeout=PATIENCE, **body)
         assert response.status == 200, response.data
         return response.json()

@@ -12,10 +12,11 @@ import msgspec
 
 from tests.support.proxy import Handler, Loopback
 from tests.support.runs import SCOPE, TOY, toy_settings
-from warmstart.errors import RefusedError, WarmstartError
+from warmstart.errors import WarmstartError
 from warmstart.model import messages
 from warmstart.registry.paths import LOCAL_SCOPE
 from warmstart.registry.session import Session
+from warmstart_operator.gateway.api import error_response
 
 AGENT = (sys.executable, "-m", "warmstart_agent")
 _REQUESTS = {
@@ -53,10 +54,11 @@ class _Operations(Handler):
         name, body = self.path.removeprefix("/v1/"), self.body()
         arguments = [msgspec.json.decode(body, type=_REQUESTS[name])] if name in _REQUESTS else []
         try:
-            status, answer = 200, getattr(Session(self.server.registry, SCOPE, caller), name)(*arguments)
+            answer = getattr(Session(self.server.registry, SCOPE, caller), name)(*arguments)
         except WarmstartError as error:
-            status, answer = 403 if isinstance(error, RefusedError) else 503, messages.Problem(error.reason, str(error))
-        self.answer(status, msgspec.json.encode(answer))
+            self.answer(*error_response(error))
+        else:
+            self.answer(200, msgspec.json.encode(answer))
 
 
 class Pod:

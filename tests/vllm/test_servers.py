@@ -74,7 +74,7 @@ def over_two_pods(first, second, leader, worker):
     """Starts both halves of a server, each with its own agent and folders, and asks the first."""
     served, other = leader.start(first), worker.start(second)
     served.report(), other.report()
-    answer = served.ask()
+    answer = leader.ask(served)
     runs = [served.run, other.run]
     for run in runs:
         run.until(lambda run=run: run.outcomes != ["miss no-entry"] or "publishing: published" in run.log)
@@ -94,15 +94,24 @@ def pods(tmp_path):
         yield first, second
 
 
-def halves(size, *flags, first=(), second=()):
+def halves(size, *flags, first=(), second=(), **options):
     """The two pods of a server with `size` data-parallel ranks."""
     flags = ("-dp", str(size), "-dpl", str(size // 2), "-dpa", "127.0.0.1", "-dpp", str(free_port()), *flags)
-    return Engine(flags=(*flags, *first)), Engine(flags=(*flags, *second))
+    return Engine(flags=(*flags, *first), **options), Engine(flags=(*flags, *second))
 
 
 def test_one_server_over_two_pods_with_a_headless_worker(pods):
     roles = {"first": ("--api-server-count=1",), "second": ("-dpr", "1", "--headless")}
-    leader, worker = zip(*(over_two_pods(*pods, *halves(2, **roles)) for _ in range(3)), strict=True)
+
+    def ask_the_worker(served):
+        """For no log-probabilities: the worker was not probed, so it would compile their kernel now."""
+        question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0, "return_token_ids": True}
+        [choice] = served.post("/v1/completions", headers={"X-data-parallel-rank": "1"}, json=question)["choices"]
+        return (choice["token_ids"],)
+
+    leader, worker = zip(
+        *(over_two_pods(*pods, *halves(2, ask=ask_the_worker, **roles)) for _ in range(3)), strict=True
+    )
 
     check("Data parallel over two pods, the leader", leader, "compared")
     check("Data parallel over two pods, the headless worker", worker, "warm-up")

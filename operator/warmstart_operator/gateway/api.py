@@ -33,6 +33,14 @@ from warmstart_operator.metrics.collectors import GatewayMetrics
 _DIFFERENCES_SHOWN = 12
 
 
+def error_response(error: WarmstartError) -> tuple[int, bytes]:
+    """An agent tries again after 401 and 5xx."""
+    passing = error.reason in (Reason.STORE_UNAVAILABLE, Reason.GATEWAY_UNAVAILABLE)
+    status = 503 if passing and not isinstance(error, RefusedError) else 403
+    problem = Problem(error.reason, str(error)[:1000])
+    return 401 if isinstance(error, UnknownCallerError) else status, msgspec.json.encode(problem)
+
+
 class Api:
     """Serves the agents' requests."""
 
@@ -52,7 +60,7 @@ class Api:
         }
 
     def handle(self, operation: str, token: str, body: bytes) -> tuple[int, bytes]:
-        """The status and body of the answer. An agent tries again after 401 and 5xx."""
+        """The status and body of the answer."""
         try:
             if operation not in self._operations:
                 raise RefusedError(f"there is no operation {operation[:40]!r}; upgrade the operator")
@@ -64,10 +72,7 @@ class Api:
                 raise RefusedError(f"the request is malformed: {error}") from error
             return 200, msgspec.json.encode(perform(who, message))
         except WarmstartError as error:
-            passing = error.reason in (Reason.STORE_UNAVAILABLE, Reason.GATEWAY_UNAVAILABLE)
-            status = 503 if passing and not isinstance(error, RefusedError) else 403
-            problem = Problem(error.reason, str(error)[:1000])
-            return 401 if isinstance(error, UnknownCallerError) else status, msgspec.json.encode(problem)
+            return error_response(error)
 
     def _session(self, who: AuthenticatedPod) -> Session:
         cache = self._caches.find(who.cache, who.caller.namespace)
