@@ -49,9 +49,8 @@ def is_over(plan: Plan, seen: Observed, context: StartContext) -> bool:
         # A server that answers has warm workers, whether or not they said so.
         return seen.probe is not None and context.now - seen.probe.at > _PROBE_SECONDS and not seen.warm
     expects_probe = (context.has_server or proofs.may_hide_a_server(plan)) and proofs.can_be_probed(plan)
-    return proofs.is_probed(seen) or context.now - seen.warm_at > (
-        _PROBE_SECONDS if expects_probe else _NO_PORT_SECONDS
-    )
+    patience = _PROBE_SECONDS if expects_probe else _NO_PORT_SECONDS
+    return proofs.is_probed(seen) or context.now - seen.warm_at > patience
 
 
 def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]) -> Report:
@@ -139,9 +138,8 @@ def _use(offer: Offer, seen: Observed, proven: bool, files: list[str]) -> tuple[
     graphs = _graphs(seen)
     compiled = [f"{graphs} graph{'s' * (graphs > 1)}"] if graphs else []
     compiled += [*files, *dict.fromkeys(phrase for warm in seen.warm for phrase in warm.elsewhere)]
-    compiled += (
-        [f"kernels of {name} before it asked for a cache" for name in seen.applied.early] if seen.applied else []
-    )
+    early = seen.applied.early if seen.applied else []
+    compiled += [f"kernels of {name} before it asked for a cache" for name in early]
     work = f"it compiled {', '.join(compiled)}" if compiled else ""
     if strangers := sorted({name for joined in seen.joined for name in joined.differs}):
         work = f"some workers have another key, differing in {', '.join(strangers)}"
