@@ -78,14 +78,17 @@ def test_qos_class_and_gpu_count_stay_as_they_were_and_a_quota_is_met(cluster, s
 
 
 def test_a_job_ends_with_its_own_exit_code_and_a_statefulset_on_the_host_network_tries_its_cache(space):
-    job = {"backoffLimit": 0, "template": toy(exit=7, labels={"app": "batch"}, spec={"restartPolicy": "Never"})}
+    # On the host's network a pod does not resolve the cluster's names, so it needs the store's address, as for real S3.
+    address = space.cluster.get("service", "s3", "-n", "storage")["spec"]["clusterIP"]
+    cache = space.cache({"endpoint": f"http://{address}:9000"})
+    job = {"backoffLimit": 0, "template": toy(cache, exit=7, labels={"app": "batch"}, spec={"restartPolicy": "Never"})}
     space.apply(manifest("batch/v1", "Job", "batch", spec=job))
     space.until(lambda: condition(space.get("job", "batch"), "Failed"), "the Job ends")
     (ended,) = space.items("pods", "-l", "app=batch")
     assert ended["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 7
     assert note(ended, "warmstart.dev/published")["result"] == "published"
 
-    template = toy(labels={"app": "set"}, spec={"hostNetwork": True}, container={"env": []})
+    template = toy(cache, labels={"app": "set"}, spec={"hostNetwork": True}, container={"env": []})
     space.apply(
         manifest(
             "apps/v1", "StatefulSet", "set", spec={"selector": {"matchLabels": {"app": "set"}}, "template": template}

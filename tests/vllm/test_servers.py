@@ -125,3 +125,9 @@ def test_with_hybrid_balancing_the_second_pod_is_probed_too(pods):
 
     check("Hybrid balancing, ranks 0 and 1", first, "compared")
     check("Hybrid balancing, ranks 2 and 3", second, "compared")
+
+
+def test_an_id_in_the_additional_config_that_is_new_at_each_start_can_be_ignored(site):
+    """As older releases of Dynamo set one. It is in vLLM's own hash too."""
+    site.set_policy(ignoreFactors=["config.additional_config.start_id"])
+    assert_shared(*(Engine().serve(site, "--additional-config", json.dumps({"start_id": id})) for id in "abc"))
