@@ -47,7 +47,7 @@ def test_generated_files_are_current():
 
 @pytest.mark.tools
 def test_a_stale_file_is_named_and_only_rewritten_when_asked(tmp_path):
-    for folder in ("codegen", "charts", "deploy"):
+    for folder in ("codegen", "charts", "deploy", "docs", "testbed"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     stale = tmp_path / "deploy/crds.yaml"
     stale.write_text("old")
