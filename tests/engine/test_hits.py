@@ -79,13 +79,16 @@ def test_a_start_that_compiled_anything_is_no_hit_and_says_where(validated, tmp_
     assert named.format(**words) in run.reports[0]["message"]
 
 
-def test_locks_logs_unpacked_graphs_and_a_compiler_s_version_are_no_compiling(validated, tmp_path):
-    (tmp_path / "baked.cubin").touch()
+def test_locks_logs_unpacked_graphs_headers_and_a_compiler_s_version_are_no_compiling(validated, tmp_path):
+    for name in ("image", "include"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "image/baked.cubin").touch()
     code = f"""
 write('$TRITON_CACHE_DIR', 'A/lock'), write('$FLASHINFER_WORKSPACE_BASE', '.cache/flashinfer/jit.log')
 write('$TORCHINDUCTOR_CACHE_DIR', 'fxgraph/unpacked')
 subprocess.run([{program("gcc")!r}, '--version'])
-os.environ['HUMMING_CACHE_DIR'] = {str(tmp_path)!r}
+subprocess.run(['g++', '-x', 'c++-header', '/dev/null', '-o', {str(tmp_path / "include/prefix.h.gch")!r}], check=True)
+os.environ['HUMMING_CACHE_DIR'] = {str(tmp_path / "image")!r}
 """
     assert start(validated, DURING=code).outcomes == ["hit validated"]
 

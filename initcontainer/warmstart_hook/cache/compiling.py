@@ -15,6 +15,8 @@ from warmstart_hook.cache import families
 
 _COMPILER = re.compile(r"(.*-)?(nvcc|ptxas|hipcc|gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\w+)?")
 _OUTPUT_FLAGS = ("-o", "--output-file")
+# With these words a compiler only reads headers. Inductor has it do so even to load a kernel that exists.
+_NO_KERNEL = frozenset({"-E", "c++-header"})
 _MOST_FILES = 20_000
 
 
@@ -69,7 +71,7 @@ class Watch:
     def _note(self, command: list[str]) -> None:
         program = os.path.basename(command[0])
         outputs = [after for flag, after in zip(command, command[1:]) if flag in _OUTPUT_FLAGS]
-        if outputs and _COMPILER.fullmatch(program) and "-E" not in command:
+        if outputs and _COMPILER.fullmatch(program) and _NO_KERNEL.isdisjoint(command):
             folder = os.path.dirname(os.path.realpath(outputs[0]))
             if outputs[0] != os.devnull and not folder.startswith(self._cache + os.sep):
                 self._compilers.add(f"the output of {program} in {folder}")
