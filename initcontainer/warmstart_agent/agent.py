@@ -237,6 +237,7 @@ def _publish_task(plan: Plan, report: Report, seen: Observed, now: float) -> Pub
         proven_at=seen.probe.at if seen.probe else seen.warm_at,
         parent=offer.generation if offer else None,
         due_at=now if at_once else now + plan.grant.limits.growth_seconds,
+        reduced=bool(offer and offer.reduced),
         has_new_graphs=bool(offer and not offer.reduced) and any(warm.compiled for warm in seen.warm),
     )
 

@@ -47,6 +47,8 @@ class PublishTask(Struct):
     # The generation that the files descend from.
     parent: str | None
     due_at: float
+    # Whether the parent is without torch.compile's cache, whose files are then no news.
+    reduced: bool = False
     # Whether graphs were compiled that the parent lacks. They need not bring a new kernel.
     has_new_graphs: bool = False
     attempts: int = 0

@@ -1,6 +1,7 @@
 """An entry's life under `warmstart run`, with the toy engine and the real hook, agent and store."""
 
 import json
+import time
 
 import pytest
 
@@ -175,3 +176,15 @@ def test_an_accelerator_that_cannot_be_identified_is_skipped_and_keeps_its_own_f
     assert run.served[0]["answer"] == RIGHT
     assert [path.name for path in own.rglob("*.cubin")] == ["rank_0.cubin"]
     assert json.loads(site.command("ls").stdout) == []
+
+
+def test_the_publisher_of_a_reduced_cache_does_not_take_what_it_withheld_for_new_kernels(tmp_path):
+    with Site(tmp_path, growthSeconds=1) as site:
+        site.toy()
+        site.toy(fault="crash")
+        publisher = site.start_toy(fault="crash")
+        publisher.says("publishing: published")
+        assert site.record().candidate.reduced
+        time.sleep(2.5)  # It looks for new kernels twice.
+        publisher.stop()
+        assert publisher.log.count("publishing:") == 1

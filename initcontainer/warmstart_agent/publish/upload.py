@@ -30,8 +30,7 @@ class Publisher:
         task = self._task
         if task.parent is None:
             return True
-        offer = self._plan.grant.offer
-        files = file_selection.with_access(self._start, lambda: self._list(reduced=bool(offer and offer.reduced)))
+        files = file_selection.with_access(self._start, lambda: self._list(reduced=task.reduced))
         inventory = self._workspace.inventory
         return bool((inventory.changed if task.has_new_graphs else inventory.compiled_since)(task.parent, files))
 
@@ -48,6 +47,7 @@ class Publisher:
         )
         self._workspace.inventory.save(generation, ((file.path, file.size, file.mtime_ns) for file in manifest.files))
         self._broker.commit(Commit(lease.key, generation, replace(self._task.build, manifest=digest)))
+        self._task.reduced = lease.reduced
         detail, seconds = f"{len(manifest.files)} files as generation {generation}", round(time.monotonic() - began, 3)
         return PublishReport(plan.start, lease.key, Publication.PUBLISHED, detail, seconds, manifest.stored)
 
