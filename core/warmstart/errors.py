@@ -69,3 +69,7 @@ class RefusedError(WarmstartError):
     def __init__(self, message: str, reason: Reason = Reason.GATEWAY_UNAVAILABLE) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+# Refusals that have a type of their own. The gateway's client raises each again, by its reason.
+TYPED_REFUSALS = (DamageError, LimitError, UnsafeStoreError, UntrustedError)

@@ -9,13 +9,10 @@ import urllib3
 
 from warmstart.archive.manifest import Blobs
 from warmstart.errors import (
-    DamageError,
+    TYPED_REFUSALS,
     GatewayError,
-    LimitError,
     RefusedError,
     StoreError,
-    UnsafeStoreError,
-    UntrustedError,
 )
 from warmstart.model.messages import (
     AcquireRequest,
@@ -35,8 +32,7 @@ from warmstart.reasons import Reason
 from warmstart.stores.presigned import Transfers
 
 T = TypeVar("T")
-# The registry's errors that the agent tells apart. They are the same here as in `warmstart run`.
-_ERRORS = {kind.reason: kind for kind in (DamageError, LimitError, UnsafeStoreError, UntrustedError)}
+_ERRORS = {kind.reason: kind for kind in TYPED_REFUSALS}
 
 
 class GatewayClient:

@@ -1,10 +1,10 @@
 """Which files a generation has, so that new ones are known without comparing any two machines' clocks."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
+from warmstart.archive.manifest import Manifest
 from warmstart.archive.scanning import ScannedFile
 from warmstart_hook.cache.families import KERNEL_SUFFIXES, MODELINFOS, family_of
 from warmstart_hook.shared_dir import new_id
@@ -20,10 +20,9 @@ class Inventory:
         self._folder = folder
         folder.mkdir(exist_ok=True)
 
-    def save(self, generation: str, files: Iterable[tuple[str, int, int]]) -> None:
-        """`files` are paths, with their sizes and mtimes in nanoseconds."""
+    def save(self, generation: str, manifest: Manifest) -> None:
         draft = self._folder / new_id()
-        draft.write_bytes(msgspec.msgpack.encode({path: (size, mtime) for path, size, mtime in files}))
+        draft.write_bytes(msgspec.msgpack.encode({file.path: (file.size, file.mtime_ns) for file in manifest.files}))
         draft.replace(self._folder / generation)
 
     def keep_only(self, generation: str | None) -> None:

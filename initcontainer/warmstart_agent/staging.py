@@ -131,5 +131,5 @@ def _stage(download: _Download, offer: Offer, limits: Limits, inventory: Invento
     if manifest.size > free // 2:
         raise OSError(f"the cache takes {manifest.size} bytes, more than half of the {free} that are free")
     restore(manifest, download, download.path, for_anyone=True)
-    inventory.save(offer.generation, ((file.path, file.size, file.mtime_ns) for file in manifest.files))
+    inventory.save(offer.generation, manifest)
     return Staged(download.path, round(time.monotonic() - began, 3), manifest.stored)

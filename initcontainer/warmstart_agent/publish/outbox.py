@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import wait
 
-from warmstart.errors import DamageError, LimitError, RefusedError, UnsafeStoreError, UntrustedError, WarmstartError
+from warmstart.errors import TYPED_REFUSALS, LimitError, RefusedError, UnsafeStoreError, WarmstartError
 from warmstart.model.messages import PublishReport, Receipt, RegistryClient, Report
 from warmstart.reasons import Publication
 from warmstart_agent.background import in_background
@@ -86,7 +86,7 @@ class Outbox:
                     self._announce(queued.report, self._send(queued.report))
                 if queued.published:
                     self._broker.published(queued.published)
-            except (RefusedError, DamageError, LimitError, UnsafeStoreError, UntrustedError) as error:
+            except (RefusedError, *TYPED_REFUSALS) as error:
                 self._announce_undelivered()
                 log.warning("a report was refused: %s", error)
             with self._journal.editing() as state:

@@ -45,7 +45,7 @@ class Publisher:
         digest, manifest = file_selection.with_access(
             self._start, lambda: pack(file_selection.settled(lambda: self._list(reduced=lease.reduced)), blobs)
         )
-        self._workspace.inventory.save(generation, ((file.path, file.size, file.mtime_ns) for file in manifest.files))
+        self._workspace.inventory.save(generation, manifest)
         self._broker.commit(Commit(lease.key, generation, replace(self._task.build, manifest=digest)))
         self._task.reduced = lease.reduced
         detail, seconds = f"{len(manifest.files)} files as generation {generation}", round(time.monotonic() - began, 3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
 import subprocess
@@ -91,7 +92,7 @@ class Watch:
 
 def _files(top: str) -> Iterable[str]:
     paths = (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
-    return (path for _, path in zip(range(_MOST_FILES), paths) if not path.endswith((".lock", ".log")))
+    return (path for path in itertools.islice(paths, _MOST_FILES) if not path.endswith((".lock", ".log")))
 
 
 def _libraries() -> set[str]:

@@ -29,8 +29,7 @@ def patch(root: str, module: Any) -> None:
 def _on_arguments(root: str, module: Any) -> None:
     """An engine is about to be made. If no worker could report it, that is said here."""
     if patch_points.missing(key_factors.package(), (patch_points.WORKER,)):
-        detail = f"vLLM {key_factors.release()} has no {patch_points.WORKER}"
-        start.Worker(root, {"skip": "unknown-engine", "detail": detail}, time.time())
+        _stand_aside(root, patch_points.WORKER)
     else:
         builds.measure_ahead(os.path.join(root, layout.BUILDS))
 
@@ -40,8 +39,12 @@ def _on_worker(root: str, module: Any) -> None:
     if hasattr(wrapper, "init_device"):
         wrapper.init_device = worker_steps.joining(root, wrapper.init_device)
     else:
-        detail = f"vLLM {key_factors.release()} has no {patch_points.WORKER}.init_device"
-        start.Worker(root, {"skip": "unknown-engine", "detail": detail}, time.time())
+        _stand_aside(root, f"{patch_points.WORKER}.init_device")
+
+
+def _stand_aside(root: str, lacking: str) -> None:
+    detail = f"vLLM {key_factors.release()} has no {lacking}"
+    start.Worker(root, {"skip": "unknown-engine", "detail": detail}, time.time())
 
 
 def _on_ray_variables(root: str, module: Any) -> None:
