@@ -35,7 +35,7 @@ test-models:
 
 test-fast:
 	$(SETUP) python
-	$(BIN)/pytest -q -m "not (gpu or slow or s3 or tools or vllm or releases or cluster)" $(ARGS)
+	$(BIN)/pytest -q -m "not (gpu or slow or s3 or tools or apiserver or vllm or releases or cluster)" $(ARGS)
 
 lint:
 	$(SETUP) python tools
