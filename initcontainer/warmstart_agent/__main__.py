@@ -11,6 +11,7 @@ from warmstart_agent.agent import Agent
 from warmstart_agent.gateway_client import GatewayClient
 from warmstart_agent.malloc_trim import Heap
 from warmstart_agent.workspace import Workspace
+from warmstart_hook import layout
 
 log = logging.getLogger("warmstart")
 _LAST_PUBLISH_SECONDS = 20
@@ -31,10 +32,11 @@ def main() -> None:
     agent = None
     while agent is None:
         try:
-            workspace = Workspace(Path(settings["WARMSTART_HOME"]))
-            token = Path(settings["WARMSTART_TOKEN_FILE"])
-            client = GatewayClient(settings["WARMSTART_GATEWAY"], settings.get("WARMSTART_GATEWAY_CA", ""), token)
-            agent = Agent(workspace, client, settings.get("WARMSTART_ROLE", ""), announce)
+            workspace = Workspace(Path(settings[layout.HOME_VARIABLE]))
+            token = Path(settings[layout.TOKEN_FILE_VARIABLE])
+            ca_pem = settings.get(layout.GATEWAY_CA_VARIABLE, "")
+            client = GatewayClient(settings[layout.GATEWAY_VARIABLE], ca_pem, token)
+            agent = Agent(workspace, client, settings.get(layout.ROLE_VARIABLE, ""), announce)
         except Exception:
             log.exception("the agent cannot work yet, so the engine starts cold")
             if stop.wait(10):

@@ -11,18 +11,18 @@ from warmstart_agent.inventory import Inventory
 from warmstart_hook import layout
 from warmstart_hook.shared_dir import SharedDir, new_id
 
-SHARED = "shared"
+SHARED = layout.SHARED
 
 
 class Workspace:
     """The shared folder with the hook in it, and the agent's private folder."""
 
     def __init__(self, root: Path) -> None:
-        self.path = root / SHARED
-        self.private = root / "private"
+        self.path = root / layout.SHARED
+        self.private = root / layout.PRIVATE
         self.private.mkdir(mode=0o700, exist_ok=True)
         self.inventory = Inventory(self.private / "inventory")
-        self.shared = SharedDir(str(root.resolve())).folder(SHARED)
+        self.shared = SharedDir(str(root.resolve())).folder(layout.SHARED)
         for name in (layout.MODELINFOS, layout.STAGED, layout.TRASH, layout.STARTS):
             self.shared.folder(name)
         self._install_hook()

@@ -1,11 +1,43 @@
-"""The folder that engine and agent share, and the names of the messages that they leave each other in it."""
+"""The pod's contract: the variables, folders and files on which the webhook, the agent and the hook agree.
 
+A new webhook may inject an older agent image, so no value here may change. This module imports nothing.
+"""
+
+# The engine's environment.
 ROOT_VARIABLE = "WARMSTART_DIR"
 WAIT_VARIABLE = "WARMSTART_WAIT_SECONDS"
+# Holds the engine's own PYTHONPATH, where the pod takes that from a ConfigMap or a Secret.
 PYTHONPATH_VARIABLE = "WARMSTART_PYTHONPATH"
 DEFAULT_WAIT_SECONDS = 12.0
+# Where the engine mounts the shared folder. Compiled artifacts embed this path, so it is part of every key.
+ENGINE_PATH = "/warmstart"
 
+# The agent's container. The webhook recognizes an injected pod by this command.
+AGENT_COMMAND = ("python", "-m", "warmstart_agent")
+HOME_VARIABLE = "WARMSTART_HOME"
+TOKEN_FILE_VARIABLE = "WARMSTART_TOKEN_FILE"
+GATEWAY_VARIABLE = "WARMSTART_GATEWAY"
+GATEWAY_CA_VARIABLE = "WARMSTART_GATEWAY_CA"
+ROLE_VARIABLE = "WARMSTART_ROLE"
+# Where the agent mounts the whole emptyDir, and its service account token.
+AGENT_HOME = "/var/lib/warmstart"
+TOKEN_FOLDER = "/var/run/warmstart"
+TOKEN_FILE = "token"
+# The agent image's user, and its static shell.
+AGENT_USER = 65532
+AGENT_BUSYBOX = "/bin/busybox"
+
+# Within the emptyDir. The engine mounts only the shared folder.
+SHARED = "shared"
+PRIVATE = "private"
+# Made by the agent's postStart command the first time that it runs.
+ONCE = "once"
+
+# Within the shared folder.
 HOOK = "hook"
+# Holds a copy of the agent's shell, for the init container that records the PYTHONPATH of the engine's image.
+BIN = "bin"
+BUSYBOX = "busybox"
 CACHE = "cache"
 # It checks itself and is needed before the key is known, so it lies beside the cache and is linked into it.
 MODELINFOS = "modelinfos"
@@ -14,9 +46,10 @@ TRASH = "trash"
 STARTS = "starts"
 # Caches of a worker whose key is not that of the start.
 ASIDE = "aside"
+# The PYTHONPATH that the engine's image sets.
 PYTHONPATH = "pythonpath"
 BUILDS = "builds"
-# A pipe that wakes the agent.
+# A pipe that wakes the agent. It is made last, so it also shows that the hook is installed.
 WAKE_PIPE = "bell"
 # The id of the latest start.
 CURRENT = "current"

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from warmstart.errors import WarmstartError
+from warmstart_hook import layout
 
 _LOCK = ".warmstart.lock"
 _NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs")
@@ -54,5 +55,5 @@ def _slots() -> Iterator[Path]:
 
 
 def _wipe(folder: Path) -> None:
-    for name in ("shared", "private"):
+    for name in (layout.SHARED, layout.PRIVATE):
         shutil.rmtree(folder / name, ignore_errors=True)
