@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import sys
 import urllib.request
 
@@ -9,6 +10,10 @@ import msgspec
 
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
+
+
+def _connect() -> Kube:
+    return Kube.from_kubeconfig(path) if (path := os.environ.get("KUBECONFIG")) else Kube.in_cluster()
 
 
 def main(part: str = "", request: str = "") -> None:
@@ -21,15 +26,15 @@ def main(part: str = "", request: str = "") -> None:
     if part == "gateway":
         from warmstart_operator.gateway.server import Gateway
 
-        asyncio.run(Gateway(Kube.in_cluster(), settings).serve())
+        asyncio.run(Gateway(_connect(), settings).serve())
     elif part == "controller":
         from warmstart_operator.controller import process
 
-        asyncio.run(process.serve(Kube.in_cluster(), settings))
+        asyncio.run(process.serve(_connect(), settings))
     elif part == "admin":
         from warmstart_operator import admin
 
-        answer = admin.perform(Kube.in_cluster(), settings, msgspec.json.decode(request, type=admin.AdminRequest))
+        answer = admin.perform(_connect(), settings, msgspec.json.decode(request, type=admin.AdminRequest))
         sys.stdout.buffer.write(msgspec.json.encode(answer))
     else:
         url = f"http://{settings.name}-metrics.{settings.namespace}.svc:8080/healthz"

@@ -18,6 +18,10 @@ class Settings:
     agent_image: str
     agent_pull_policy: str = "IfNotPresent"
     agent_resources: dict[str, Any] = field(default_factory=lambda: DEFAULT_AGENT_RESOURCES)
+    # To run outside a cluster: the IP address to listen on, which then also takes the place of the Service.
+    address: str | None = None
+    https_port: int = 8443
+    metrics_port: int = 8080
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -27,8 +31,12 @@ class Settings:
             os.environ["WARMSTART_AGENT_IMAGE"],
             os.environ["WARMSTART_AGENT_PULL_POLICY"],
             json.loads(os.environ["WARMSTART_AGENT_RESOURCES"]),
+            os.environ.get("WARMSTART_ADDRESS"),
+            int(os.environ.get("WARMSTART_HTTPS_PORT", cls.https_port)),
+            int(os.environ.get("WARMSTART_METRICS_PORT", cls.metrics_port)),
         )
 
     @property
     def host(self) -> str:
-        return f"{self.name}.{self.namespace}.svc"
+        """Where pods and the API server reach the gateway."""
+        return self.address or f"{self.name}.{self.namespace}.svc"

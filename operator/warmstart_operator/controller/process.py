@@ -32,7 +32,7 @@ async def serve(kube: Kube, settings: Settings) -> None:
     repeat("pre-warm Deployments", _TICK_SECONDS, RevisionPrewarmer(kube, fleet).tick)
     repeat("forget what is gone", _SWEEP_SECONDS, lambda: _sweep(kube, fleet))
     ready = asyncio.Event()
-    monitor = await endpoint.serve(ready.is_set, metrics.render)
+    monitor = await endpoint.serve(settings, ready.is_set, metrics.render)
     await kopf.operator(
         clusterwide=True, standalone=True, registry=_handlers(fleet), settings=_tuning(), ready_flag=ready
     )
@@ -44,7 +44,7 @@ def _handlers(fleet: Fleet) -> kopf.OperatorRegistry:
 
     @kopf.on.login(registry=registry)
     def login(**arguments: Any) -> kopf.ConnectionInfo | None:
-        return kopf.login_with_service_account(**arguments)
+        return kopf.login_with_service_account(**arguments) or kopf.login_with_kubeconfig(**arguments)
 
     @kopf.on.event("v1", "pods", registry=registry)
     async def pod(event: kopf.RawEvent, **_: Any) -> None:

@@ -22,7 +22,6 @@ from warmstart_operator.metrics import endpoint
 from warmstart_operator.metrics.collectors import GatewayMetrics
 from warmstart_operator.settings import Settings
 
-PORT = 8443
 _REFRESH_SECONDS = 3
 _WEBHOOK_GRACE_SECONDS = 20
 _MAX_REQUEST_BYTES = 8 << 20
@@ -58,8 +57,10 @@ class Gateway:
         application.add_routes([web.post("/mutate", self._mutate), web.post("/v1/{operation}", self._operate)])
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=10, keepalive_timeout=_IDLE_SECONDS)
         await runner.setup()
-        await web.TCPSite(runner, port=PORT, ssl_context=self._tls.context, backlog=1024).start()
-        monitor = await endpoint.serve(lambda: self._ready, self._metrics.render)
+        await web.TCPSite(
+            runner, self._settings.address, self._settings.https_port, ssl_context=self._tls.context, backlog=1024
+        ).start()
+        monitor = await endpoint.serve(self._settings, lambda: self._ready, self._metrics.render)
         await stop.wait()
         await runner.cleanup()
         await monitor.cleanup()

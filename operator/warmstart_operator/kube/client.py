@@ -50,6 +50,12 @@ class Kube:
         config.load_incluster_config(configuration)
         return cls(configuration)
 
+    @classmethod
+    def from_kubeconfig(cls, path: str) -> "Kube":
+        configuration = client.Configuration()
+        config.load_kube_config(path, client_configuration=configuration)
+        return cls(configuration)
+
     def get(self, resource: str, namespace: str | None, name: str) -> Json | None:
         try:
             return self._json("GET", _path(resource, namespace, name))

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-PORT = 8080
+from warmstart_operator.settings import Settings
 
 
-async def serve(is_healthy: Callable[[], bool], render: Callable[[], bytes]) -> web.AppRunner:
+async def serve(settings: Settings, is_healthy: Callable[[], bool], render: Callable[[], bytes]) -> web.AppRunner:
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="ok") if is_healthy() else web.Response(status=503, text="not ready")
 
@@ -19,5 +19,5 @@ async def serve(is_healthy: Callable[[], bool], render: Callable[[], bytes]) -> 
     application.add_routes([web.get("/healthz", health), web.get("/metrics", metrics)])
     runner = web.AppRunner(application, access_log=None)
     await runner.setup()
-    await web.TCPSite(runner, port=PORT).start()
+    await web.TCPSite(runner, settings.address, settings.metrics_port).start()
     return runner
