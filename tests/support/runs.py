@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import urllib3
 
-from tests.support.tools import ROOT, eventually
+from tests.support.tools import ROOT, eventually, free_port
 from warmstart.policy import Policy
 from warmstart.registry.paths import LOCAL_SCOPE, Scope
 from warmstart.registry.registry import Registry
@@ -20,6 +21,7 @@ from warmstart.stores.directory import DirectoryStore
 
 WARMSTART = [sys.executable, "-m", "warmstart_cli"]
 TOY = [sys.executable, str(ROOT / "tests/support/toy_engine.py")]
+TOY_SERVER = [sys.executable, str(ROOT / "tests/support/toy_server/serve.py")]
 SCOPE = Scope(LOCAL_SCOPE)
 
 
@@ -30,6 +32,14 @@ def toy_settings(settings):
 
 def outcomes(reports):
     return [f"{report['outcome']} {report['reason']}" for report in reports]
+
+
+def completion(port):
+    """The log-probability that a toy server answers a client with, or None if the connection fails."""
+    with suppress(urllib3.exceptions.HTTPError, ValueError):
+        answer = urllib3.request("POST", f"http://127.0.0.1:{port}/v1/completions", retries=False, timeout=30).json()
+        return answer["choices"][0]["logprobs"]["token_logprobs"][0]
+    return None
 
 
 class Process:
@@ -167,6 +177,13 @@ class Site:
 
     def start_toy(self, role="", **settings):
         return self.start(TOY, toy_settings(settings), role)
+
+    def start_server(self, **settings):
+        """The toy as a server. Its `port` is an attribute of the run."""
+        port = free_port()
+        run = self.start(TOY_SERVER, toy_settings({"port": port, **settings}))
+        run.port = port
+        return run
 
     def toy(self, **settings):
         """A toy engine that exits once it is ready, run to its end."""

@@ -3,6 +3,7 @@
 It needs only the standard library. It "compiles" a model and a helper kernel by writing one file each into the
 folders of torch.compile and Triton, loads them when they are there, answers from them, and stays up until SIGTERM.
 Once ready it prints one line, `toy: {JSON}`, with `restored`, `loaded`, `compiled`, `answer` and `seconds`.
+This one uses the hook's API. `toy_server/serve.py` is the same engine as a server in vLLM's shape.
 
     TOY_MODEL            a factor of the key (default "toy"); "random" gives a new key at every start
     TOY_WEIGHTS          shifts the answer and names the weights; not part of the key (default 0)
@@ -10,6 +11,7 @@ Once ready it prints one line, `toy: {JSON}`, with `restored`, `loaded`, `compil
     TOY_COMPILE_SECONDS  how long the model takes to compile (default 0)
     TOY_KERNEL_BYTES     incompressible bytes in the model's kernel (default 1000)
     TOY_IMPORT_SECONDS   a pause before the engine asks for its cache, as vLLM's imports are (default 0)
+    TOY_WEIGHTS_SECONDS  how long the weights take to load (default 0)
     TOY_WORKERS          processes in this pod (default 1); each has a model kernel of its own
     TOY_PORT             once ready, answer every GET on this port with the same JSON
     TOY_HOST             the address for that (default 127.0.0.1; a pod's probes need 0.0.0.0)
@@ -96,6 +98,35 @@ def suffer(fault, model):
         threading.Event().wait()
 
 
+def kernels(rank, name="toy"):
+    """The paths of the model's kernel and of the helper."""
+    model = kernel("VLLM_CACHE_ROOT", f"torch_compile_cache/{name}/rank_{rank}_0/model.so")
+    return model, kernel("TRITON_CACHE_DIR", f"helper/rank_{rank}.cubin")
+
+
+def load_weights(fault):
+    time.sleep(float(setting("TOY_WEIGHTS_SECONDS", "0")))
+    if fault == "bad-model":
+        raise FileNotFoundError("the model has no weights")
+
+
+def compile_or_load(fault, model, helper):
+    """The warm-up. Returns 1 if the model's kernel was loaded, and 0 if it was compiled."""
+    loaded = int(model.exists() and fault != "ignore-cache")
+    suffer(fault, model)
+    if not loaded:
+        time.sleep(float(setting("TOY_COMPILE_SECONDS", "0")))
+        build(model, int(setting("TOY_KERNEL_BYTES", "1000")))
+    if not helper.exists():
+        build(helper)
+    load(model), load(helper)
+    return loaded
+
+
+def error_in_answer(fault):
+    return {"wrong": -5.0, "nan": float("nan")}.get(fault, 0.0)
+
+
 def start_peers():
     """Returns the other workers, each with a pipe to this one. If one fails, so does the engine."""
     peers = [
@@ -144,22 +175,13 @@ def main():
     for peer in peers:
         os.write(peer.stdin.fileno(), b"go\n")
 
-    model = kernel("VLLM_CACHE_ROOT", f"torch_compile_cache/toy/rank_{RANK}_0/model.so")
-    helper = kernel("TRITON_CACHE_DIR", f"helper/rank_{RANK}.cubin")
+    model, helper = kernels(RANK)
     fault = chosen_fault(start.restored, model.exists())
-    if fault == "bad-model":
-        raise FileNotFoundError("the model has no weights")
-    loaded = int(model.exists() and fault != "ignore-cache")
+    load_weights(fault)
     with start.warm_up():
-        suffer(fault, model)
-        if not loaded:
-            time.sleep(float(setting("TOY_COMPILE_SECONDS", "0")))
-            build(model, int(setting("TOY_KERNEL_BYTES", "1000")))
-        if not helper.exists():
-            build(helper)
-        weights = setting("TOY_WEIGHTS", "0")
-        answer = [load(model) - float(weights), load(helper)]
-    answer[0] += {"wrong": -5.0, "nan": float("nan")}.get(fault, 0.0)
+        loaded = compile_or_load(fault, model, helper)
+    weights = setting("TOY_WEIGHTS", "0")
+    answer = [load(model) - float(weights) + error_in_answer(fault), load(helper)]
     start.ready(answer, weights=weights, loaded=loaded, compiled=1 - loaded)
     if RANK:
         say("ready")

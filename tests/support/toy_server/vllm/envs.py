@@ -1,0 +1,5 @@
+VLLM_DISABLE_COMPILE_CACHE = False
+
+
+def compile_factors():
+    return {}

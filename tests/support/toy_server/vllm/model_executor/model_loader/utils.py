@@ -1,0 +1,2 @@
+def process_weights_after_loading(model):
+    pass

@@ -1,0 +1,74 @@
+import sys
+import time
+from types import SimpleNamespace
+
+import toy_engine as toy
+from vllm import distributed
+from vllm.compilation.counter import compilation_counter
+from vllm.model_executor.model_loader import utils
+
+
+class Worker:
+    local_rank = 0
+
+    def __init__(self, config):
+        self.rank, self.nodes = config.parallel_config.node_rank, config.parallel_config.nnodes
+        self.name = config.model_config.model
+
+    def init_device(self):
+        self.model, self.helper = toy.kernels(self.rank, self.name)
+        self.restored = self.helper.exists()
+        self.fault = toy.chosen_fault(self.restored, self.model.exists())
+        self.peers = distributed.meet(self.nodes, self.rank)
+
+    def load_model(self):
+        toy.load_weights(self.fault)
+        sys.modules["torch"] = SimpleNamespace()  # The hook takes the digest of a model with no tensors.
+        utils.process_weights_after_loading(SimpleNamespace(state_dict=lambda keep_vars: {}))
+        del sys.modules["torch"]
+
+    def determine_available_memory(self):
+        distributed.barrier(self.peers)
+
+    def initialize_from_config(self):
+        pass
+
+    def compile_or_warm_up_model(self):
+        self.loaded = toy.compile_or_load(self.fault, self.model, self.helper)
+        compilation_counter.num_aot_artifacts_loaded += self.loaded
+        compilation_counter.num_aot_artifacts_saved += not self.loaded
+        distributed.barrier(self.peers)
+
+    def execute_model(self):
+        """The least of all ranks' outputs, so that one wrong rank makes the answer wrong."""
+        own = toy.load(self.model) + toy.error_in_answer(self.fault)
+        if self.rank:
+            return own
+        for peer in self.peers:
+            peer.send("run")
+        return min([own, *(float(peer.receive()) for peer in self.peers)])
+
+    def follow_leader(self):
+        [leader] = self.peers
+        while leader.receive():
+            leader.send(self.execute_model())
+
+    def status(self):
+        seconds = round(time.monotonic() - toy.BEGAN, 3)
+        return {"restored": self.restored, "loaded": self.loaded, "compiled": 1 - self.loaded, "seconds": seconds}
+
+
+class WorkerWrapperBase:
+    def __init__(self, config):
+        self.vllm_config, self.worker = config, Worker(config)
+
+    def init_device(self):
+        self.worker.init_device()
+
+
+def start_worker(config):
+    wrapper = WorkerWrapperBase(config)
+    wrapper.init_device()
+    for step in ("load_model", "determine_available_memory", "initialize_from_config", "compile_or_warm_up_model"):
+        getattr(wrapper.worker, step)()
+    return wrapper.worker
