@@ -1,9 +1,11 @@
 import tempfile
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.isolation import isolate
+from tests.support.tools import LEFT_OUT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -15,6 +17,17 @@ isolate(_home.name)
 def pytest_collection_modifyitems(items):
     """The longest tests go first, so that the workers finish together."""
     items.sort(key=lambda item: not item.get_closest_marker("vllm"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(each.longrepr[2].removeprefix("Skipped: ") for each in terminalreporter.stats.get("skipped", []))
+    if reasons:
+        terminalreporter.section("left out")
+        for reason, count in reasons.most_common():
+            terminalreporter.line(
+                f"{count:4} {'test needs' if count == 1 else 'tests need'} {reason.removeprefix(LEFT_OUT)}"
+            )
+        terminalreporter.line("docs/contributing.md says how to get these.")
 
 
 @pytest.fixture(scope="session")

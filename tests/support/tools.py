@@ -14,11 +14,13 @@ DEV = Path(os.environ.setdefault("WARMSTART_DEV", str(Path.home() / ".cache/warm
 
 # Those that `make test-releases` runs, oldest first.
 RELEASES = (os.environ.get("WARMSTART_VLLM_RELEASES") or (TESTBED / "releases.txt").read_text()).split()
+NEWEST = RELEASES[-1]
+LEFT_OUT = "left out: needs "
 
 
 def missing(what):
     """Leaves a test out and says why. Where everything must run, as in CI, that is a failure."""
-    (pytest.fail if os.environ.get("WARMSTART_REQUIRE_ALL") else pytest.skip)(f"left out: needs {what}")
+    (pytest.fail if os.environ.get("WARMSTART_REQUIRE_ALL") else pytest.skip)(LEFT_OUT + what)
 
 
 def find(name):

@@ -18,7 +18,7 @@ STEPS = (patch_points.LOAD_MODEL, *patch_points.COMPILE_STEPS)
 
 def release(version):
     if version not in RELEASES:
-        pytest.skip(f"vLLM {version} is not among the chosen releases")
+        pytest.skip(f"vLLM {version} among the chosen releases")
     return Engine(version)
 
 

@@ -14,7 +14,7 @@ from warmstart_cli.targets.options import with_target
 # What to do about a differing factor, by the first part of its name.
 _REMEDIES = {
     "config": "Use the same engine settings to share a cache, or `warmstart prewarm` the new ones before a rollout.",
-    "env": "Set these variables alike. One that cannot affect compiled code can go in `ignoreFactors`.",
+    "env": "Give these variables the same values. One that cannot affect compiled code can go in `ignoreFactors`.",
     "build": "Each build has its own cache. Pin the image by digest, and `warmstart prewarm` before an upgrade.",
     "hardware": "Each kind of hardware has its own cache. Pin the workload to one with a node selector.",
     "role": "Each role has its own cache, by design.",
@@ -42,7 +42,7 @@ class Explanation(Struct, frozen=True):
 def explain(target: Target, subject: str, other: str | None, as_json: bool) -> None:
     """Say why a start missed, or how two keys differ.
 
-    Each line reads: factor, its value in the nearest entry (or in the second KEY), its value here.
+    Each line has a factor, its value in the most similar entry (or in the second KEY), and its value here.
     """
     found = _explain(target, subject.removeprefix("pod/"), other)
     if as_json:

@@ -8,7 +8,7 @@ from warmstart_cli.targets.options import with_target
 
 
 @click.command()
-@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be deleted.")
 @with_target()
 @json_option
 def gc(target: Target, dry_run: bool, as_json: bool) -> None:
@@ -21,7 +21,7 @@ def gc(target: Target, dry_run: bool, as_json: bool) -> None:
     if as_json:
         print_json(removals)
     elif not removals:
-        say("Nothing is due.")
+        say("Nothing to delete.")
     else:
         rows = [(r.action, r.namespace, r.key[: keys.SHORT], decimal(r.bytes), r.why) for r in removals]
         print_table(("WOULD" if dry_run else "DID", "NAMESPACE", "KEY", "SIZE", "WHY"), rows)

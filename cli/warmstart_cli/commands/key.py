@@ -12,7 +12,7 @@ from warmstart_cli.targets.options import with_target
 def key(target: Target, rotate: bool, as_json: bool) -> None:
     """Print the public key that signs entries.
 
-    A cluster also prints the key that it will use after its next rotation, so that others can trust it ahead.
+    A cluster also prints the key that it will use after its next rotation, so that others can trust it in advance.
     """
     found = target.public_keys(rotate)
     if as_json:

@@ -25,7 +25,7 @@ _TREES = Scope(LOCAL_SCOPE).folder("trees")
 @local.policy_option
 @json_option
 def pack(folder: Path, store: str | None, policy: str | None, as_json: bool) -> None:
-    """Store the tree DIR and print its manifest's digest."""
+    """Store the folder DIR and print its manifest's digest."""
     blobs = StoreBlobs(local.store_at(store), _TREES)
     with progress(f"Packing {folder}"):
         listing = scanning.scan(str(folder.resolve()), _limits(policy))
@@ -45,7 +45,7 @@ def pack(folder: Path, store: str | None, policy: str | None, as_json: bool) -> 
 @local.policy_option
 @json_option
 def unpack(digest: str, folder: Path, store: str | None, policy: str | None, as_json: bool) -> None:
-    """Restore the tree DIGEST as DIR, whole or not at all."""
+    """Restore what `pack` stored as DIGEST into DIR, whole or not at all."""
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
         raise click.BadParameter("give the 64 hexadecimal digits that `pack` printed", param_hint="DIGEST")
     folder = folder.resolve()

@@ -12,7 +12,7 @@ from warmstart_cli.targets.options import with_target
 @with_target()
 @json_option
 def quarantine(target: Target, key: str, reason: str, as_json: bool) -> None:
-    """Stop handing out an entry until it is released."""
+    """Keep new starts from loading an entry, until it is released."""
     entry = pick(target.entries(), key)
     target.quarantine(entry, reason[:1000])
     if as_json:
@@ -23,11 +23,11 @@ def quarantine(target: Target, key: str, reason: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("key")
-@click.option("--discard", is_flag=True, help="Also drop its cache, so that the next cold start publishes a new one.")
+@click.option("--discard", is_flag=True, help="Also delete its cache, so that the next cold start publishes a new one.")
 @with_target()
 @json_option
 def release(target: Target, key: str, discard: bool, as_json: bool) -> None:
-    """Lift an entry's quarantine, and forgive its failures."""
+    """Lift an entry's quarantine, and reset its count of failures."""
     entry = pick(target.entries(), key)
     target.release(entry, discard)
     if as_json:

@@ -16,7 +16,7 @@ from warmstart_cli.targets.options import with_target
 @with_target()
 @json_option
 def show(target: Target, key: str, factors: bool, as_json: bool) -> None:
-    """Tell an entry's life: who built, proved and used it."""
+    """Show an entry's history: who published, validated and used it."""
     entry = pick(target.entries(), key)
     if as_json:
         print_json(entry)
