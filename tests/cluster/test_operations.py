@@ -59,7 +59,7 @@ def test_the_controller_keeps_the_store_within_its_size(cluster, space):
     script = f"import boto3; print(*boto3.resource('s3').Bucket('caches').objects.filter(Prefix='{prefix}'))"
     space.until(lambda: keys[0] not in cluster.in_operator("python", "-c", script), "the old entry's data goes")
     assert keys[1] in cluster.in_operator("python", "-c", script)
-    assert space.warmstart("gc", "--dry-run", "--cache", cache).stdout == "Nothing is due.\n"
+    assert space.warmstart("gc", "--dry-run", "--cache", cache).stdout == "Nothing to delete.\n"
 
 
 def test_a_pod_can_neither_read_nor_publish_nor_vote_outside_its_namespace(spaces):
