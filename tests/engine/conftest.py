@@ -2,10 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.faults_pods import Gateway, Pod
-from tests.support.proxy import Proxy
+from tests.support.pods import Fleet
 from tests.support.runs import Site
-from tests.support.s3 import Server
 
 
 @pytest.fixture
@@ -14,27 +12,15 @@ def site(tmp_path):
         yield made
 
 
-class Network:
-    """A site on MinIO and its gateway, each behind a proxy that can fail."""
-
-    def __init__(self, stack, folder, minio):
-        self.s3 = stack.enter_context(Proxy(minio.endpoint))
-        self.site = stack.enter_context(Site(folder, Server(self.s3.url)))
-        self.gateway = stack.enter_context(Proxy(stack.enter_context(Gateway(self.site.registry)).url))
-
-    def pod(self, **options):
-        return Pod(self.site, self.gateway.url, **options)
-
-
 @pytest.fixture
-def network(tmp_path, minio):
+def fleet(tmp_path, minio):
     with ExitStack() as stack:
-        yield Network(stack, tmp_path, minio)
+        yield Fleet(stack, tmp_path, minio)
 
 
 @pytest.fixture(scope="module")
-def validated_network(tmp_path_factory, minio):
+def validated_fleet(tmp_path_factory, minio):
     with ExitStack() as stack:
-        made = Network(stack, tmp_path_factory.mktemp("network"), minio)
-        made.site.validate_toy()
+        made = Fleet(stack, tmp_path_factory.mktemp("fleet"), minio)
+        made.validate()
         yield made

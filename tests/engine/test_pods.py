@@ -8,97 +8,97 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runs import SCOPE, TOY
+from tests.support.runs import TOY
 from tests.support.tools import missing
 from warmstart.admin import actions
 from warmstart_hook.start import ENDED_BY_HOOK
 
-pytestmark = [pytest.mark.slow, pytest.mark.s3]
+pytestmark = [pytest.mark.slow, pytest.mark.s3, pytest.mark.apiserver]
 RIGHT = [-1.5, -1.5]
 
 
-def test_a_container_killed_in_mid_compile_publishes_nothing_and_restarts_clean(network):
-    with network.pod() as pod:
+def test_a_container_killed_in_mid_compile_publishes_nothing_and_restarts_clean(fleet):
+    with fleet.pod() as pod:
         engine = pod.start_toy(fault="half-written", fault_on="cold")
         engine.says("toy: hanging")
         lock = pod.shared / "cache/aiter/lock_module"
         lock.touch()
         engine.kill()
         assert pod.outcome() == "failed cold-failure"
-        assert network.site.entries() == []
+        assert fleet.site.entries() == []
         served = pod.serve_toy()
         assert (served["loaded"], served["answer"], lock.exists()) == (0, RIGHT, False)
 
 
-def test_a_restarted_container_never_gets_a_candidate_nor_its_own_files(network):
-    with network.pod() as pod:
+def test_a_restarted_container_never_gets_a_candidate_nor_its_own_files(fleet):
+    with fleet.pod() as pod:
         pod.serve_toy()
-        pod.until(lambda: network.site.state() == "Candidate")
+        pod.until(lambda: fleet.site.state() == "Candidate")
         assert pod.serve_toy()["loaded"] == 0
         assert pod.outcome(2) == "miss awaiting-trial"
 
 
-def test_a_restarted_container_gets_the_validated_cache_afresh(network):
-    network.site.validate_toy()
-    with network.pod() as pod:
+def test_a_restarted_container_gets_the_validated_cache_afresh(fleet):
+    fleet.validate()
+    with fleet.pod() as pod:
         pod.serve_toy()
         next(pod.shared.glob("cache/**/model.so")).write_bytes(b"spoilt")
         assert pod.serve_toy()["answer"] == RIGHT
         assert [pod.outcome(1), pod.outcome(2)] == ["hit validated", "hit validated"]
 
 
-def test_a_cache_is_fetched_before_the_engine_asks(network):
-    network.site.toy()
-    with network.pod() as pod:
+def test_a_cache_is_fetched_before_the_engine_asks(fleet):
+    fleet.publish()
+    with fleet.pod() as pod:
         pod.serve_toy()
         assert pod.outcome() == "trial trial-passed"
-    with network.pod() as pod:
-        size = network.site.record().validated.size
-        pod.until(lambda: sum(p.stat().st_size for p in network.site.workdir.glob("private/staging/**/*.*")) == size)
-        network.s3.fail("down", "/data/")
+    with fleet.pod() as pod:
+        size = fleet.site.record().validated.size
+        pod.until(lambda: sum(p.stat().st_size for p in fleet.site.workdir.glob("private/staging/**/*.*")) == size)
+        fleet.s3.fail("down", "/data/")
         pod.serve_toy()
         assert pod.outcome() == "hit validated"
 
 
-def test_a_group_whose_pods_are_replaced_on_failure_heals_after_one_failed_start(network):
-    network.site.toy()
+def test_a_group_whose_pods_are_replaced_on_failure_heals_after_one_failed_start(fleet):
+    fleet.publish()
     seen = []
     for _ in range(2):
-        with network.pod(group="0") as pod:
+        with fleet.pod(group="0") as pod:
             pod.start_toy(fault="crash")
             seen.append(pod.outcome())
     assert seen == ["failed warm-crash", "miss cold-retry"]
-    assert "quarantined" in network.site.evidence()
+    assert "quarantined" in fleet.site.evidence()
 
 
-def each_step(network):
+def each_step(fleet):
     """Pods whose agent is killed at its first step, its second, and so on, until one gets through."""
     for step in itertools.count(1):
-        with network.pod(dies_at=step) as pod:
+        with fleet.pod(dies_at=step) as pod:
             yield pod
             if len(pod.agents) == 1 and pod.agents[0].running:
                 assert step > 10
                 return
 
 
-def test_an_agent_killed_at_any_step_of_a_cold_start_still_publishes_once(network):
-    site = network.site
-    for pod in each_step(network):
+def test_an_agent_killed_at_any_step_of_a_cold_start_still_publishes_once(fleet):
+    site = fleet.site
+    for pod in each_step(fleet):
         served = pod.serve_toy()
         assert served["answer"] == RIGHT
         pod.until(lambda: site.state() == "Candidate")
         assert "no answer from the agent" not in pod.engines[0].log
         assert site.evidence() == ["published"]
         assert [finding.ok for finding in actions.verify(site.registry, site.entries())] == [True]
-        site.registry.store.delete(SCOPE.record(site.entry().key))
+        site.registry.store.delete(site.scope.record(site.entry().key))
 
 
-def test_an_agent_killed_at_any_step_of_a_wrong_trial_still_ends_it_and_strikes_once(network):
-    site = network.site
-    site.toy()
-    name = SCOPE.record(site.entry().key)
+def test_an_agent_killed_at_any_step_of_a_wrong_trial_still_ends_it_and_strikes_once(fleet):
+    site = fleet.site
+    fleet.publish()
+    name = site.scope.record(site.entry().key)
     candidate = site.registry.store.get(name, 1 << 20).data
-    for pod in each_step(network):
+    for pod in each_step(fleet):
         site.registry.store.put(name, candidate)
         engine = pod.start_toy(fault="wrong")
         pod.until(lambda engine=engine: not engine.running)
@@ -113,10 +113,10 @@ def as_user(uid, preload, then):
     return [sys.executable, "-c", f"import os, {preload}; os.umask(0o077); os.setgid({uid}); os.setuid({uid}); {then}"]
 
 
-def test_agent_and_engine_may_be_different_users_with_no_passwd_entry(network, monkeypatch):
+def test_agent_and_engine_may_be_different_users_with_no_passwd_entry(fleet, monkeypatch):
     if os.getuid():
         missing("root, to run as other users")
-    site = network.site
+    site = fleet.site
     agent = as_user(61001, "encodings.idna, warmstart_agent.__main__ as agent", "agent.main()")
     engine = as_user(61002, "importlib.util, toy_engine", "toy_engine.main()")
     settings = {"PYTHONPATH": str(Path(TOY[1]).parent), "HOME": "/", "TOY_GROW": "/"}
@@ -127,7 +127,7 @@ def test_agent_and_engine_may_be_different_users_with_no_passwd_entry(network, m
         site.workdir.mkdir()
         site.workdir.chmod(0o777)
         for expected in ("miss no-entry", "trial trial-passed", "hit validated"):
-            with network.pod(agent=agent) as pod:
+            with fleet.pod(agent=agent) as pod:
                 pod.start(engine, settings).says("toy: grown")  # So the restored folders can be written to.
                 assert pod.outcome() == expected
                 pod.until(lambda: site.state() != "Empty")

@@ -2,6 +2,7 @@
 
 import http.client
 import socket
+import ssl
 import struct
 import threading
 from contextlib import suppress
@@ -51,11 +52,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Proxy(Loopback):
-    """The Host header is passed on as it came, so S3 signatures hold."""
+    """The Host header is passed on as it came, so S3 signatures hold. With `ca_pem`, the server speaks TLS."""
 
-    def __init__(self, upstream):
+    def __init__(self, upstream, ca_pem=None):
         super().__init__(_Forwarder)
         self.upstream = urlsplit(upstream).netloc
+        self.tls = ca_pem and ssl.create_default_context(cadata=ca_pem)
         # The server's own answers, as (method, path, status).
         self.answered = []
         self.heal()
@@ -65,6 +67,7 @@ class Proxy(Loopback):
 
         down resets the connection, stall never answers, refuse answers 503, forbid 403, cut sends half of
         the body, garble changes a byte of it, and a number delays the request by that many seconds.
+        A function gets the body, and returns the one to send.
         """
         self.fault, self.matching, self.times, self.failures = fault, matching, times, 0
 
@@ -92,7 +95,8 @@ class _Forwarder(Handler):
             self.relay(body, fault)
 
     def relay(self, body, fault):
-        upstream = http.client.HTTPConnection(self.server.upstream)
+        address, tls = self.server.upstream, self.server.tls
+        upstream = http.client.HTTPSConnection(address, context=tls) if tls else http.client.HTTPConnection(address)
         try:
             upstream.request(self.command, self.path, body, {n: v for n, v in self.headers.items() if n != "Expect"})
             response = upstream.getresponse()
@@ -102,6 +106,8 @@ class _Forwarder(Handler):
         self.server.answered.append((self.command, self.path, response.status))
         if fault == "garble" and data:
             data = data[:-1] + bytes([data[-1] ^ 1])
+        if callable(fault):
+            data = fault(data)
         with suppress(OSError):
             self.answer(response.status, data, response.getheaders(), len(data) // 2 if fault == "cut" else None)
 

@@ -23,6 +23,7 @@ WARMSTART = [sys.executable, "-m", "warmstart_cli"]
 TOY = [sys.executable, str(ROOT / "tests/support/toy_engine.py")]
 TOY_SERVER = [sys.executable, str(ROOT / "tests/support/toy_server/serve.py")]
 SCOPE = Scope(LOCAL_SCOPE)
+PROMISED_DELAY = 15
 
 
 def toy_settings(settings):
@@ -32,6 +33,11 @@ def toy_settings(settings):
 
 def outcomes(reports):
     return [f"{report['outcome']} {report['reason']}" for report in reports]
+
+
+def assert_cold_in_time(served):
+    assert (served["restored"], served["answer"]) == (False, [-1.5, -1.5])
+    assert served["seconds"] < PROMISED_DELAY
 
 
 def completion(port):
@@ -136,6 +142,7 @@ class Site:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.workdir = workdir or self.folder / "work"
+        self.scope = SCOPE
         self.processes = []
         self._numbers = itertools.count()
         key = self.folder / "key.pem"
@@ -200,7 +207,7 @@ class Site:
         return subprocess.run(line, env={**os.environ, **self.environment}, capture_output=True, text=True, check=False)
 
     def entries(self):
-        return [entry for entry in self.registry.catalog.entries([SCOPE]) if entry.record.factors]
+        return [entry for entry in self.registry.catalog.entries([self.scope]) if entry.record.factors]
 
     def entry(self):
         (only,) = self.entries()
