@@ -7,55 +7,59 @@ cache:
   store:
     ## The bucket's name. It must exist.
     bucket: ""
-    ## A folder within the bucket.
+    ## Key prefix (a folder) within the bucket.
     # prefix: ""
-    ## Empty for boto3's default.
+    ## The bucket's region. Empty for the AWS SDK's default.
     # region: ""
-    ## Empty for AWS. Pods must reach it too.
+    ## URL of an S3-compatible server, which pods must reach too. Empty for AWS.
     # endpoint: ""
-    ## Put the bucket in the URL's path and not in its host name.
+    ## Use path-style URLs (HOST/BUCKET), as most self-hosted servers need.
     # pathStyle: false
     ## PEM certificates of the endpoint's private CA.
     # caBundle: ""
     ## Server-side encryption. Empty for the bucket's default.
     # encryption: ""
-    ## The KMS key, with `aws:kms`.
+    ## The KMS key to use with `encryption: aws:kms`.
     # kmsKeyId: ""
     ## A Secret in the operator's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty for boto3's chain,
     ## as with IRSA or EKS Pod Identity.
     # credentialsSecret: ""
-  ## ReadOnly loads validated caches and writes nothing. Observe reports keys and loads nothing. Write "Off" in quotes,
-  ## or YAML reads it as false.
+  ## ReadWrite loads and publishes caches. ReadOnly loads validated caches and writes nothing. Observe only reports
+  ## whether a cache exists. Off does nothing. Write "Off" in quotes, or YAML reads it as false.
   # mode: "ReadWrite"
-  ## Who tries a Candidate: a new pod (Canary), a Job, or a pod and failing that a Job (Auto).
+  ## Who tests a new cache before other pods use it: the next new pod (Canary), a Job (Job), or a new pod if one starts
+  ## soon and otherwise a Job (Auto).
   # validation: "Auto"
   # limits:
-    ## Largest cache, unpacked, in bytes.
+    ## Maximum size of one cache, uncompressed, in bytes.
     # maxBytes: 17179869184
-    ## Most files in a cache.
+    ## Maximum number of files in one cache.
     # maxFiles: 100000
-    ## How many generations a cache may have, as it is republished with new kernels.
+    ## Maximum times that a cache is published: once, then again as pods compile more kernels.
     # maxGenerations: 4
-    ## Starts that may try a Candidate at once.
+    ## Maximum number of pods that test a new, unvalidated cache (a Candidate) at once.
     # maxTrials: 1
-    ## How long the engine waits for a cache. Applies to new pods.
+    ## How long vLLM waits for a cache before it compiles instead. Applies to new pods.
     # waitSeconds: 12
-    ## A warm-up hangs once it takes three times the cold one, plus this.
+    ## vLLM is stopped as hung if its warm-up with a cache lasts longer than three times the warm-up without one, plus
+    ## this many seconds.
     # hangSeconds: 120
-    ## Time for an upload, and the slack given to a trial, before another pod steps in.
+    ## How long a pod may take to upload a cache before another may try. A pod that tests a new cache gets this long
+    ## too, plus twice the time of a start without a cache.
     # leaseSeconds: 300
-    ## How often a serving pod looks for new kernels to publish.
+    ## How often a running pod checks for newly compiled kernels to publish.
     # growthSeconds: 600
-    ## With `Auto`, how long a Candidate waits for a new pod before a Job tries it.
+    ## With `validation: Auto`, how long a new cache waits for a pod to test it before a Job does.
     # jobAfterSeconds: 300
   # retention:
-    ## An entry unused for this long is deleted.
+    ## A cache that no pod has started from for this many days is deleted.
     # maxAgeDays: 30
-    ## Stored bytes over all namespaces. The least recently used entries go first.
+    ## Maximum stored bytes over all namespaces. The least recently used caches are deleted first.
     # maxBytes: 214748364800
-    ## How long data outlives its record, so that downloads can finish.
+    ## How long the files of a removed cache stay in the bucket, so that downloads can finish.
     # graceSeconds: 3600
-  ## Factors left out of the key, as shell patterns that start with `config.` or `env.`.
+  ## Settings and environment variables that may differ between pods that share a cache, as shell patterns that start
+  ## with `config.` or `env.`.
   # ignoreFactors: []
   ## Namespaces that may use it, as shell patterns.
   # namespaces: ["*"]

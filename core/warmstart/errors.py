@@ -4,13 +4,13 @@ from warmstart.reasons import Reason
 
 
 class WarmstartError(Exception):
-    """Something that a person can put right. The message is shown as it is, with no traceback."""
+    """An error that a person can fix. Its message is shown as it is, with no traceback."""
 
     reason = Reason.AGENT_ERROR
 
 
 class StoreError(WarmstartError):
-    """The store did not do what was asked. Trying again later may work."""
+    """A request to the store failed. Trying again later may work."""
 
     reason = Reason.STORE_UNAVAILABLE
 
@@ -20,7 +20,9 @@ class ConflictError(StoreError):
 
 
 class NewerFormatError(StoreError):
-    """A trusted signer wrote a document that this release cannot read, and so must not replace."""
+    """A document is from a newer release, and this one must not change or delete it."""
+
+    reason = Reason.NEWER_FORMAT
 
 
 class UnsafeStoreError(WarmstartError):
@@ -30,13 +32,13 @@ class UnsafeStoreError(WarmstartError):
 
 
 class GatewayError(WarmstartError):
-    """The gateway did not do what was asked. Trying again later may work."""
+    """A request to the gateway failed. Trying again later may work."""
 
     reason = Reason.GATEWAY_UNAVAILABLE
 
 
 class DamageError(WarmstartError):
-    """Stored data is missing, or is not what its name promises."""
+    """Stored data is missing, or does not match its digest or format."""
 
     reason = Reason.DAMAGED
 
@@ -64,7 +66,7 @@ class UnsettledError(WarmstartError):
 
 
 class RefusedError(WarmstartError):
-    """The request will never be served as it stands."""
+    """The request was refused. Repeating it unchanged will not help."""
 
     def __init__(self, message: str, reason: Reason = Reason.GATEWAY_UNAVAILABLE) -> None:
         super().__init__(message)
@@ -72,4 +74,4 @@ class RefusedError(WarmstartError):
 
 
 # Refusals that have a type of their own. The gateway's client raises each again, by its reason.
-TYPED_REFUSALS = (DamageError, LimitError, UnsafeStoreError, UntrustedError)
+TYPED_REFUSALS = (DamageError, LimitError, NewerFormatError, UnsafeStoreError, UntrustedError)

@@ -1,4 +1,4 @@
-"""What an admin decides about a cache. These types are also the CompileCache schema."""
+"""The settings that an admin chooses for a cache. These types are also the CompileCache schema."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -28,38 +28,72 @@ class Validation(StrEnum):
 class Limits(Struct, rename="camel", frozen=True):
     """Bounds on the size of a cache, and on how long things may take."""
 
-    max_bytes: Annotated[int, Meta(ge=1, description="Largest cache, unpacked, in bytes.")] = 16 * GIB
-    max_files: Annotated[int, Meta(ge=1, le=200_000, description="Most files in a cache.")] = 100_000
+    max_bytes: Annotated[int, Meta(ge=1, description="Maximum size of one cache, uncompressed, in bytes.")] = 16 * GIB
+    max_files: Annotated[int, Meta(ge=1, le=200_000, description="Maximum number of files in one cache.")] = 100_000
     max_generations: Annotated[
-        int, Meta(ge=1, description="How many generations a cache may have, as it is republished with new kernels.")
+        int,
+        Meta(
+            ge=1, description="Maximum times that a cache is published: once, then again as pods compile more kernels."
+        ),
     ] = 4
-    max_trials: Annotated[int, Meta(ge=1, le=100, description="Starts that may try a Candidate at once.")] = 1
+    max_trials: Annotated[
+        int,
+        Meta(
+            ge=1, le=100, description="Maximum number of pods that test a new, unvalidated cache (a Candidate) at once."
+        ),
+    ] = 1
     wait_seconds: Annotated[
-        int, Meta(ge=1, le=600, description="How long the engine waits for a cache. Applies to new pods.")
+        int,
+        Meta(
+            ge=1, le=600, description="How long vLLM waits for a cache before it compiles instead. Applies to new pods."
+        ),
     ] = 12
     hang_seconds: Annotated[
-        int, Meta(ge=1, description="A warm-up hangs once it takes three times the cold one, plus this.")
+        int,
+        Meta(
+            ge=1,
+            description="vLLM is stopped as hung if its warm-up with a cache lasts longer than three times "
+            "the warm-up without one, plus this many seconds.",
+        ),
     ] = 120
     lease_seconds: Annotated[
-        int, Meta(ge=1, description="Time for an upload, and the slack given to a trial, before another pod steps in.")
+        int,
+        Meta(
+            ge=1,
+            description="How long a pod may take to upload a cache before another may try. "
+            "A pod that tests a new cache gets this long too, plus twice the time of a start without a cache.",
+        ),
     ] = 300
     growth_seconds: Annotated[
-        int, Meta(ge=1, description="How often a serving pod looks for new kernels to publish.")
+        int, Meta(ge=1, description="How often a running pod checks for newly compiled kernels to publish.")
     ] = 600
     job_after_seconds: Annotated[
-        int, Meta(ge=0, description="With `Auto`, how long a Candidate waits for a new pod before a Job tries it.")
+        int,
+        Meta(
+            ge=0,
+            description="With `validation: Auto`, how long a new cache waits for a pod to test it before a Job does.",
+        ),
     ] = 300
 
 
 class Retention(Struct, rename="camel", frozen=True):
     """When garbage collection deletes entries."""
 
-    max_age_days: Annotated[int, Meta(ge=1, description="An entry unused for this long is deleted.")] = 30
+    max_age_days: Annotated[
+        int, Meta(ge=1, description="A cache that no pod has started from for this many days is deleted.")
+    ] = 30
     max_bytes: Annotated[
-        int, Meta(ge=1, description="Stored bytes over all namespaces. The least recently used entries go first.")
+        int,
+        Meta(
+            ge=1,
+            description="Maximum stored bytes over all namespaces. The least recently used caches are deleted first.",
+        ),
     ] = 200 * GIB
     grace_seconds: Annotated[
-        int, Meta(ge=1, description="How long data outlives its record, so that downloads can finish.")
+        int,
+        Meta(
+            ge=1, description="How long the files of a removed cache stay in the bucket, so that downloads can finish."
+        ),
     ] = 3600
 
 
@@ -68,15 +102,24 @@ class Policy(Struct, rename="camel", frozen=True, kw_only=True):
 
     mode: Annotated[
         Mode,
-        Meta(description="ReadOnly loads validated caches and writes nothing. Observe reports keys and loads nothing."),
+        Meta(
+            description="ReadWrite loads and publishes caches. ReadOnly loads validated caches and writes nothing. "
+            "Observe only reports whether a cache exists. Off does nothing."
+        ),
     ] = Mode.READ_WRITE
     validation: Annotated[
         Validation,
-        Meta(description="Who tries a Candidate: a new pod (Canary), a Job, or a pod and failing that a Job (Auto)."),
+        Meta(
+            description="Who tests a new cache before other pods use it: the next new pod (Canary), a Job (Job), "
+            "or a new pod if one starts soon and otherwise a Job (Auto)."
+        ),
     ] = Validation.AUTO
     limits: Limits = field(default_factory=Limits)
     retention: Retention = field(default_factory=Retention)
     ignore_factors: Annotated[
         list[Annotated[str, Meta(pattern=r"^(config|env)\.[^ ]+$")]],
-        Meta(description="Factors left out of the key, as shell patterns that start with `config.` or `env.`."),
+        Meta(
+            description="Settings and environment variables that may differ between pods that share a cache, "
+            "as shell patterns that start with `config.` or `env.`."
+        ),
     ] = []

@@ -1,10 +1,29 @@
-"""The one vocabulary of outcomes and reasons, shared by events, metrics, reports and docs."""
+"""Outcomes and reasons, spelt the same in events, metrics, reports and docs."""
 
+import re
 from enum import StrEnum
 from typing import Self
 
+_VALUE = re.compile(r"[a-z][a-z0-9-]{0,62}")
 
-class Outcome(StrEnum):
+
+class OpenEnum(StrEnum):
+    """An enum that a later release may add to. It decodes a value that it does not list, and encodes it unchanged."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if not isinstance(value, str) or not _VALUE.fullmatch(value):
+            return None
+        member = str.__new__(cls, value)
+        member._name_, member._value_ = "UNKNOWN", value
+        return member
+
+    @property
+    def is_known(self) -> bool:
+        return self._name_ in type(self).__members__
+
+
+class Outcome(OpenEnum):
     """How one start went."""
 
     HIT = "hit"
@@ -16,8 +35,11 @@ class Outcome(StrEnum):
     SKIPPED = "skipped"
 
 
-class Reason(StrEnum):
-    """Why it went so. Each reason knows what it means and what a person can do about it."""
+class Reason(OpenEnum):
+    """Why a start had its outcome, with what that means and what a person can do about it.
+
+    A new member also needs a stand-in for older releases, in `model/compatibility.py`.
+    """
 
     meaning: str
     remedy: str
@@ -29,47 +51,73 @@ class Reason(StrEnum):
         member.remedy = remedy
         return member
 
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if member := super()._missing_(value):
+            member.meaning, member.remedy = f"A newer release of warmstart gave the reason `{value}`", ""
+        return member
+
     def sentence(self, detail: str = "") -> str:
-        """The meaning, then the particulars of one case, then the remedy."""
+        """The meaning, then the details of this case, then the remedy."""
         cause = f"{self.meaning}: {detail.rstrip('.')}" if detail else self.meaning
         return f"{cause}. {self.remedy}".rstrip()
 
     # A cache was restored.
     VALIDATED = "validated", "Started from a validated cache and compiled nothing"
-    TRIAL_PASSED = "trial-passed", "Loaded a Candidate and passed its trial, which validates it"
-    COMPILED_MORE = "compiled-more", "A cache was restored, and the engine compiled more"
+    TRIAL_PASSED = "trial-passed", "Started from a new cache (a Candidate) and worked, which validates that cache"
+    COMPILED_MORE = "compiled-more", "A cache was restored, but it lacked something that the engine needed"
     REDUCED = (
         "reduced-cache",
-        "Kernel caches were restored without torch.compile's, which failed twice",
-        "Run `warmstart show KEY` for the failures, and `warmstart release KEY` once they are fixed.",
+        "Only kernel caches were restored, because two full caches for this key were quarantined",
+        "Run `warmstart show KEY` to see the failures. Once they are fixed, run `warmstart release --discard KEY`.",
     )
     NOT_LOADED = (
         "not-loaded",
         "A cache was restored, but the engine compiled the whole model anyway",
-        "Look for a per-pod value in the engine's settings, or a plugin that moves the cache.",
+        "Look for an engine setting that differs in each pod, or a plugin that moves the cache folder.",
     )
-    UNPROVEN = "probe-inconclusive", "A Candidate was loaded, but the probe gave no verdict, so it stays a Candidate"
+    UNPROVEN = (
+        "probe-inconclusive",
+        "Started from a new cache (a Candidate), which is not validated because the engine's answer was not checked",
+    )
 
     # The start was cold.
-    NO_ENTRY = "no-entry", "No cache exists for this key yet"
-    AWAITING_TRIAL = "awaiting-trial", "The only cache is a Candidate, and this start may not try it"
-    COLD_RETRY = "cold-retry", "The last warm start failed, so this one was cold"
-    QUARANTINED = "quarantined", "The cache for this key is quarantined", "Run `warmstart show KEY` to see why."
+    NO_ENTRY = "no-entry", "No cache exists yet for this combination of model, settings, builds and hardware"
+    AWAITING_TRIAL = (
+        "awaiting-trial",
+        "Compiled because the only cache is not validated yet, and another new pod or a Job is to test it first",
+        "Later starts use it once it passes. Run `warmstart show KEY` for its state.",
+    )
+    COLD_RETRY = "cold-retry", "Compiled without a cache, because an earlier start failed with one"
+    QUARANTINED = (
+        "quarantined",
+        "Compiled because the cache for this key is quarantined",
+        "Run `warmstart show KEY` to see why.",
+    )
     UNCACHEABLE = (
         "uncacheable",
-        "Caches for this key failed three times, so sharing is paused",
-        "Run `warmstart show KEY` for the failures, and `warmstart release KEY` once they are fixed.",
+        "Compiled because sharing is paused for this key, after three of its caches were quarantined",
+        "Run `warmstart show KEY` to see the failures. Once they are fixed, run `warmstart release KEY`.",
     )
     UNTRUSTED = (
         "untrusted-record",
-        "The stored record is altered, or signed by a key that is not trusted",
-        "The next publish replaces it. If another cluster or machine wrote it, trust that public key.",
+        "The cache's record was altered, or is signed by a key that is not trusted",
+        "The next publish replaces it. If another cluster or machine wrote it, trust that one's public key.",
     )
-    DAMAGED = "damaged-object", "A stored object is missing or damaged", "The next publish replaces it."
-    TOO_LARGE = "over-limit", "The cache is over a limit", "Raise it under `limits` in the CompileCache."
+    NEWER_FORMAT = (
+        "newer-format",
+        "The store holds data that needs a newer release of warmstart",
+        "Upgrade every cluster and machine that shares this store.",
+    )
+    DAMAGED = (
+        "damaged-object",
+        "Part of the cache is missing from the store, or is corrupt",
+        "The next publish replaces it.",
+    )
+    TOO_LARGE = "over-limit", "The cache exceeds a limit", "Raise that limit under `limits` in the CompileCache."
     STORE_UNAVAILABLE = (
         "store-unavailable",
-        "The store could not be used",
+        "A request to the store failed",
         "Check the bucket's name, endpoint and credentials with `warmstart doctor`.",
     )
     STORE_UNSAFE = (
@@ -77,48 +125,60 @@ class Reason(StrEnum):
         "The store ignores conditional writes, so nothing is published to it",
         "Use a store that honours If-Match and If-None-Match, such as AWS S3, MinIO or SeaweedFS.",
     )
-    GATEWAY_UNAVAILABLE = "gateway-unavailable", "The gateway could not be used", "Run `warmstart doctor`."
+    GATEWAY_UNAVAILABLE = "gateway-unavailable", "A request to warmstart's gateway failed", "Run `warmstart doctor`."
     DEADLINE = (
         "deadline",
-        "No cache was ready by the deadline",
-        "Check the agent's log and the store's speed, or raise `limits.waitSeconds`.",
+        "Compiled because no cache arrived in time",
+        "Check the log of the `warmstart` container and the store's speed, or raise `limits.waitSeconds`.",
     )
-    LOCAL_DISK = "local-disk", "The cache folder could not be used", "Free some ephemeral storage."
-    AGENT_ERROR = "agent-error", "The agent met an error of its own", "Report it, with the agent's log."
+    LOCAL_DISK = "local-disk", "Could not read or write the local cache folder", "Free some ephemeral storage."
+    AGENT_ERROR = (
+        "agent-error",
+        "warmstart had an internal error",
+        "Report it as a bug, with the log of the `warmstart` container.",
+    )
 
     # The start failed.
-    WARM_CRASH = "warm-crash", "The engine crashed on a restored cache", "The next start is cold."
-    WARM_HANG = "warm-hang", "The engine hung on a restored cache and was ended", "The next start is cold."
-    WRONG_ANSWER = "wrong-answer", "The engine answered wrongly on a restored cache", "The next start is cold."
+    WARM_CRASH = "warm-crash", "The engine crashed after a cache was restored", "The next start uses no cache."
+    WARM_HANG = (
+        "warm-hang",
+        "The engine hung after a cache was restored, so warmstart stopped it",
+        "The next start uses no cache.",
+    )
+    WRONG_ANSWER = (
+        "wrong-answer",
+        "The engine answered a test request wrongly after a cache was restored, so warmstart stopped it",
+        "The next start uses no cache.",
+    )
     COMPILE_FAILURE = "compile-failure", "This is a compile failure, not a cache fault"
     COLD_FAILURE = "cold-failure", "The engine failed with no cache restored, so no cache is to blame"
-    OUT_OF_MEMORY = "out-of-memory", "The engine was killed for lack of memory, so no cache is to blame"
+    OUT_OF_MEMORY = "out-of-memory", "The engine was OOM-killed, so no cache is to blame"
 
-    # warmstart stood aside.
-    INTERRUPTED = "interrupted", "The engine was stopped before its start was over"
-    MODE_OFF = "mode-off", "The CompileCache's mode is Off"
-    OBSERVE_ONLY = "observe-only", "The CompileCache's mode is Observe, so nothing was loaded"
+    # warmstart left the start alone.
+    INTERRUPTED = "interrupted", "The engine was stopped before it finished starting"
+    MODE_OFF = "mode-off", "No cache was used, because the CompileCache's mode is Off"
+    OBSERVE_ONLY = "observe-only", "No cache was used, because the CompileCache's mode is Observe"
     UNKNOWN_CACHE = (
         "unknown-cache",
-        "The annotation names no existing CompileCache",
+        "The annotation `warmstart.dev/cache` names a CompileCache that does not exist",
         "`kubectl get compilecaches` lists the names.",
     )
     NAMESPACE_NOT_ALLOWED = (
         "namespace-not-allowed",
         "The CompileCache does not allow this namespace",
-        "Add it to `spec.namespaces`.",
+        "Add the namespace to its `spec.namespaces`.",
     )
-    UNKNOWN_ACCELERATOR = "unknown-accelerator", "The accelerator could not be identified"
-    UNKNOWN_ENGINE = "unknown-engine", "The engine was not recognised, and ran untouched"
+    UNKNOWN_ACCELERATOR = "unknown-accelerator", "No cache was used, because the accelerator could not be identified"
+    UNKNOWN_ENGINE = "unknown-engine", "No cache was used, because the engine was not recognised"
     CACHE_DISABLED = "cache-disabled", "The engine's compile cache is turned off", "Unset VLLM_DISABLE_COMPILE_CACHE."
     FIXED_CACHE_DIR = (
         "fixed-cache-dir",
-        "The engine has a fixed compilation `cache_dir`, which is left as it is",
-        "Remove `cache_dir` from the compilation config to share the cache.",
+        "No cache was used, because the engine's compilation config sets its own `cache_dir`",
+        "Remove `cache_dir` to share the cache.",
     )
     HOOK_NEVER_RAN = (
         "hook-never-ran",
-        "No engine reached the hook",
+        "No engine reached the hook that warmstart adds through PYTHONPATH",
         "Check that the container runs vLLM 0.10 or later, and that its command keeps PYTHONPATH.",
     )
     NO_CONTAINER = (
@@ -126,17 +186,25 @@ class Reason(StrEnum):
         "Could not tell which container runs vLLM",
         "Name it with the annotation `warmstart.dev/container`.",
     )
-    NAME_CLASH = "name-clash", "The pod already uses a name or path that injection needs", "Rename it."
+    NAME_CLASH = (
+        "name-clash",
+        "The pod already uses a name or mount path that warmstart needs",
+        "Change it in the pod template.",
+    )
     INJECTION_PAUSED = (
         "injection-paused",
         "Injection is paused because pods cannot pull the agent's image",
-        "Fix the image's name or pull rights; injection resumes by itself.",
+        "Fix the image's name or pull permissions; injection resumes by itself.",
     )
-    WEBHOOK_MISSED = "webhook-missed", "The pod was created while the webhook was unavailable", "Restart it."
+    WEBHOOK_MISSED = (
+        "webhook-missed",
+        "The pod was created while warmstart's webhook was unavailable, so it uses no cache",
+        "Delete the pod so that it is created again.",
+    )
 
 
 class Proof(StrEnum):
-    """How far a start that worked was checked."""
+    """How thoroughly a successful start was checked."""
 
     COMPARED = "compared"
     ANSWERED = "answered"
@@ -151,8 +219,8 @@ class Proof(StrEnum):
         return f"{meaning}, since {why}" if why else meaning
 
 
-class Publication(StrEnum):
-    """What became of a start's own cache."""
+class Publication(OpenEnum):
+    """The result of a start's attempt to publish its cache."""
 
     PUBLISHED = "published"
     EXISTS = "exists"

@@ -8,12 +8,8 @@ import msgspec
 import urllib3
 
 from warmstart.archive.manifest import Blobs
-from warmstart.errors import (
-    TYPED_REFUSALS,
-    GatewayError,
-    RefusedError,
-    StoreError,
-)
+from warmstart.errors import TYPED_REFUSALS, GatewayError, RefusedError, StoreError
+from warmstart.model import compatibility
 from warmstart.model.messages import (
     AcquireRequest,
     Commit,
@@ -51,11 +47,11 @@ class GatewayClient:
             ssl_context=ssl.create_default_context(cadata=ca_pem) if ca_pem else None,
         )
 
-    def guess(self) -> PrefetchReply:
+    def prefetch(self) -> PrefetchReply:
         return self.call("guess", {}, PrefetchReply)
 
-    def acquire(self, ask: AcquireRequest) -> Grant:
-        return self.call("acquire", ask, Grant)
+    def acquire(self, request: AcquireRequest) -> Grant:
+        return self.call("acquire", request, Grant)
 
     def report(self, report: Report) -> Receipt:
         return self.call("report", report, Receipt)
@@ -74,10 +70,22 @@ class GatewayClient:
 
     def call(self, operation: str, message: object, kind: type[T]) -> T:
         try:
-            headers = {"Authorization": f"Bearer {self._token.read_text().strip()}", "Content-Type": "application/json"}
-            response = self._pool.request(
-                "POST", f"{self._url}/v1/{operation}", msgspec.json.encode(message), headers=headers
-            )
+            return self._post(operation, message, kind)
+        except RefusedError:
+            # An older gateway, as in an upgrade or a rollback, refuses enum values that it does not know.
+            if (older := compatibility.downgrade(message)) == message:
+                raise
+        return self._post(operation, older, kind)
+
+    def _post(self, operation: str, message: object, kind: type[T]) -> T:
+        body = msgspec.json.encode(message)
+        try:
+            headers = {
+                "Authorization": f"Bearer {self._token.read_text().strip()}",
+                "Content-Type": "application/json",
+                compatibility.CAPABILITIES_HEADER: " ".join(compatibility.CAPABILITIES),
+            }
+            response = self._pool.request("POST", f"{self._url}/v1/{operation}", body, headers=headers)
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = getattr(error, "reason", None) or error
             raise GatewayError(f"{self._url} did not answer ({type(cause).__name__})") from error
@@ -87,16 +95,19 @@ class GatewayClient:
             problem = msgspec.json.decode(response.data, type=Problem)
         except ValueError as error:
             raise GatewayError(
-                f"{self._url} answered HTTP {response.status} with a body that makes no sense"
+                f"{self._url} answered HTTP {response.status} with a body that is not a warmstart reply"
             ) from error
-        if problem.reason in _ERRORS:
-            raise _ERRORS[problem.reason](problem.detail)
+        reason = problem.reason
+        if reason in _ERRORS:
+            raise _ERRORS[reason](problem.detail)
         if response.status < 500 and response.status != 401:
-            raise RefusedError(problem.detail, problem.reason)
-        raise (StoreError if problem.reason is Reason.STORE_UNAVAILABLE else GatewayError)(problem.detail)
+            raise RefusedError(problem.detail, reason)
+        raise (StoreError if reason is Reason.STORE_UNAVAILABLE else GatewayError)(problem.detail)
 
 
 class _LinkedBlobs:
+    """One generation's packs and manifest, through URLs that the gateway presigns."""
+
     def __init__(self, client: GatewayClient, key: str, generation: str) -> None:
         self._client = client
         self._place = (key, generation)

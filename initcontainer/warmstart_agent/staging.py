@@ -73,7 +73,7 @@ class Stager:
         began = self._round
 
         def work() -> None:
-            guess = self._broker.guess()
+            guess = self._broker.prefetch()
             for offer in guess.offers:
                 with self._lock:
                     if began != self._round:

@@ -59,7 +59,7 @@ class Fleet:
 
         def applied():
             try:
-                return self._client.guess().limits == self.limits
+                return self._client.prefetch().limits == self.limits
             except RefusedError:
                 return False
 

@@ -69,8 +69,8 @@ spec:
                 - ReadOnly
                 - Observe
                 - 'Off'
-                description: ReadOnly loads validated caches and writes nothing. Observe reports keys and loads nothing. Write
-                  "Off" in quotes, or YAML reads it as false.
+                description: ReadWrite loads and publishes caches. ReadOnly loads validated caches and writes nothing. Observe
+                  only reports whether a cache exists. Off does nothing. Write "Off" in quotes, or YAML reads it as false.
                 default: ReadWrite
               validation:
                 type: string
@@ -78,7 +78,8 @@ spec:
                 - Auto
                 - Canary
                 - Job
-                description: 'Who tries a Candidate: a new pod (Canary), a Job, or a pod and failing that a Job (Auto).'
+                description: 'Who tests a new cache before other pods use it: the next new pod (Canary), a Job (Job), or a
+                  new pod if one starts soon and otherwise a Job (Auto).'
                 default: Auto
               limits:
                 type: object
@@ -87,58 +88,60 @@ spec:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: Largest cache, unpacked, in bytes.
+                    description: Maximum size of one cache, uncompressed, in bytes.
                     default: 17179869184
                   maxFiles:
                     type: integer
                     format: int64
                     minimum: 1
                     maximum: 200000
-                    description: Most files in a cache.
+                    description: Maximum number of files in one cache.
                     default: 100000
                   maxGenerations:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: How many generations a cache may have, as it is republished with new kernels.
+                    description: 'Maximum times that a cache is published: once, then again as pods compile more kernels.'
                     default: 4
                   maxTrials:
                     type: integer
                     format: int64
                     minimum: 1
                     maximum: 100
-                    description: Starts that may try a Candidate at once.
+                    description: Maximum number of pods that test a new, unvalidated cache (a Candidate) at once.
                     default: 1
                   waitSeconds:
                     type: integer
                     format: int64
                     minimum: 1
                     maximum: 600
-                    description: How long the engine waits for a cache. Applies to new pods.
+                    description: How long vLLM waits for a cache before it compiles instead. Applies to new pods.
                     default: 12
                   hangSeconds:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: A warm-up hangs once it takes three times the cold one, plus this.
+                    description: vLLM is stopped as hung if its warm-up with a cache lasts longer than three times the warm-up
+                      without one, plus this many seconds.
                     default: 120
                   leaseSeconds:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: Time for an upload, and the slack given to a trial, before another pod steps in.
+                    description: How long a pod may take to upload a cache before another may try. A pod that tests a new
+                      cache gets this long too, plus twice the time of a start without a cache.
                     default: 300
                   growthSeconds:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: How often a serving pod looks for new kernels to publish.
+                    description: How often a running pod checks for newly compiled kernels to publish.
                     default: 600
                   jobAfterSeconds:
                     type: integer
                     format: int64
                     minimum: 0
-                    description: With `Auto`, how long a Candidate waits for a new pod before a Job tries it.
+                    description: 'With `validation: Auto`, how long a new cache waits for a pod to test it before a Job does.'
                     default: 300
                 default: {}
               retention:
@@ -148,19 +151,19 @@ spec:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: An entry unused for this long is deleted.
+                    description: A cache that no pod has started from for this many days is deleted.
                     default: 30
                   maxBytes:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: Stored bytes over all namespaces. The least recently used entries go first.
+                    description: Maximum stored bytes over all namespaces. The least recently used caches are deleted first.
                     default: 214748364800
                   graceSeconds:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: How long data outlives its record, so that downloads can finish.
+                    description: How long the files of a removed cache stay in the bucket, so that downloads can finish.
                     default: 3600
                 default: {}
               ignoreFactors:
@@ -168,7 +171,8 @@ spec:
                 items:
                   type: string
                   pattern: ^(config|env)\.[^ ]+$
-                description: Factors left out of the key, as shell patterns that start with `config.` or `env.`.
+                description: Settings and environment variables that may differ between pods that share a cache, as shell
+                  patterns that start with `config.` or `env.`.
                 default: []
               store:
                 type: object
@@ -182,21 +186,21 @@ spec:
                   prefix:
                     type: string
                     maxLength: 200
-                    description: A folder within the bucket.
+                    description: Key prefix (a folder) within the bucket.
                     default: ''
                   region:
                     type: string
                     pattern: ^[a-zA-Z0-9-]*$
-                    description: Empty for boto3's default.
+                    description: The bucket's region. Empty for the AWS SDK's default.
                     default: ''
                   endpoint:
                     type: string
                     pattern: ^(https?://[^@ ]+)?$
-                    description: Empty for AWS. Pods must reach it too.
+                    description: URL of an S3-compatible server, which pods must reach too. Empty for AWS.
                     default: ''
                   pathStyle:
                     type: boolean
-                    description: Put the bucket in the URL's path and not in its host name.
+                    description: Use path-style URLs (HOST/BUCKET), as most self-hosted servers need.
                     default: false
                   caBundle:
                     type: string
@@ -213,7 +217,7 @@ spec:
                     default: ''
                   kmsKeyId:
                     type: string
-                    description: The KMS key, with `aws:kms`.
+                    description: 'The KMS key to use with `encryption: aws:kms`.'
                     default: ''
                   credentialsSecret:
                     type: string

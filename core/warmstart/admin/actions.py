@@ -1,4 +1,4 @@
-"""What a person does to a store: quarantine, release, verify, and check that it is fit for use."""
+"""What a person does to a store: quarantine, release, verify, and check that it works."""
 
 import secrets
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from msgspec import Struct
 from warmstart.archive import manifest as manifests
 from warmstart.archive import restoring
 from warmstart.errors import DamageError, LimitError, StoreError, WarmstartError
-from warmstart.model.records import Record
+from warmstart.model.records import EvidenceKind, Record
 from warmstart.registry.catalog import Entry
 from warmstart.registry.paths import KEY_PATTERN, ROOT, Scope
 from warmstart.registry.registry import Registry
@@ -40,14 +40,14 @@ def quarantine(registry: Registry, scope: Scope, key: str, by: str, why: str) ->
 def release(registry: Registry, scope: Scope, key: str, by: str, *, discard: bool) -> None:
     def rule(record: Record) -> Record:
         for generation in record.live() if discard else []:
-            record = lifecycle.discard(record, generation.id, "discarded", by, "", registry.clock())
+            record = lifecycle.discard(record, generation.id, EvidenceKind.DISCARDED, by, "", registry.clock())
         return lifecycle.release(record, by, registry.clock())
 
     _change(registry, scope, key, rule)
 
 
 def resign(registry: Registry, entries: Sequence[Entry]) -> int:
-    """Signs trusted entries with the current key, so that a former one need be trusted no longer. Returns how many."""
+    """Signs trusted entries with the current key, so that an old key can be distrusted. Returns how many."""
     registry.require_writes()
     changed = 0
     for entry in entries:
@@ -110,7 +110,7 @@ def _change(registry: Registry, scope: Scope, key: str, rule: Callable[[Record],
     registry.require_writes()
     if not KEY_PATTERN.fullmatch(key):
         raise WarmstartError(f"{key[:80]!r} is not a key; `warmstart ls` lists them")
-    if distrust := registry.records.inspect(scope.record(key))[1]:
-        raise WarmstartError(f"{distrust}; change it from where it was written, or trust that key")
+    if distrust := registry.records.read_with_problems(scope.record(key)).distrust:
+        raise WarmstartError(f"{distrust}; run this on the cluster or machine that wrote it, or trust that key")
     registry.require_swaps(scope)
     registry.records.change(scope.record(key), rule)

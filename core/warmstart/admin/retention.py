@@ -1,23 +1,38 @@
-"""Garbage collection. Data is deleted a grace period after the last reference to it, so it races with nobody."""
+"""Garbage collection, which may run while pods use the store.
+
+Data is deleted a grace period after the last reference to it. A record is deleted under a lease, so that no pod can
+begin to publish meanwhile. A conditional delete would not do: MinIO ignores the condition.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmstart.model.records import Record
+from warmstart.errors import NewerFormatError
+from warmstart.model.records import EvidenceKind, Record, Upload
 from warmstart.policy import Retention
 from warmstart.registry.catalog import Entry
 from warmstart.registry.paths import KEY_PATTERN, Scope
 from warmstart.registry.registry import Registry
+from warmstart.registry.signed_documents import Documents, Loaded
 from warmstart.rules import lifecycle
 from warmstart.rules.lifecycle import DAY
 from warmstart.stores.base import Item
 
+# No agent can use this lease, since it is no valid generation id. It lasts far longer than a delete request can.
+_LEASE_HOLDER = "gc"
+_LEASE_SECONDS = 300
+
 
 class Removal(Struct, frozen=True):
-    """One thing that garbage collection deleted, or would delete."""
+    """One thing that garbage collection removed, or would remove. Its action is `expire` or `delete`.
+
+    The action `keep` reports one that is due, but that only a newer release may remove.
+    """
 
     namespace: str
     key: str
@@ -27,10 +42,10 @@ class Removal(Struct, frozen=True):
 
 
 def overdue(entries: Sequence[Entry], retention: Retention, now: float) -> list[tuple[Entry, str]]:
-    """The entries that retention ends: the old ones, and then the least recently used."""
+    """The entries to expire, each with why: those unused for too long, then the least recently used."""
     chosen, total = [], 0
     for entry in sorted((entry for entry in entries if entry.record.live()), key=lambda entry: -entry.last_used):
-        if entry.stored <= retention.max_bytes:  # One that can never fit pushes out no other.
+        if entry.stored <= retention.max_bytes:  # An entry larger than the whole limit must not evict others.
             total += entry.stored
         if entry.last_used < now - retention.max_age_days * DAY:
             chosen.append((entry, f"unused for over {retention.max_age_days} days"))
@@ -67,14 +82,20 @@ class _Collector:
 
     def _expire(self, entry: Entry, why: str) -> None:
         def rule(record: Record) -> Record:
-            if record.live() == entry.record.live():  # Else it came back to life since it was listed.
+            if record.live() == entry.record.live():  # Else it was published to since it was listed.
                 for generation in record.live():
-                    record = lifecycle.discard(record, generation.id, "expired", "gc", why, self._now)
+                    record = lifecycle.discard(record, generation.id, EvidenceKind.EXPIRED, "gc", why, self._now)
             return record
 
-        self._removals.append(Removal(entry.scope.name, entry.key, "expire", why, entry.stored))
-        if not self._dry_run:
-            self._registry.records.change(entry.scope.record(entry.key), rule)
+        try:
+            if entry.needs_upgrade:
+                raise NewerFormatError(entry.needs_upgrade)
+            if not self._dry_run:
+                self._registry.records.change(entry.scope.record(entry.key), rule)
+        except NewerFormatError as error:
+            self._removals.append(Removal(entry.scope.name, entry.key, "keep", str(error)))
+        else:
+            self._removals.append(Removal(entry.scope.name, entry.key, "expire", why, entry.stored))
 
     def _sweep_data(self, scope: Scope, entries: dict[str, Entry]) -> None:
         """Lists the data before it reads the records: whatever is listed already had its lease written."""
@@ -85,9 +106,10 @@ class _Collector:
             found[key][rest.partition("/")[0]].append(item)
         for key in sorted(found.keys() | {key for key, entry in entries.items() if entry.record.retired}):
             generations, is_key = found[key], KEY_PATTERN.fullmatch(key)
-            record, distrust = self._registry.records.survey(scope.record(key)) if is_key else (Record(), "")
-            if distrust:
-                continue  # It may be another signer's. It goes once its record has aged away.
+            loaded = self._registry.records.read_with_problems(scope.record(key)) if is_key else Loaded(Record())
+            if loaded.distrust or loaded.needs_upgrade:
+                continue  # Another signer or a newer release may use this data. It is kept while the record exists.
+            record = loaded.document
             gone = {
                 name for name in {*generations, *record.retired} if self._is_garbage(record, name, generations[name])
             }
@@ -98,9 +120,10 @@ class _Collector:
                 self._forget(scope, key, gone)
 
     def _forget(self, scope: Scope, key: str, gone: set[str]) -> None:
-        self._registry.records.change(
-            scope.record(key), lambda r: replace(r, retired={g: at for g, at in r.retired.items() if g not in gone})
-        )
+        with suppress(NewerFormatError):
+            self._registry.records.change(
+                scope.record(key), lambda r: replace(r, retired={g: at for g, at in r.retired.items() if g not in gone})
+            )
 
     def _is_garbage(self, record: Record, generation: str, items: list[Item]) -> bool:
         if record.find(generation) or lifecycle.holds_lease(record, generation, self._past_grace):
@@ -108,18 +131,47 @@ class _Collector:
         return max([record.retired.get(generation, 0.0), *(item.modified for item in items)]) < self._past_grace
 
     def _sweep_documents(self, scope: Scope, entries: dict[str, Entry]) -> None:
+        registry, store = self._registry, self._registry.store
+        kinds: dict[str, Documents[Any] | None] = {
+            "usage": registry.usage,
+            "records": registry.records,
+            "workloads": registry.workloads,
+            "groups": registry.groups,
+            "checks": None,
+        }
         # Hits do not touch a record. For another signer's entry, only the age of its usage shows that it is in use.
         touched: set[str] = set()
-        for kind in ("usage", "records", "workloads", "groups", "checks"):
-            for item in self._registry.store.items(scope.folder(kind)):
+        for kind, documents in kinds.items():
+            for item in store.items(scope.folder(kind)):
                 key = item.name.rpartition("/")[2]
                 entry = entries.get(key)
                 if item.modified >= self._too_old:
                     touched.add(key)
-                elif key not in touched and not (entry and self._still_matters(entry)):
-                    self._delete(scope, key if entry else "", f"old document in {kind}", [item])
+                elif key not in touched and not (entry and self._is_needed(entry)):
+                    self._delete_document(scope, kind, documents, item, entry)
 
-    def _still_matters(self, entry: Entry) -> bool:
+    def _delete_document(
+        self, scope: Scope, kind: str, documents: Documents[Any] | None, item: Item, entry: Entry | None
+    ) -> None:
+        key = entry.key if entry else ""
+        try:
+            if refusal := documents and documents.read_with_problems(item.name).needs_upgrade:
+                raise NewerFormatError(refusal)
+            if kind != "records" or not entry or self._dry_run or self._take_lease(entry):
+                self._delete(scope, key, f"old document in {kind}", [item])
+        except NewerFormatError as error:
+            self._removals.append(Removal(scope.name, key, "keep", str(error)))
+
+    def _take_lease(self, entry: Entry) -> bool:
+        """Fails if the record has changed since it was listed."""
+        lease = Upload(_LEASE_HOLDER, self._registry.clock() + _LEASE_SECONDS, reduced=False, grows=False)
+        leased = replace(entry.record, upload=lease)
+        return self._registry.records.decide(
+            entry.scope.record(entry.key),
+            lambda record: (leased, True) if record in (entry.record, leased) else (record, False),
+        )
+
+    def _is_needed(self, entry: Entry) -> bool:
         record = entry.record
         if record.live() or record.retired or record.held:
             return True

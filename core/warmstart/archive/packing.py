@@ -18,7 +18,7 @@ from warmstart.errors import UnsettledError
 _READ_BYTES = 1 << 20
 _IN_FLIGHT = 4
 _BUFFERS = 3
-# Kernels repeat each other at long range: level 1 with a wider view is both faster and smaller than level 3.
+# Kernels have long-range repeats, so level 1 with a larger window is both faster and smaller than level 3.
 _COMPRESSION = zstandard.ZstdCompressionParameters.from_level(1, window_log=21, hash_log=17)
 
 
@@ -30,7 +30,7 @@ class _Stream:
         self._blobs = blobs
         self._pool = pool
         self._packs: list[Future[Pack]] = []
-        # Mapped memory goes back to the system afterwards, which the heap's need not.
+        # Mapped memory is returned to the system afterwards. Heap memory may not be.
         self._free: LifoQueue[mmap.mmap] = LifoQueue()
         for _ in range(_BUFFERS):
             self._free.put(mmap.mmap(-1, PACK_BYTES, mmap.MAP_PRIVATE))
@@ -68,7 +68,7 @@ class _Stream:
 
 
 def pack(files: Sequence[ScannedFile], blobs: Blobs, empty_folders: Sequence[str] = ()) -> tuple[str, Manifest]:
-    """Stores the packs, then the manifest that refers to them. Returns its digest, and it."""
+    """Stores the packs, then the manifest that refers to them. Returns the manifest's digest and the manifest."""
     sizes = Counter(found.size for found in files)
     offsets: dict[str, int] = {}
     entries = []
@@ -90,7 +90,7 @@ def pack(files: Sequence[ScannedFile], blobs: Blobs, empty_folders: Sequence[str
                     offsets[digest] = start
             entries.append(File(found.name, found.size, found.mode, found.mtime_ns, digest, offsets[digest]))
         packs = stream.close()
-    del stream, offsets  # Encoding the manifest needs the room.
+    del stream, offsets  # Frees memory for encoding the manifest.
     entries.sort(key=lambda file: (file.offset, file.size))
     manifest = Manifest(1, packs, entries, sorted(empty_folders))
     data = manifests.encode(manifest)

@@ -1,4 +1,4 @@
-"""Lists a tree that someone else can write to, following no link."""
+"""Lists a tree that another process can write to, without following symlinks."""
 
 import itertools
 import os
@@ -33,7 +33,7 @@ class ScannedFile(Struct, frozen=True, gc=False):
         return self.prefix + self.path
 
     def open(self) -> int:
-        """A descriptor of this very file, even if a folder above it has since become a link."""
+        """Opens the file, and checks that it is the one listed. A folder above it may have become a symlink since."""
         try:
             fd = os.open(f"{self.root}/{self.path}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except PermissionError:

@@ -1,4 +1,4 @@
-"""Judges a probe's answer. Two healthy starts may differ a little, since kernels are tuned anew."""
+"""Checks a probe's answer. Two healthy starts may differ a little, since each autotunes its kernels."""
 
 import math
 from typing import Annotated
@@ -23,7 +23,7 @@ Answer = Annotated[list[Step], Meta(max_length=32)]
 
 
 def defect(answer: Answer) -> str:
-    """What is wrong with the answer by itself, or nothing."""
+    """Why the answer is invalid on its own, or an empty string."""
     if not answer:
         return "the answer is empty"
     for position, step in enumerate(answer):
@@ -34,21 +34,21 @@ def defect(answer: Answer) -> str:
 
 
 def disagreement(reference: Answer, answer: Answer) -> str:
-    """How a sound answer departs from the publisher's, or nothing."""
+    """How a valid answer differs from the publisher's beyond the tolerance, or an empty string."""
     for position, (theirs, ours) in enumerate(zip(reference, answer, strict=False)):
         for token in {theirs.token, ours.token}:
             gap = abs(_logprob(theirs, token) - _logprob(ours, token))
             if gap > TOLERANCE:
                 return f"token {position} differs from the publisher's by {gap:.2f} in log-probability"
-        if _passes_over(theirs, ours.token) and _passes_over(ours, theirs.token):
+        if _ranks_far_lower(theirs, ours.token) and _ranks_far_lower(ours, theirs.token):
             return f"token {position} differs from the publisher's, and neither lists the other's as likely"
         if theirs.token != ours.token:
             break  # A near tie. From here on the two continue different texts.
     return ""
 
 
-def _passes_over(step: Step, token: str) -> bool:
-    """Where no token stands out, even an unlisted one may lie within the tolerance. It is no near tie, though."""
+def _ranks_far_lower(step: Step, token: str) -> bool:
+    """Whether the token is unlisted and no near tie. A flat distribution could put it within the tolerance."""
     return token not in step.top and _logprob(step, step.token) - _logprob(step, token) > _TIE
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from enum import StrEnum
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
@@ -11,6 +12,19 @@ Factors = dict[str, str]
 
 ABSENT = "(absent)"
 SHORT = 12
+
+
+class FactorName(StrEnum):
+    """The factors whose values the core reads. The hook measures them, and all others are only compared."""
+
+    VLLM_MODEL = "config.model_config.model"
+    # As an engine names it through the hook's API.
+    MODEL = "config.model"
+    ACCELERATOR = "hardware.accelerator"
+    ROLE = "role.name"
+    KV_ROLE = "role.kv_role"
+    # "true" if the server's ranks are in several pods.
+    SPANS_PODS = "place.spans_pods"
 
 
 class Difference(Struct, frozen=True):
@@ -25,7 +39,7 @@ class Difference(Struct, frozen=True):
 
 
 class Subject(Struct, frozen=True):
-    """The few factors by which people tell entries apart."""
+    """The model, GPU and role of an entry, as listings and metrics show them."""
 
     model: str = ""
     gpu: str = ""
@@ -34,9 +48,9 @@ class Subject(Struct, frozen=True):
     @classmethod
     def of(cls, factors: Mapping[str, str]) -> "Subject":
         return cls(
-            model=factors.get("config.model_config.model") or factors.get("config.model", ""),
-            gpu=factors.get("hardware.accelerator", ""),
-            role=factors.get("role.name") or factors.get("role.kv_role", ""),
+            model=factors.get(FactorName.VLLM_MODEL) or factors.get(FactorName.MODEL, ""),
+            gpu=factors.get(FactorName.ACCELERATOR, ""),
+            role=factors.get(FactorName.ROLE) or factors.get(FactorName.KV_ROLE, ""),
         )
 
 

@@ -1,6 +1,7 @@
 """What an agent and the registry say to each other, in one process or over the gateway's API.
 
-Fields may be added, with defaults. Unknown fields are ignored, so old agents work against a new gateway.
+A new field needs a default, since an older peer ignores it and does not send it. For a new enum value, see
+`compatibility.py`.
 """
 
 from typing import Annotated, Literal, Protocol
@@ -26,15 +27,15 @@ BoundedFactors = Annotated[dict[Name, Name], Meta(max_length=4000)]
 
 
 class Caller(Struct, frozen=True):
-    """Who asks. In a cluster the gateway reads all of it from the pod that the token is bound to."""
+    """The pod that makes a request. The gateway reads all of this from the pod that the token is bound to."""
 
     namespace: str
     pod: str
     workload: str
     revision: str = ""
-    # Which pod of a server that spans pods this is.
+    # This pod's index or role, in a server that spans pods.
     member: str = ""
-    # Set where a failure replaces the pod, so that only the registry can remember it.
+    # Set if a failure replaces the pod. Its agent is then gone too, so the registry must remember the failure.
     group: str = ""
     is_job: bool = False
 
@@ -53,13 +54,13 @@ class Timings(Struct, frozen=True):
 
 
 class PublisherInfo(Struct, frozen=True):
-    """What the publisher of a generation says about it."""
+    """A generation's manifest, and what its publisher measured in the cold start."""
 
     manifest: Digest
     cold: Timings = field(default_factory=Timings)
     weights: Name = ""
     answer: Answer = []
-    # How many graphs the cold start compiled. 0 where that is not known.
+    # How many graphs the cold start compiled. 0 if unknown, as after the first release rewrote the record.
     graphs: Count = 0
 
 
@@ -74,14 +75,14 @@ class Offer(Struct, frozen=True):
 
 
 class Suspect(Struct, frozen=True):
-    """A failed warm start that awaits the result of a cold one."""
+    """A failed warm start. The next, cold start shows whether the cache was the cause."""
 
     start: Id
     key: Digest
     generation: Id
     reason: Reason
     error: Text = ""
-    # The publisher's answer, if differing from it was the failure. The cold start must agree with it to convict.
+    # Set if the start failed by differing from this answer. The cache is blamed only if the cold start matches it.
     contradicted: PublisherInfo | None = None
 
 
@@ -104,7 +105,10 @@ class AcquireRequest(Struct, frozen=True):
 
 
 class Grant(Struct, frozen=True):
-    """The registry's reply to a start: a generation to load, or the reason for none."""
+    """The registry's reply to a start: a generation to load, or the reason for none.
+
+    With an offer, `reason` is the one that the start reports if all goes well.
+    """
 
     key: OptionalKey
     reason: Reason
@@ -116,7 +120,28 @@ class Grant(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
-    """How one start went."""
+    """How one start went.
+
+    These combinations are valid:
+
+    | `outcome` | `reason` | `generation` | `proven` |
+    |---|---|---|---|
+    | hit | validated | a validated one | unless the probe gave no result |
+    | partial | compiled-more, reduced-cache | a validated one | likewise |
+    | trial | trial-passed, or probe-inconclusive if not proven | a Candidate | likewise |
+    | unused | not-loaded | either | likewise |
+    | miss | why no cache was restored | only if one was granted and did not arrive | if the cold start passed |
+    | failed | warm-crash, warm-hang, wrong-answer | the restored one | never |
+    | failed | compile-failure, cold-failure, out-of-memory | if one was granted | never |
+    | skipped | why warmstart left the start alone | if one was granted | never |
+
+    - `key` and `factors` are empty only if the engine was not identified. Nothing is stored for such a report.
+    - `was_trial` is set if `generation` is a Candidate, whatever the outcome.
+    - `proof` and `proof_detail` go with `proven`. Agents of the first release send neither.
+    - `error` goes with failed, `contradicted` with wrong-answer, and `damaged` with damaged-object.
+    - `suspect` may go with any outcome. `convicts` needs `suspect` and a proven miss.
+    - `saved_seconds` goes with hit, partial, trial and unused.
+    """
 
     start: Id
     outcome: Outcome
@@ -127,7 +152,7 @@ class Report(Struct, frozen=True):
     # The generation that was granted, whether or not it arrived.
     generation: Id | None = None
     was_trial: bool = False
-    # Whether the engine warmed up and gave a good answer, or has no port to ask.
+    # Whether the engine warmed up and then answered the probe well, or cannot be probed.
     proven: bool = False
     timings: Timings = field(default_factory=Timings)
     saved_seconds: Seconds = 0.0
@@ -136,11 +161,11 @@ class Report(Struct, frozen=True):
     error: Text = ""
     contradicted: PublisherInfo | None = None
     damaged: Digest | None = None
-    # This start was the cold retry after that failure.
+    # The earlier failure that this start is the cold retry of.
     suspect: Suspect | None = None
     # Whether the cold retry shows that the cache caused the failure.
     convicts: bool = False
-    # How far a proven start was checked, as the value of a `Proof`, and why no further.
+    # The value of a `Proof`, and why a stronger one was not possible.
     proof: Name = ""
     proof_detail: Name = ""
     # The patch points that the engine reached.
@@ -163,6 +188,7 @@ class LeaseRequest(Struct, frozen=True):
     # Chosen by the agent, so that asking twice is harmless.
     generation: Id
     factors: BoundedFactors
+    # The validated generation that these files were restored from, if any.
     parent: Id | None = None
 
 
@@ -222,9 +248,9 @@ class Problem(Struct, frozen=True):
 class RegistryClient(Protocol):
     """The registry, as one caller sees it."""
 
-    def guess(self) -> PrefetchReply: ...
+    def prefetch(self) -> PrefetchReply: ...
 
-    def acquire(self, ask: AcquireRequest) -> Grant: ...
+    def acquire(self, request: AcquireRequest) -> Grant: ...
 
     def report(self, report: Report) -> Receipt: ...
 

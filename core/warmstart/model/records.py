@@ -1,4 +1,7 @@
-"""The four kinds of signed, mutable document in a store."""
+"""The four kinds of signed, mutable document in a store.
+
+A new field needs a default, and must be safe to lose: the first release drops it. `docs/format.md` has the rules.
+"""
 
 import sys
 from enum import StrEnum
@@ -8,7 +11,17 @@ from msgspec.structs import force_setattr
 
 from warmstart.model.keys import Difference, Factors
 from warmstart.model.messages import PublisherInfo, Suspect
-from warmstart.reasons import Outcome, Reason
+from warmstart.reasons import OpenEnum, Outcome, Reason
+
+# Raise it in a release that sets `Document.min_writer` to keep older ones from changing a document.
+WRITER_VERSION = 1
+
+
+class Document(Struct, frozen=True, kw_only=True):
+    """The base of all stored documents. Rules change one with `replace`, which keeps the fields that they ignore."""
+
+    # A release with a lower WRITER_VERSION may read this document, but neither change nor delete it.
+    min_writer: int = 0
 
 
 class State(StrEnum):
@@ -49,18 +62,34 @@ class Upload(Struct, frozen=True):
     grows: bool
 
 
+class EvidenceKind(OpenEnum):
+    """What can happen to an entry."""
+
+    PUBLISHED = "published"
+    VALIDATED = "validated"
+    STRIKE = "strike"
+    QUARANTINED = "quarantined"
+    RELEASED = "released"
+    # The publisher's probe answer was dropped, because a cold start disagreed with it too.
+    ANSWER_DROPPED = "answer-dropped"
+    # A generation was removed: its data was corrupt, retention ended it, or a person asked for that.
+    DAMAGED = "damaged"
+    EXPIRED = "expired"
+    DISCARDED = "discarded"
+
+
 class Evidence(Struct, frozen=True):
     """One event in an entry's history."""
 
     at: float
-    what: str
+    what: EvidenceKind
     by: str
     generation: str = ""
     detail: str = ""
 
 
-class Record(Struct, frozen=True):
-    """All that decides who gets which cache for one key."""
+class Record(Document, frozen=True):
+    """The state of one key: its generations, its lease and its history."""
 
     factors: Factors = {}
     validated: Generation | None = None
@@ -72,12 +101,12 @@ class Record(Struct, frozen=True):
     uncacheable_until: float = 0.0
     # Quarantined by a person, and so until a person releases it.
     held: bool = False
-    # Generations that left the record, and when. Their data outlives that by a grace period.
+    # Removed generations, and when each was removed. Their data is deleted a grace period later.
     retired: dict[str, float] = {}
     evidence: list[Evidence] = []
 
     def __post_init__(self) -> None:
-        """Records share nearly all of their hundreds of factors, and the controller holds every record."""
+        """Interns the factors to save memory: the controller holds every record, and they share most factors."""
         if self.factors:
             force_setattr(
                 self, "factors", {sys.intern(name): sys.intern(value) for name, value in self.factors.items()}
@@ -112,8 +141,8 @@ class PastStart(Struct, frozen=True):
     differences: list[Difference] = []
 
 
-class Usage(Struct, frozen=True):
-    """Who used a key. It is apart from the record, so that a hit never writes to that."""
+class Usage(Document, frozen=True):
+    """Who used a key. It is stored apart, so that a hit does not write to the record."""
 
     hits: int = 0
     last_used: float = 0.0
@@ -133,14 +162,14 @@ class Member(Struct, frozen=True):
     failure: Suspect | None = None
 
 
-class Group(Struct, frozen=True):
-    """What outlives the pods of a server that is replaced whole when one of them fails."""
+class Group(Document, frozen=True):
+    """The latest starts of a server whose pods are all replaced when one fails."""
 
     members: dict[str, Member] = {}
 
 
-class Workload(Struct, frozen=True):
-    """What outlives a workload's pods."""
+class Workload(Document, frozen=True):
+    """The keys that a workload's pods had lately."""
 
     last_key: str = ""
     revision: str = ""

@@ -10,7 +10,7 @@ from msgspec import Struct
 from warmstart.model.keys import Factors, Subject
 from warmstart.model.records import Evidence, PastStart, Record, Usage
 from warmstart.registry.paths import KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope
-from warmstart.registry.signed_documents import D, Documents
+from warmstart.registry.signed_documents import D, Documents, Loaded
 from warmstart.registry.signing import Keyring
 from warmstart.stores.base import Store
 
@@ -61,7 +61,10 @@ class Entry(Struct, frozen=True):
     key: str
     record: Record
     usage: Usage
+    # Why the record is shown as empty: its signature is not accepted, or this release cannot read it.
     distrust: str = ""
+    # Why only a newer release may change the record.
+    needs_upgrade: str = ""
 
     @property
     def last_used(self) -> float:
@@ -73,7 +76,7 @@ class Entry(Struct, frozen=True):
 
     @property
     def is_listed(self) -> bool:
-        """Whether anything was ever published under this key, or something unknown lies there."""
+        """Whether anything was ever published under this key, or its record cannot be used."""
         return bool(self.record.evidence or self.distrust)
 
     def view(self, now: float) -> EntryView:
@@ -110,7 +113,7 @@ class Entry(Struct, frozen=True):
             evidence=record.evidence,
             starts=self.usage.starts,
             factors=record.factors,
-            problem=self.distrust,
+            problem=self.distrust or self.needs_upgrade,
         )
 
 
@@ -121,15 +124,16 @@ class _DocumentCache(Generic[D]):
         self._store = store
         self._documents = documents
         self._lock = threading.Lock()
-        self._known: dict[str, dict[str, tuple[str, tuple[D, str]]]] = {}
+        self._known: dict[str, dict[str, tuple[str, Loaded[D]]]] = {}
 
-    def read(self, folder: str) -> dict[str, tuple[D, str]]:
+    def read(self, folder: str) -> dict[str, Loaded[D]]:
         listed = {item.name.removeprefix(folder): item.stamp for item in self._store.items(folder)}
         stamps = {key: stamp for key, stamp in listed.items() if KEY_PATTERN.fullmatch(key)}
         with self._lock, ThreadPoolExecutor(8) as pool:
             known = {key: pair for key, pair in self._known.get(folder, {}).items() if pair[0] == stamps.get(key)}
             stale = [key for key in stamps if key not in known]
-            for key, found in zip(stale, pool.map(self._documents.survey, [folder + k for k in stale]), strict=True):
+            loaded = pool.map(self._documents.read_with_problems, [folder + key for key in stale])
+            for key, found in zip(stale, loaded, strict=True):
                 known[key] = stamps[key], found
             self._known[folder] = known
         return {key: found for key, (_, found) in known.items()}
@@ -148,12 +152,8 @@ class Catalog:
 
     def factors(self, scope: Scope, *, leased: bool = False) -> dict[str, Factors]:
         """The factors of each published key and, with `leased`, of each whose first upload has begun."""
-        records = self._records.read(scope.folder("records"))
-        return {
-            key: record.factors
-            for key, (record, _) in records.items()
-            if record.factors and (leased or record.evidence)
-        }
+        records = {key: found.document for key, found in self._records.read(scope.folder("records")).items()}
+        return {key: each.factors for key, each in records.items() if each.factors and (leased or each.evidence)}
 
     def entries(self, scopes: Iterable[Scope]) -> list[Entry]:
         """Every key that has a record or was asked for."""
@@ -161,6 +161,7 @@ class Catalog:
         for scope in scopes:
             records, usage = self._records.read(scope.folder("records")), self._usage.read(scope.folder("usage"))
             for key in sorted(records.keys() | usage.keys()):
-                record, distrust = records.get(key, (Record(), ""))
-                entries.append(Entry(scope, key, record, usage.get(key, (Usage(), ""))[0], distrust))
+                found, used = records.get(key, Loaded(Record())), usage.get(key, Loaded(Usage())).document
+                distrust = found.distrust if found.is_readable else found.needs_upgrade
+                entries.append(Entry(scope, key, found.document, used, distrust, found.needs_upgrade))
         return entries

@@ -1,7 +1,10 @@
 """A store's documents and data, opened with its signing keys."""
 
+import threading
 import time
 from collections.abc import Callable
+
+from cachetools import TTLCache
 
 from warmstart.archive.manifest import Blobs
 from warmstart.errors import RefusedError
@@ -11,7 +14,10 @@ from warmstart.registry.catalog import Catalog
 from warmstart.registry.paths import Scope
 from warmstart.registry.signed_documents import Documents
 from warmstart.registry.signing import Keyring
+from warmstart.rules.lifecycle import DAY
 from warmstart.stores.base import Store, StoreBlobs, check_swaps
+
+_GROUP_FAILURES_KEPT = 10_000
 
 
 class Registry:
@@ -27,8 +33,8 @@ class Registry:
         self.workloads = Documents(store, keyring, Workload)
         self.groups = Documents(store, keyring, Group)
         self.catalog = Catalog(store, keyring)
-        # When each revision of a group last failed, for a registry that may not write that down.
-        self.group_failures: dict[tuple[str, str], float] = {}
+        self._group_failures = TTLCache[tuple[str, str], bool](_GROUP_FAILURES_KEPT, DAY, clock)
+        self._lock = threading.Lock()
         self._swaps_work = False
 
     @property
@@ -43,6 +49,15 @@ class Registry:
         if not self._swaps_work:
             check_swaps(self.store, scope.folder("checks"))
             self._swaps_work = True
+
+    def note_group_failure(self, group: str, revision: str) -> None:
+        """Remembers a failure for a day, in this process only. It is for a group whose document may not be written."""
+        with self._lock:
+            self._group_failures[group, revision] = True
+
+    def group_failed_lately(self, group: str, revision: str) -> bool:
+        with self._lock:
+            return (group, revision) in self._group_failures
 
     def blobs(self, scope: Scope, key: str, generation: str) -> Blobs:
         return StoreBlobs(self.store, scope.generation(key, generation))

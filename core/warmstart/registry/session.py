@@ -1,13 +1,14 @@
 """Applies the rules to a store, on behalf of one agent."""
 
-import math
+from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from warmstart.archive import manifest as manifests
 from warmstart.archive.manifest import Blobs
-from warmstart.errors import DamageError, LimitError, RefusedError
-from warmstart.model import keys
+from warmstart.errors import DamageError, LimitError, NewerFormatError, RefusedError
+from warmstart.model import compatibility, keys
 from warmstart.model.messages import (
     AcquireRequest,
     Caller,
@@ -24,11 +25,12 @@ from warmstart.model.messages import (
     Report,
     Suspect,
 )
-from warmstart.model.records import Generation, PastStart, Record, Upload
+from warmstart.model.records import EvidenceKind, Generation, Group, PastStart, Record, Upload
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Proof, Publication, Reason
 from warmstart.registry.paths import Scope
 from warmstart.registry.registry import Registry
+from warmstart.registry.signed_documents import D, Documents, Loaded
 from warmstart.rules import lifecycle, pod_groups, workload_history
 
 _DIFFERENCES_KEPT = 20
@@ -44,48 +46,59 @@ class Session:
         self._records = registry.records
         self._scope = scope
         self._caller = caller
-        self._memory = scope.workload(caller)
+        self._workload = scope.workload(caller)
         self._group = scope.group(caller)
 
-    def guess(self) -> PrefetchReply:
+    def prefetch(self) -> PrefetchReply:
         """What this workload will probably be granted, so that the download can begin before the engine asks."""
         offers = []
         if self._policy.mode in _LOADING:
-            key = self._registry.workloads.read(self._memory).last_key
-            record = self._records.read(self._scope.record(key)) if key else Record()
-            may_try = lifecycle.may_try(record, self._caller, self._policy)
+            key = self._registry.workloads.read(self._workload).last_key
+            found = self._records.read_with_problems(self._scope.record(key)) if key else Loaded(Record())
+            record = found.document
+            may_try = lifecycle.may_try(record, self._caller, self._policy) and not found.needs_upgrade
             usable = [each for each in record.live() if not record.held and (may_try or each is record.validated)]
             offers = [_offer(key, each, each is record.validated) for each in usable]
         return PrefetchReply(offers, self._policy.limits)
 
-    def acquire(self, ask: AcquireRequest) -> Grant:
+    def acquire(self, request: AcquireRequest) -> Grant:
         policy, caller, now = self._policy, self._caller, self._registry.clock()
-        key = self._key(ask.factors)
+        key = self._key(request.factors)
         grant = Grant(key, Reason.MODE_OFF, limits=policy.limits, ignored=policy.ignore_factors)
         if policy.mode is Mode.OFF:
             return grant
         name = self._scope.record(key)
         if policy.mode is Mode.OBSERVE:
-            return replace(grant, reason=Reason.OBSERVE_ONLY, detail=f"it is {self._records.read(name).state(now)}")
+            return replace(
+                grant, reason=Reason.OBSERVE_ONLY, detail=f"this key's entry is {self._records.read(name).state(now)}"
+            )
         if caller.group:
-            cold, suspect = self._recall(ask.start, now)
-            ask, grant = replace(ask, cold=ask.cold or cold), replace(grant, suspect=suspect)
+            cold, suspect = self._group_history(request.start)
+            request, grant = replace(request, cold=request.cold or cold), replace(grant, suspect=suspect)
 
-        def rule(record: Record) -> tuple[Record, Offer | Reason]:
-            record, given = lifecycle.grant(record, ask, caller, policy, now)
+        def rule(record: Record, request: AcquireRequest = request) -> tuple[Record, Offer | Reason]:
+            record, given = lifecycle.grant(record, request, caller, policy, now)
             return record, given if isinstance(given, Reason) else _offer(key, given, given is record.validated)
 
-        given = self._records.decide(name, rule)
+        try:
+            given = self._records.decide(name, rule)
+        except NewerFormatError as error:
+            # A trial cannot be recorded. The start gets what a restart would get, which needs no write.
+            given = rule(self._records.read(name), replace(request, restarted=True))[1]
+            if given in (Reason.NO_ENTRY, Reason.AWAITING_TRIAL):
+                return replace(grant, reason=Reason.NEWER_FORMAT, detail=str(error))
         if caller.group and self._registry.writes:
             offer = given if isinstance(given, Offer) else None
-            self._registry.groups.change(self._group, lambda g: pod_groups.after_grant(g, caller, ask.start, offer))
+            _change_if_allowed(
+                self._registry.groups, self._group, lambda g: pod_groups.after_grant(g, caller, request.start, offer)
+            )
         if isinstance(given, Reason):
-            distrust = self._records.inspect(name)[1] if given is Reason.NO_ENTRY else ""
+            distrust = self._records.read_with_problems(name).distrust if given is Reason.NO_ENTRY else ""
             return replace(grant, reason=Reason.UNTRUSTED if distrust else given, detail=distrust)
         return replace(grant, reason=Reason.VALIDATED if given.validated else Reason.TRIAL_PASSED, offer=given)
 
     def report(self, report: Report) -> Receipt:
-        """Takes in how a start went. Sending a report twice changes nothing more."""
+        """Records how a start went. A repeated report changes nothing."""
         if not report.factors or self._policy.mode is Mode.OFF:
             return Receipt(report.message())
         if not report.generation or not report.key:
@@ -93,21 +106,27 @@ class Session:
             report = replace(report, key=self._key(report.factors))
         registry, caller, receipt = self._registry, self._caller, self._explain(report)
         now, usage = registry.clock(), self._scope.usage(report.key)
+        if caller.group and report.outcome is Outcome.FAILED and self._stored_group() is None:
+            registry.note_group_failure(self._group, caller.revision)
         if not registry.writes:
-            if caller.group and report.outcome is Outcome.FAILED:
-                registry.group_failures[self._group, caller.revision] = now
             return receipt
-        # Usage is written last, so a report that it has counted was taken in whole.
-        if registry.usage.decide(usage, lambda known: (known, report.start in known.counted)):
-            return receipt
+        # Usage is written last, so a report that it has counted was recorded in full.
+        with suppress(NewerFormatError):
+            if registry.usage.decide(usage, lambda known: (known, report.start in known.counted)):
+                return receipt
         if report.suspect:
             self._judge(report, report.suspect, now)
         self._settle(report, report.generation or "", now)
         if caller.group:
-            registry.groups.change(self._group, lambda group: pod_groups.after_start(group, caller, report))
-        registry.workloads.change(self._memory, lambda memory: workload_history.after_start(memory, caller, report))
+            _change_if_allowed(
+                registry.groups, self._group, lambda group: pod_groups.after_start(group, caller, report)
+            )
+        _change_if_allowed(
+            registry.workloads, self._workload, lambda known: workload_history.after_start(known, caller, report)
+        )
         start = PastStart(now, caller.pod, report.outcome, report.reason, receipt.message, receipt.differences)
-        registry.usage.change(usage, lambda known: workload_history.count(known, report.start, start))
+        start = compatibility.downgrade(start)  # The first release must still read this document.
+        _change_if_allowed(registry.usage, usage, lambda known: workload_history.count(known, report.start, start))
         return receipt
 
     def lease(self, request: LeaseRequest) -> Lease:
@@ -167,13 +186,20 @@ class Session:
     def _key(self, factors: keys.Factors) -> str:
         return keys.key_of(keys.relevant(factors, self._policy.ignore_factors))
 
-    def _recall(self, start: str, now: float) -> tuple[bool, Suspect | None]:
-        """Whether the group's past sends this start cold, and the failure that it then tests."""
+    def _stored_group(self) -> Group | None:
+        """None if this registry may not write the group's document, and so keeps its failures in memory."""
         if not self._registry.writes:
-            failed_at = self._registry.group_failures.get((self._group, self._caller.revision), -math.inf)
-            return now < failed_at + lifecycle.DAY, None
-        earlier = pod_groups.unconfirmed(self._registry.groups.read(self._group), self._caller, start)
-        # Another revision may work because it mends the pod, so it says nothing of the cache.
+            return None
+        found = self._registry.groups.read_with_problems(self._group)
+        return None if found.needs_upgrade else found.document
+
+    def _group_history(self, start: str) -> tuple[bool, Suspect | None]:
+        """Whether an earlier start of the group makes this one cold, and the failure that this one then tests."""
+        group = self._stored_group()
+        if group is None:
+            return self._registry.group_failed_lately(self._group, self._caller.revision), None
+        earlier = pod_groups.unconfirmed(group, self._caller, start)
+        # A new revision may work because it fixes the pod, so its success says nothing about the cache.
         return earlier is not None, earlier.failure if earlier and earlier.revision == self._caller.revision else None
 
     def _judge(self, report: Report, suspect: Suspect, now: float) -> None:
@@ -184,7 +210,7 @@ class Session:
                 record = lifecycle.forget_answer(record, suspect.generation, self._caller.pod, now)
             return lifecycle.end_trial(record, suspect.start)
 
-        self._records.change(self._scope.record(suspect.key), rule)
+        _change_if_allowed(self._records, self._scope.record(suspect.key), rule)
 
     def _settle(self, report: Report, generation: str, now: float) -> None:
         pod = self._caller.pod
@@ -193,16 +219,16 @@ class Session:
 
         def rule(record: Record) -> Record:
             if damage:
-                return lifecycle.discard(record, generation, "damaged", pod, damage, now)
+                return lifecycle.discard(record, generation, EvidenceKind.DAMAGED, pod, damage, now)
             if report.proven and report.outcome in (Outcome.HIT, Outcome.TRIAL, Outcome.PARTIAL):
                 return lifecycle.succeed(record, generation, report.was_trial, pod, now, proof)
-            # A failed trial keeps its slot until the cold retry has spoken, so that no second pod fails meanwhile.
+            # A failed trial keeps its slot until the cold retry reports, so that no second pod fails meanwhile.
             return record if workload_history.suspect_of(report) else lifecycle.end_trial(record, report.start)
 
-        self._records.change(self._scope.record(report.key), rule)
+        _change_if_allowed(self._records, self._scope.record(report.key), rule)
 
     def _confirm_damage(self, key: str, generation: str, digest: str) -> str:
-        """Looks for itself, since the damage may lie between the store and that one pod."""
+        """Reads the object again, since it may have been corrupted only on its way to that pod."""
         found, blobs = self._records.read(self._scope.record(key)).find(generation), self.blobs(key, generation)
         try:
             packs = manifests.load(blobs, found.build.manifest, self._policy.limits).packs if found else []
@@ -227,17 +253,23 @@ class Session:
         return Receipt(replace(report, detail=detail).message(), found[1][:_DIFFERENCES_KEPT])
 
     def _varying(self, factors: keys.Factors) -> str:
-        """What varies, if this workload's key has been new at too many starts in a row."""
-        memory = self._registry.workloads.read(self._memory)
-        if memory.novel <= workload_history.NOVEL_KEYS_PUBLISHED:
+        """Names the factors that vary, if this workload's key has been new at too many starts in a row."""
+        workload = self._registry.workloads.read(self._workload)
+        if workload.novel <= workload_history.NOVEL_KEYS_PUBLISHED:
             return ""
         stored = self._registry.catalog.factors(self._scope, leased=True)
-        # In time the few keys that were published drop out of the recent ones.
-        found = keys.nearest(factors, {key: stored[key] for key in memory.recent_keys if key in stored} or stored)
+        # The published keys may all have dropped out of the recent ones. Then every stored key is compared.
+        found = keys.nearest(factors, {key: stored[key] for key in workload.recent_keys if key in stored} or stored)
         if not found or not found[1]:
             return ""
         names = ", ".join(difference.factor for difference in found[1][:8])
         return f"every start has a new key, varying in {names}. Make that constant, or list it in `ignoreFactors`"
+
+
+def _change_if_allowed(documents: Documents[D], name: str, rule: Callable[[D], D]) -> None:
+    """Changes a document unless it needs a newer writer, which must fail neither a start nor its report."""
+    with suppress(NewerFormatError):
+        documents.change(name, rule)
 
 
 def _offer(key: str, generation: Generation, validated: bool) -> Offer:

@@ -26,7 +26,7 @@ def new_private_key() -> bytes:
 
 
 class Keyring:
-    """One key that signs, and the public keys that are believed besides its own."""
+    """One key that signs, and the public keys that are trusted besides its own."""
 
     def __init__(self, private_pem: bytes, trusted: Iterable[str] = ()) -> None:
         try:

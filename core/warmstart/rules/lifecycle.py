@@ -1,18 +1,19 @@
-"""The rules of an entry's life, as pure functions from a record to the next."""
+"""An entry's lifecycle, as pure functions from a record to the next."""
 
 from msgspec.structs import replace
 
+from warmstart.model.keys import FactorName
 from warmstart.model.messages import AcquireRequest, Caller, LeaseRequest, Suspect
-from warmstart.model.records import Evidence, Generation, Record, State, Upload
+from warmstart.model.records import Evidence, EvidenceKind, Generation, Record, State, Upload
 from warmstart.policy import Limits, Mode, Policy, Validation
 from warmstart.reasons import Publication, Reason
 
 DAY = 86400.0
 STRIKES_TO_QUARANTINE = 2
 QUARANTINES_TO_REDUCE = 2
-QUARANTINES_TO_PAUSE = 3
+QUARANTINES_TO_UNCACHEABLE = 3
 _EVIDENCE_KEPT = 24
-_LONGEST_PAUSE_DOUBLINGS = 8
+_MOST_UNCACHEABLE_DOUBLINGS = 8
 
 _COLD_REASONS = {
     State.EMPTY: Reason.NO_ENTRY,
@@ -24,7 +25,7 @@ _COLD_REASONS = {
 
 
 def spans_pods(record: Record) -> bool:
-    return record.factors.get("place.spans_pods") == "true"
+    return record.factors.get(FactorName.SPANS_PODS) == "true"
 
 
 def open_trials(generation: Generation, now: float) -> dict[str, float]:
@@ -48,22 +49,22 @@ def wants_job(record: Record, policy: Policy, now: float) -> bool:
 
 
 def grant(
-    record: Record, ask: AcquireRequest, caller: Caller, policy: Policy, now: float
+    record: Record, request: AcquireRequest, caller: Caller, policy: Policy, now: float
 ) -> tuple[Record, Generation | Reason]:
     """The generation that this start gets, or the reason that it gets none."""
-    if ask.cold:
+    if request.cold:
         return record, Reason.COLD_RETRY
     candidate, validated = record.candidate, record.validated
     if record.held:
         return record, Reason.QUARANTINED
-    if candidate and not ask.restarted and may_try(record, caller, policy):
+    if candidate and not request.restarted and may_try(record, caller, policy):
         trials = open_trials(candidate, now)
-        if ask.start in trials or len(trials) < policy.limits.max_trials:
+        if request.start in trials or len(trials) < policy.limits.max_trials:
             # Time for a start that fails and for its cold retry.
-            trials[ask.start] = now + 2 * candidate.build.cold.ready_seconds + policy.limits.lease_seconds
+            trials[request.start] = now + 2 * candidate.build.cold.ready_seconds + policy.limits.lease_seconds
             candidate = replace(candidate, trials=trials)
             return replace(record, candidate=candidate), candidate
-    if validated and validated.id not in ask.avoid:
+    if validated and validated.id not in request.avoid:
         return record, validated
     return record, _COLD_REASONS[record.state(now)]
 
@@ -74,7 +75,7 @@ def succeed(record: Record, generation: str, was_trial: bool, by: str, now: floa
     if candidate and candidate.id == generation and was_trial:
         record = _retire(record, validated, now)
         record = replace(record, validated=replace(candidate, trials={}), candidate=None)
-        return _note(record, Evidence(now, "validated", by, generation, proof))
+        return _note(record, Evidence(now, EvidenceKind.VALIDATED, by, generation, proof))
     if validated and validated.id == generation and validated.strikes:
         return replace(record, validated=replace(validated, strikes=[]))
     return record
@@ -94,29 +95,31 @@ def strike(record: Record, suspect: Suspect, by: str, now: float) -> Record:
     struck = record.find(suspect.generation)
     if not struck or suspect.start in struck.strikes:
         return record
-    record = _note(record, Evidence(now, "strike", by, struck.id, f"{suspect.reason}: {suspect.error}".rstrip(": ")))
+    record = _note(
+        record, Evidence(now, EvidenceKind.STRIKE, by, struck.id, f"{suspect.reason}: {suspect.error}".rstrip(": "))
+    )
     if struck is record.validated and len(struck.strikes) + 1 < STRIKES_TO_QUARANTINE:
         return replace(record, validated=replace(struck, strikes=[*struck.strikes, suspect.start]))
-    record = _note(_remove(record, struck, now), Evidence(now, "quarantined", by, struck.id))
+    record = _note(_remove(record, struck, now), Evidence(now, EvidenceKind.QUARANTINED, by, struck.id))
     if record.validated:
         return record  # Only a later generation failed. The limit on generations ends any loop.
     quarantines = record.quarantines + 1
-    doublings = min(quarantines - QUARANTINES_TO_PAUSE, _LONGEST_PAUSE_DOUBLINGS)
+    doublings = min(quarantines - QUARANTINES_TO_UNCACHEABLE, _MOST_UNCACHEABLE_DOUBLINGS)
     return replace(record, quarantines=quarantines, uncacheable_until=now + DAY * 2**doublings if doublings >= 0 else 0)
 
 
 def forget_answer(record: Record, generation: str, by: str, now: float) -> Record:
-    """A cold start also disagrees with the publisher's answer, so that answer can convict no cache."""
+    """A cold start also disagrees with the publisher's answer, so later starts are not compared with it."""
     found = record.find(generation)
     if not found or not found.build.answer:
         return record
     changed = replace(found, build=replace(found.build, answer=[]))
     record = replace(record, validated=changed) if found is record.validated else replace(record, candidate=changed)
-    return _note(record, Evidence(now, "answer-dropped", by, generation))
+    return _note(record, Evidence(now, EvidenceKind.ANSWER_DROPPED, by, generation))
 
 
-def discard(record: Record, generation: str, what: str, by: str, detail: str, now: float) -> Record:
-    """Removes a generation for a cause that is no fault of its contents."""
+def discard(record: Record, generation: str, what: EvidenceKind, by: str, detail: str, now: float) -> Record:
+    """Removes a generation without counting a quarantine."""
     found = record.find(generation)
     return _note(_remove(record, found, now), Evidence(now, what, by, generation, detail)) if found else record
 
@@ -152,21 +155,21 @@ def commit(record: Record, generation: Generation, now: float) -> tuple[Record, 
     candidate = replace(generation, reduced=record.upload.reduced)
     record = replace(record, candidate=candidate, upload=None, generations=count)
     detail = "without torch.compile's cache" if candidate.reduced else ""
-    return _note(record, Evidence(now, "published", generation.publisher, generation.id, detail)), True
+    return _note(record, Evidence(now, EvidenceKind.PUBLISHED, generation.publisher, generation.id, detail)), True
 
 
 def hold(record: Record, by: str, detail: str, now: float) -> Record:
-    return _note(replace(record, held=True, upload=None), Evidence(now, "quarantined", by, detail=detail))
+    return _note(replace(record, held=True, upload=None), Evidence(now, EvidenceKind.QUARANTINED, by, detail=detail))
 
 
 def release(record: Record, by: str, now: float) -> Record:
-    """Lifts a person's quarantine, and forgives the automatic ones."""
+    """Lifts a person's quarantine, and resets the count of automatic ones."""
     record = replace(record, held=False, quarantines=0, uncacheable_until=0.0)
-    return _note(record, Evidence(now, "released", by))
+    return _note(record, Evidence(now, EvidenceKind.RELEASED, by))
 
 
 def _remove(record: Record, generation: Generation, now: float) -> Record:
-    """A Candidate or an upload beside a validated generation was grown from it, and goes with it."""
+    """Removing the validated generation also removes any Candidate or upload, since those contain its files."""
     if generation is record.validated:
         record = replace(_retire(record, record.validated, now), validated=None, upload=None)
     return replace(_retire(record, record.candidate, now), candidate=None)

@@ -12,12 +12,12 @@ from warmstart.reasons import Outcome, Reason
 from warmstart.rules.workload_history import suspect_of
 
 # The group of independent pods that start side by side and are each replaced on failure, as in a batch Job.
-# Only a reported failure sends those cold.
+# Only a reported failure makes their next start cold.
 ANY_POD = "any"
 
 
 def unconfirmed(group: Group, caller: Caller, start: str) -> Member | None:
-    """The earlier start that sends this one cold."""
+    """This member's earlier start, if it never reported success. This start is then cold."""
     member = group.members.get(caller.member)
     return member if member and not member.confirmed and member.start != start else None
 
@@ -50,10 +50,11 @@ def after_start(group: Group, caller: Caller, report: Report) -> Group:
 def _after_failure(group: Group, caller: Caller, report: Report) -> Group:
     member, suspect = group.members.get(caller.member), suspect_of(report)
     if suspect and not (member and member.start == report.start):
-        return group  # A later start has spoken already.
+        return group  # A later start of this member has been recorded since.
     if unconfirmed(group, caller, report.start):
-        # The cold retry failed too. That clears the caches, and starts stay cold until one works.
-        return Group({name: Member(m.start, m.revision) if m.failure else m for name, m in group.members.items()})
+        # The cold retry failed too. So no cache is blamed, and starts stay cold until one works.
+        cleared = {name: Member(m.start, m.revision) if m.failure else m for name, m in group.members.items()}
+        return replace(group, members=cleared)
     if report.reason is Reason.OUT_OF_MEMORY:
         return group
     reason, error = suspect.reason if suspect else Reason.WARM_CRASH, f"{caller.pod}, of the same group, failed"
@@ -64,7 +65,8 @@ def _after_failure(group: Group, caller: Caller, report: Report) -> Group:
     }
     if not peers and not member:
         return group
-    return Group({**group.members, **peers, caller.member: Member(report.start, caller.revision, failure=suspect)})
+    failed = Member(report.start, caller.revision, failure=suspect)
+    return replace(group, members={**group.members, **peers, caller.member: failed})
 
 
 def _after_independent_start(group: Group, caller: Caller, report: Report) -> Group:
@@ -72,7 +74,7 @@ def _after_independent_start(group: Group, caller: Caller, report: Report) -> Gr
     if suspect := suspect_of(report):
         return _with(group, caller, Member(report.start, caller.revision, failure=suspect))
     if not member or (report.suspect and report.suspect.start != member.start):
-        return group  # A later failure still awaits its own cold retry.
+        return group  # A later failure is still waiting for its own cold retry.
     if report.outcome is Outcome.FAILED:
         return _with(group, caller, replace(member, failure=None)) if report.suspect else group
     return _with(group, caller, None) if report.reason is Reason.COLD_RETRY else group
@@ -80,4 +82,4 @@ def _after_independent_start(group: Group, caller: Caller, report: Report) -> Gr
 
 def _with(group: Group, caller: Caller, member: Member | None) -> Group:
     others = {name: each for name, each in group.members.items() if name != caller.member}
-    return Group({**others, caller.member: member} if member else others)
+    return replace(group, members={**others, caller.member: member} if member else others)

@@ -1,4 +1,4 @@
-"""The rules for a workload's memory and a key's usage, as pure functions."""
+"""The rules for a workload's recent keys and a key's usage, as pure functions."""
 
 from msgspec.structs import replace
 
@@ -36,7 +36,8 @@ def after_start(workload: Workload, caller: Caller, report: Report) -> Workload:
 def count(usage: Usage, start_id: str, start: PastStart) -> Usage:
     if start_id in usage.counted:
         return usage
-    return Usage(
+    return replace(
+        usage,
         hits=usage.hits + (start.outcome is Outcome.HIT),
         last_used=max(usage.last_used, start.at),
         starts=[*usage.starts, start][-_STARTS_KEPT:],

@@ -1,1 +1,1 @@
-"""Places that hold objects. Every one passes the same conformance suite."""
+"""The kinds of store. Each passes the same conformance suite."""

@@ -64,7 +64,7 @@ class StoreBlobs:
 
 
 def check_swaps(store: Store, folder: str) -> None:
-    """Some servers accept conditional writes and ignore the condition. Only a try tells."""
+    """Some servers accept conditional writes and ignore the condition. Only a test shows that."""
     name = folder + secrets.token_hex(8)
 
     def refuses(data: bytes, version: str | None) -> bool:

@@ -36,7 +36,7 @@ class DirectoryStore:
             except OSError as error:
                 if error.errno != errno.ELOOP:
                     raise
-                data = b""  # A link fails its digest or signature like any other stranger, and is replaced like one.
+                data = b""  # Read a symlink as empty, so that it fails verification and is replaced.
         return Versioned(data, _version(data))
 
     def put(self, name: str, data: bytes) -> None:
@@ -94,7 +94,7 @@ class DirectoryStore:
         return self._folder(folder) / last
 
     def _folder(self, folder: str) -> Path:
-        """Others may write to a shared store. A link of theirs must not lead a write or a delete out of it."""
+        """Others may write to a shared store. Their symlinks must not send a write or a delete outside it."""
         path = Path(os.path.realpath(self._root), folder)
         if folder.startswith("/") or os.path.realpath(path) != str(path):
             raise StoreError(f"{folder} in the store folder {self} is a link or lies outside it; remove the link")

@@ -1,10 +1,8 @@
 """Moves objects through presigned URLs. A URL is a credential, so none appears in an error."""
 
-import random
 import re
 import ssl
 import threading
-import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
@@ -13,9 +11,15 @@ import urllib3
 from warmstart.archive.manifest import MAX_OBJECT_BYTES
 from warmstart.errors import StoreError
 from warmstart.model.messages import Link
+from warmstart.stores.retries import retrying
 
 _ATTEMPTS = 4
+_FIRST_PAUSE_SECONDS = 0.3
 _ERROR_CODE = re.compile(rb"<Code>([A-Za-z.]{1,60})</Code>")
+
+
+class _TransferError(StoreError):
+    """One attempt failed. Unlike a failure to get the URL, this is retried."""
 
 
 class Transfers:
@@ -32,31 +36,29 @@ class Transfers:
         self._request("PUT", sign, data)
 
     def _request(self, method: str, sign: Callable[[], Link], body: bytes | None) -> bytes | None:
-        """Each attempt has a fresh URL, which also gets past one that has expired."""
-        problem = ""
-        for attempt in range(_ATTEMPTS):
-            time.sleep(random.uniform(0.5, 1) * 0.15 * (2**attempt - 1))
-            link = sign()
-            host = urlsplit(link.url).hostname
-            try:
-                # Whoever wrote the object chose its Content-Encoding, so that is not decoded.
-                response = self._pool(link).request(
-                    method, link.url, body, headers=link.headers, preload_content=False, decode_content=False
-                )
-                data = response.read(MAX_OBJECT_BYTES + 1)
-                if len(data) > MAX_OBJECT_BYTES or response.read(1):
-                    response.close()
-                response.release_conn()
-            except urllib3.exceptions.HTTPError as error:
-                problem = f"{method} to {host} failed ({type(error).__name__})"
-                continue
-            if response.status == 200:
-                return data
-            code = found[1].decode() if (found := _ERROR_CODE.search(data[:1000])) else ""
-            if response.status == 404 and method == "GET" and code != "NoSuchBucket":
-                return None
-            problem = f"{method} to {host} was answered with HTTP {response.status} {code}".rstrip()
-        raise StoreError(problem)
+        """Each attempt has a fresh URL, in case the last one expired."""
+        retry = retrying(_TransferError, _ATTEMPTS, _FIRST_PAUSE_SECONDS)
+        return retry(lambda: self._attempt(method, sign(), body))
+
+    def _attempt(self, method: str, link: Link, body: bytes | None) -> bytes | None:
+        host = urlsplit(link.url).hostname
+        try:
+            # Whoever wrote the object chose its Content-Encoding, so that is not decoded.
+            response = self._pool(link).request(
+                method, link.url, body, headers=link.headers, preload_content=False, decode_content=False
+            )
+            data = response.read(MAX_OBJECT_BYTES + 1)
+            if len(data) > MAX_OBJECT_BYTES or response.read(1):
+                response.close()
+            response.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            raise _TransferError(f"{method} to {host} failed ({type(error).__name__})") from None
+        if response.status == 200:
+            return data
+        code = found[1].decode() if (found := _ERROR_CODE.search(data[:1000])) else ""
+        if response.status == 404 and method == "GET" and code != "NoSuchBucket":
+            return None
+        raise _TransferError(f"{method} to {host} was answered with HTTP {response.status} {code}".rstrip())
 
     def _pool(self, link: Link) -> urllib3.PoolManager:
         secure = link.url.startswith("https:")
@@ -66,7 +68,7 @@ class Transfers:
                 try:
                     context = ssl.create_default_context(cadata=link.ca_pem or None) if secure else None
                 except (ssl.SSLError, TypeError) as error:
-                    raise StoreError("the store's caBundle does not hold PEM certificates alone") from error
+                    raise StoreError("the store's caBundle must hold PEM certificates and nothing else") from error
                 timeout = urllib3.Timeout(connect=3, read=15)
                 self._pools[name] = urllib3.PoolManager(maxsize=8, retries=False, timeout=timeout, ssl_context=context)
             return self._pools[name]

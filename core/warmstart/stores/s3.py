@@ -40,17 +40,25 @@ class S3Settings(Struct, rename="camel", frozen=True):
         str,
         Meta(pattern=r"^[a-zA-Z0-9][a-zA-Z0-9._-]{1,253}[a-zA-Z0-9]$", description="The bucket's name. It must exist."),
     ]
-    prefix: Annotated[str, Meta(max_length=200, description="A folder within the bucket.")] = ""
-    region: Annotated[str, Meta(pattern=r"^[a-zA-Z0-9-]*$", description="Empty for boto3's default.")] = ""
-    endpoint: Annotated[
-        str, Meta(pattern=r"^(https?://[^@ ]+)?$", description="Empty for AWS. Pods must reach it too.")
+    prefix: Annotated[str, Meta(max_length=200, description="Key prefix (a folder) within the bucket.")] = ""
+    region: Annotated[
+        str, Meta(pattern=r"^[a-zA-Z0-9-]*$", description="The bucket's region. Empty for the AWS SDK's default.")
     ] = ""
-    path_style: Annotated[bool, Meta(description="Put the bucket in the URL's path and not in its host name.")] = False
+    endpoint: Annotated[
+        str,
+        Meta(
+            pattern=r"^(https?://[^@ ]+)?$",
+            description="URL of an S3-compatible server, which pods must reach too. Empty for AWS.",
+        ),
+    ] = ""
+    path_style: Annotated[
+        bool, Meta(description="Use path-style URLs (HOST/BUCKET), as most self-hosted servers need.")
+    ] = False
     ca_bundle: Annotated[str, Meta(description="PEM certificates of the endpoint's private CA.")] = ""
     encryption: Annotated[
         Literal["", "AES256", "aws:kms"], Meta(description="Server-side encryption. Empty for the bucket's default.")
     ] = ""
-    kms_key_id: Annotated[str, Meta(description="The KMS key, with `aws:kms`.")] = ""
+    kms_key_id: Annotated[str, Meta(description="The KMS key to use with `encryption: aws:kms`.")] = ""
 
 
 class S3Store:
@@ -77,7 +85,7 @@ class S3Store:
             core.set_default_client_config(_CONFIG)  # Also for the calls to STS that fetch credentials.
             session = boto3.Session(botocore_session=core, region_name=settings.region or None, **arguments)
             self._client = self._connect(session, "path" if settings.path_style else None)
-            # Left to choose, boto3 signs URLs for AWS's global host, and uses paths wherever an endpoint is given.
+            # By default boto3 signs URLs for AWS's global host, and uses paths wherever an endpoint is given.
             on_aws = ".amazonaws.com" in self._client.meta.endpoint_url and "." not in self._bucket
             if not settings.path_style and (on_aws or settings.endpoint):
                 self._client = self._connect(session, "virtual")

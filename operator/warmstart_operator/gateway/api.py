@@ -1,13 +1,14 @@
 """The registry's operations as agents call them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from warmstart.errors import RefusedError, StoreError, WarmstartError
+from warmstart.model import compatibility
 from warmstart.model.messages import (
     AcquireRequest,
     Commit,
@@ -33,11 +34,11 @@ from warmstart_operator.metrics.collectors import GatewayMetrics
 _DIFFERENCES_SHOWN = 12
 
 
-def error_response(error: WarmstartError) -> tuple[int, bytes]:
+def error_response(error: WarmstartError, capabilities: Collection[str]) -> tuple[int, bytes]:
     """An agent tries again after 401 and 5xx."""
     passing = error.reason in (Reason.STORE_UNAVAILABLE, Reason.GATEWAY_UNAVAILABLE)
     status = 503 if passing and not isinstance(error, RefusedError) else 403
-    problem = Problem(error.reason, str(error)[:1000])
+    problem = Problem(compatibility.downgrade(error.reason, capabilities), str(error)[:1000])
     return 401 if isinstance(error, UnknownCallerError) else status, msgspec.json.encode(problem)
 
 
@@ -50,7 +51,7 @@ class Api:
         self._metrics = metrics
         self._identities = Authenticator(kube)
         self._operations: dict[str, tuple[Any, Callable[[AuthenticatedPod, Any], object]]] = {
-            "guess": (dict, lambda who, _: self._use(who, lambda session: session.guess())),
+            "guess": (dict, lambda who, _: self._use(who, lambda session: session.prefetch())),
             "acquire": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.acquire(ask))),
             "report": (Report, self._report),
             "lease": (LeaseRequest, lambda who, request: self._use(who, lambda session: session.lease(request))),
@@ -59,7 +60,7 @@ class Api:
             "link": (LinkRequest, lambda who, request: self._session(who).link(request)),
         }
 
-    def handle(self, operation: str, token: str, body: bytes) -> tuple[int, bytes]:
+    def handle(self, operation: str, token: str, body: bytes, capabilities: Collection[str]) -> tuple[int, bytes]:
         """The status and body of the answer."""
         try:
             if operation not in self._operations:
@@ -70,9 +71,11 @@ class Api:
                 message = msgspec.json.decode(body, type=kind)
             except (ValueError, RecursionError) as error:
                 raise RefusedError(f"the request is malformed: {error}") from error
-            return 200, msgspec.json.encode(perform(who, message))
+            if not compatibility.is_understood(message):  # The agent then sends it again, in older terms.
+                raise RefusedError("the request holds a value that this release does not know; upgrade the operator")
+            return 200, msgspec.json.encode(compatibility.downgrade(perform(who, message), capabilities))
         except WarmstartError as error:
-            return error_response(error)
+            return error_response(error, capabilities)
 
     def _session(self, who: AuthenticatedPod) -> Session:
         cache = self._caches.find(who.cache, who.caller.namespace)

@@ -11,6 +11,7 @@ import msgspec
 from aiohttp import web
 
 from warmstart.errors import WarmstartError
+from warmstart.model.compatibility import CAPABILITIES_HEADER
 from warmstart_operator.caches import Caches
 from warmstart_operator.gateway import admission
 from warmstart_operator.gateway.api import Api
@@ -96,6 +97,6 @@ class Gateway:
         pool = self._urgent if operation in ("acquire", "link") else self._patient
         body = await request.read()
         status, answer = await asyncio.get_running_loop().run_in_executor(
-            pool, self._api.handle, operation, token, body
+            pool, self._api.handle, operation, token, body, request.headers.get(CAPABILITIES_HEADER, "").split()
         )
         return web.Response(status=status, body=answer, content_type="application/json")

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import boto3
 import pytest
 
-from tests.core.servers import KMS_KEY, scripted, secure_minio
+from tests.core.stores.servers import KMS_KEY, scripted, secure_minio
 from tests.core.world import TEAM, World
 from tests.support.s3 import CREDENTIALS, SECRET_KEY, Server
 from warmstart.admin import actions
@@ -42,7 +42,7 @@ def failure(action):
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda self, context: 0)
-    monkeypatch.setattr("warmstart.stores.presigned.random.uniform", lambda low, high: 0)
+    monkeypatch.setattr("warmstart.stores.presigned._FIRST_PAUSE_SECONDS", 0)
 
 
 @pytest.fixture(scope="module")

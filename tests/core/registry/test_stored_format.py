@@ -16,7 +16,7 @@ from warmstart.archive import manifest, restoring
 from warmstart.reasons import Outcome, Reason
 from warmstart.registry.signing import Keyring, new_private_key
 
-STORED = Path(__file__).with_name("stored_v1")
+STORED = Path(__file__).parents[1] / "stored_v1"
 WRITTEN_AT = 1_800_000_000.0
 
 
@@ -53,7 +53,7 @@ def test_every_entry_has_its_state_and_intact_data(world):
 
 def test_a_pod_finds_its_key_and_restores_the_tree(world, tmp_path):
     pod = world.pod()
-    assert len(pod.session.guess().offers) == 2
+    assert len(pod.session.prefetch().offers) == 2
     assert pod.run().outcome is Outcome.HIT
     blobs, tree = pod.session.blobs(pod.grant.key, pod.grant.offer.generation), tmp_path / "tree"
     restoring.restore(manifest.load(blobs, pod.grant.offer.build.manifest, pod.grant.limits), blobs, tree)

@@ -14,7 +14,7 @@ def test_a_quarantine_stops_loading_and_publishing_until_it_is_released(world):
     generation = world.validated()
     actions.quarantine(world.registry, TEAM, KEY, "admin", "garbled output")
     pod = world.pod()
-    assert (pod.session.guess().offers, pod.ask().reason) == ([], Reason.QUARANTINED)
+    assert (pod.session.prefetch().offers, pod.ask().reason) == ([], Reason.QUARANTINED)
     assert pod.publish(parent=generation) is Publication.BLOCKED
     assert world.record().evidence[-1].detail == "garbled output"
     actions.release(world.registry, TEAM, KEY, "admin", discard=False)

@@ -44,7 +44,7 @@ DAMAGE = {
 def assert_distrusted_then_healed(world, **options):
     pod = world.pod(**options)
     assert (pod.ask().reason, pod.grant.offer) == (Reason.UNTRUSTED, None)
-    assert pod.grant.key not in [offer.key for offer in pod.session.guess().offers]
+    assert pod.grant.key not in [offer.key for offer in pod.session.prefetch().offers]
     world.validated(**options)
 
 
@@ -134,7 +134,10 @@ def test_a_record_moved_to_another_key_or_namespace_offers_nothing(world, namesp
     world.validated()
     for name, data in world.objects().items():
         world.store.put(name.replace(KEY, keys.key_of(factors)).replace("/team/", f"/{namespace}/"), data)
-    assert "altered or moved" in world.registry.records.inspect(Scope(namespace).record(keys.key_of(factors)))[1]
+    assert (
+        "altered or moved"
+        in world.registry.records.read_with_problems(Scope(namespace).record(keys.key_of(factors))).distrust
+    )
     assert_distrusted_then_healed(world, namespace=namespace, factors=factors)
 
 

@@ -28,7 +28,7 @@ def test_only_read_write_writes_and_only_reading_modes_load(world, mode, reason)
     before, pod = world.objects(), world.pod()
     grant = pod.ask()
     assert (grant.key, grant.reason) == (KEY, reason)
-    assert bool(grant.offer) is bool(pod.session.guess().offers) is (mode is Mode.READ_ONLY)
+    assert bool(grant.offer) is bool(pod.session.prefetch().offers) is (mode is Mode.READ_ONLY)
     pod.crash(), pod.run()
     assert pod.publish(parent=generation) is Publication.READ_ONLY
     with pytest.raises(RefusedError, match=mode.value):
@@ -47,7 +47,7 @@ def test_read_only_never_loads_a_candidate(world):
 def test_observe_tells_what_a_start_would_have_found(world):
     world.validated()
     world.configure(mode=Mode.OBSERVE)
-    assert world.pod().ask().detail == "it is Validated"
+    assert world.pod().ask().detail == "this key's entry is Validated"
 
 
 def test_hits_write_nothing_but_their_count(world):
@@ -61,8 +61,8 @@ def test_hits_write_nothing_but_their_count(world):
 
 def test_the_guess_is_what_this_workload_last_used(world):
     generation = world.validated()
-    assert [offer.generation for offer in world.pod().session.guess().offers] == [generation]
-    assert world.pod(workload="other").session.guess().offers == []
+    assert [offer.generation for offer in world.pod().session.prefetch().offers] == [generation]
+    assert world.pod(workload="other").session.prefetch().offers == []
 
 
 def test_any_report_sent_again_later_changes_nothing(world):
@@ -136,7 +136,7 @@ def test_a_pod_can_neither_read_nor_publish_nor_vote_outside_its_namespace(world
     generation = world.candidate()
     before, build = world.objects(), world.record().candidate.build
     stranger = world.pod(namespace="other")
-    assert stranger.session.guess().offers == []
+    assert stranger.session.prefetch().offers == []
     assert stranger.ask().reason is Reason.NO_ENTRY
     assert stranger.session.blobs(KEY, generation).get(build.manifest) is None
     stranger.suspect = Suspect(new_id(), KEY, generation, Reason.WARM_CRASH)

@@ -7,7 +7,7 @@ from warmstart.admin import actions, retention
 from warmstart.errors import RefusedError
 from warmstart.model.records import State
 from warmstart.policy import Limits, Mode, Retention
-from warmstart.reasons import Outcome, Reason
+from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.rules.lifecycle import DAY
 
@@ -147,6 +147,49 @@ def test_an_entry_that_is_published_to_while_it_expires_is_kept(world):
     world.store.before = publish
     collect(world)
     assert len(world.record().live()) == 2
+
+
+def age_until_only_the_record_is_left(world):
+    world.validated()
+    for _ in range(2):
+        world.now += 31 * DAY
+        collect(world)
+    world.now += 31 * DAY
+    world.store.delete(TEAM.usage(KEY))
+    assert collect(world, dry_run=True) == [("delete", "old document in records")]
+
+
+def test_a_record_that_is_leased_after_it_was_listed_is_kept(world, monkeypatch):
+    age_until_only_the_record_is_left(world)
+    pod, items, listings = world.pod(registry=world.replica()), world.store.items, []
+
+    def list_then_lease(folder):
+        found = list(items(folder))
+        listings.append(folder)
+        # The first listing is the catalog's, and the second decides what is old.
+        if folder == TEAM.folder("records") and listings.count(folder) == 2:
+            assert not pod.take_lease().refusal
+        return found
+
+    monkeypatch.setattr(world.store, "items", list_then_lease)
+    assert collect(world) == []
+    pod.commit(pod.upload())
+    assert world.state() is State.CANDIDATE
+
+
+def test_a_record_that_is_about_to_be_deleted_gives_no_lease(world, monkeypatch):
+    age_until_only_the_record_is_left(world)
+    pod, delete = world.pod(registry=world.replica()), world.store.delete
+
+    def lease_then_delete(name):
+        if name == TEAM.record(KEY):
+            pod.take_lease()
+        delete(name)
+
+    monkeypatch.setattr(world.store, "delete", lease_then_delete)
+    assert collect(world) == [("delete", "old document in records")]
+    assert pod.lease.refusal is Publication.LEASE_HELD
+    assert pod.publish() is Publication.PUBLISHED
 
 
 def test_a_persons_quarantine_outlives_retention(world):

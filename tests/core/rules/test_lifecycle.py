@@ -268,7 +268,7 @@ def test_validation_decides_who_tries_a_candidate(world, validation, spans, pod_
     assert lifecycle.wants_job(record, policy, world.now + 299) is job_at_once
     assert lifecycle.wants_job(record, policy, world.now + 300) is job_later
     pod = world.pod(factors=factors)
-    assert bool(pod.session.guess().offers) is pod_tries
+    assert bool(pod.session.prefetch().offers) is pod_tries
     assert bool(pod.ask().offer) is pod_tries
 
 

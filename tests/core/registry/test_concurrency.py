@@ -59,7 +59,7 @@ def test_a_document_that_never_settles_is_an_error_and_no_hang(world, monkeypatc
         raise ConflictError(name)
 
     world.candidate()
-    monkeypatch.setattr("warmstart.registry.signed_documents.random.uniform", lambda low, high: 0)
+    monkeypatch.setattr("warmstart.registry.signed_documents._FIRST_PAUSE_SECONDS", 0)
     world.store.before = conflict
     with pytest.raises(StoreError, match="kept changing"):
         world.pod().ask()
