@@ -22,7 +22,7 @@ demo-cluster:
 test:
 	$(SETUP) python
 	-$(SETUP) tools
-	-$(SETUP) vllm-$(NEWEST) & $(SETUP) vllm base; wait
+	-$(SETUP) base & $(SETUP) vllm-$(NEWEST); wait
 	$(PYTEST) -m "not (thorough or gpu or releases or models)" $(ARGS)
 
 test-all:

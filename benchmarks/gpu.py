@@ -1,8 +1,12 @@
-"""Real vLLM's start on a GPU: cold, on a warm disk, and under `warmstart run`. The two models run side by side."""
+"""Real vLLM's start on a GPU: cold, on a warm disk, and under `warmstart run`.
+
+Each plain start runs at the same time as the start that it is compared with, and so do the two models.
+"""
 
 import shutil
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +15,7 @@ from typing import Any
 
 import urllib3
 
-from benchmarks.measuring import Bench, BenchmarkError, each, interleave
+from benchmarks.measuring import Bench, BenchmarkError, each
 from benchmarks.results import COLD, HIT, MISS, WARM, Results
 from benchmarks.serving import local_caches
 from tests.support.engines import PATIENCE, Served, agree
@@ -48,7 +52,7 @@ def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
 
         def plain(label: str = WARM) -> Start:
             began, port = time.perf_counter(), free_port()
-            settings = {**engine.environment(scratch), **local_caches(disk)}
+            settings = {**engine.environment(scratch), **local_caches(disk), "HOME": str(disk)}
             return _timed(f"{name}, {label}", Served(site.spawn(engine.command(port), settings), port), began)
 
         def shared(outcome: str) -> Start:
@@ -67,12 +71,18 @@ def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
             shutil.rmtree(site.location, ignore_errors=True)
             return shared("miss")
 
-        starts = interleave({COLD: cold, MISS: miss}, (repeats + 1) // 2)
+        starts = _together({COLD: cold, MISS: miss}, (repeats + 1) // 2)
         shared("trial")
-        starts |= interleave({WARM: plain, HIT: lambda: shared("hit")}, repeats)
+        starts |= _together({WARM: plain, HIT: lambda: shared("hit")}, repeats)
     if not agree([start.answer for start in (starts[MISS][-1], *starts[HIT])], TOLERANCE):
         raise BenchmarkError(f"a hit's answer differs from its publisher's, with the {name} model")
     return starts
+
+
+def _together(contenders: dict[str, Callable[[], Start]], rounds: int) -> dict[str, list[Start]]:
+    with ThreadPoolExecutor() as pool:
+        starts = [list(pool.map(lambda start: start(), contenders.values())) for _ in range(rounds)]
+    return {name: [each_round[at] for each_round in starts] for at, name in enumerate(contenders)}
 
 
 def _timed(label: str, served: Served, began: float) -> Start:

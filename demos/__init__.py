@@ -1,1 +1,1 @@
-"""The main job, to watch. They use the same real parts as the tests."""
+"""Demos of a miss, a trial and a hit. They use the same real parts as the tests."""

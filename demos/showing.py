@@ -24,4 +24,4 @@ def conclude(starts):
     print()
     print_table(("START", "OUTCOME", "REASON", "READY AFTER", "SPEED-UP", "SAME ANSWER"), rows)
     if [(start[0], start[3]) for start in starts] != [(outcome, cold[3]) for outcome in ("miss", "trial", "hit")]:
-        sys.exit("That is not how it should go.")
+        sys.exit("The demo failed: it expects a miss, a trial and a hit, all with the same answer.")

@@ -1,10 +1,12 @@
 import tempfile
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.isolation import isolate
+from tests.support.runs import Site
 from tests.support.tools import LEFT_OUT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -36,3 +38,17 @@ def minio(tmp_path_factory):
 
     with s3.serve("minio", tmp_path_factory.mktemp("minio")) as server:
         yield server
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Site(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def fleet(tmp_path, minio):
+    from tests.support.pods import Fleet  # As above.
+
+    with ExitStack() as stack:
+        yield Fleet(stack, tmp_path, minio)

@@ -35,7 +35,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console  # Slow to import, and `run` has an engine waiting.
+    from rich.console import Console  # Slow to import, and `run` should start the engine quickly.
     from rich.table import Table
 
     table = Table(box=None, pad_edge=False)
@@ -49,8 +49,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def conclude(findings: Sequence[Finding], as_json: bool) -> None:
-    """Prints the findings, and exits with EXIT_FAULT if any is bad."""
+def print_findings(findings: Sequence[Finding], as_json: bool) -> None:
+    """Prints the findings, and exits with EXIT_FAULT if a check failed."""
     if as_json:
         print_json(findings)
     for finding in () if as_json else findings:

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.tools import DEV, ROOT, eventually, free_port, vllm
 
-pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("install")]
+pytestmark = [pytest.mark.vllm, pytest.mark.thorough, pytest.mark.xdist_group("install")]
 
 UV = DEV / "uv/bin/uv"
 

@@ -13,6 +13,7 @@ INCREMENT_VERSION = "increment_version expects each element of the iterable to b
 FAILED, RETRIED = ("failed", "warm-crash"), ("miss", "cold-retry")
 
 
+@pytest.mark.thorough
 def test_bad_input_gives_a_cold_start_that_works_and_names_the_cause(space):
     cases = {
         "unknown": ("no-such-cache", "unknown-cache", "no-such-cache"),
@@ -33,6 +34,7 @@ def test_bad_input_gives_a_cold_start_that_works_and_names_the_cause(space):
     space.kubectl("wait", "pod/unknown", "--for=condition=Ready")
 
 
+@pytest.mark.thorough
 def test_a_damaged_object_is_never_loaded_and_the_next_publish_replaces_it(cluster, space):
     key = space.validate(toy())
     script = (
@@ -89,6 +91,7 @@ def test_a_compile_failure_blames_no_cache_and_gives_the_remedy(space):
     assert space.items("compilecacheentries") == []
 
 
+@pytest.mark.thorough
 def test_a_hang_and_a_wrong_answer_cost_a_pod_with_no_probes_one_start(space):
     cache = space.cache(limits={"hangSeconds": 1})
     faults = {"hang": "warm-hang", "wrong": "wrong-answer"}
@@ -100,6 +103,7 @@ def test_a_hang_and_a_wrong_answer_cost_a_pod_with_no_probes_one_start(space):
         assert space.ask(fault)["answer"] == [-1.5, -1.5]
 
 
+@pytest.mark.thorough
 def test_an_eviction_an_out_of_memory_kill_and_a_broken_rollout_blame_no_entry(space):
     key = space.validate(toy())
     greedy = toy(container={"resources": {"limits": {"memory": "64Mi"}}})
@@ -120,6 +124,7 @@ def test_an_eviction_an_out_of_memory_kill_and_a_broken_rollout_blame_no_entry(s
     assert [each["what"] for each in space.entry(key)["evidence"]] == ["published", "validated"]
 
 
+@pytest.mark.thorough
 def test_a_group_that_is_recreated_on_failure_heals_after_one_failed_start(space):
     """The test plays LeaderWorkerSet's controller: the pods have its labels, and go together."""
 
@@ -144,6 +149,7 @@ def test_a_group_that_is_recreated_on_failure_heals_after_one_failed_start(space
     space.until(lambda: space.entry(third[1]["key"]).get("quarantines") == 1, "the cache is quarantined")
 
 
+@pytest.mark.thorough
 def test_a_restarted_container_never_gets_a_candidate_and_hits_once_it_is_validated(space):
     def restart():
         space.kubectl("exec", "first", "-c", "engine", "--", "sh", "-c", "kill 1")

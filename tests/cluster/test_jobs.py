@@ -44,6 +44,7 @@ def test_a_job_waits_for_a_free_gpu_takes_no_traffic_validates_and_goes(space, g
     assert space.start_of(space.next_pod("model"))["outcome"] == "hit"
 
 
+@pytest.mark.thorough
 def test_with_job_validation_no_serving_pod_loads_a_bad_cache(space):
     space.apply(deployment("model", toy(space.cache(validation="Job"), fault="crash"), 2))
     names = space.until(lambda: len(space.pods("model")) == 2 and space.pods("model"))
@@ -57,6 +58,7 @@ def test_with_job_validation_no_serving_pod_loads_a_bad_cache(space):
     )
 
 
+@pytest.mark.thorough
 def test_auto_validation_falls_back_to_a_job(space):
     space.apply(deployment("model", toy(space.cache(limits={"jobAfterSeconds": 3}))))
     key = space.start_of(space.until(lambda: space.pods("model"))[0])["key"]
@@ -78,6 +80,7 @@ def test_after_prewarm_every_pod_of_the_rollout_hits(space):
     assert [note(space.get("pod", name))["outcome"] for name in space.pods("model")] == ["hit"] * 3
 
 
+@pytest.mark.thorough
 def test_prewarm_fails_with_the_diagnosis_if_the_config_cannot_compile(space):
     template = toy(fault="compile-failure", fault_on="always", error="AssertionError: (TensorBox(StorageBox(")
     done = space.warmstart("prewarm", "-f", "-", "--json", stdin=json.dumps(deployment("model", template)), check=False)
@@ -88,6 +91,7 @@ def test_prewarm_fails_with_the_diagnosis_if_the_config_cannot_compile(space):
     assert space.items("jobs") == []
 
 
+@pytest.mark.thorough
 def test_a_deployment_at_zero_replicas_has_each_revision_prewarmed(space):
     def revise(model, replicas):
         space.apply(deployment("idle", toy(model=model), replicas, annotations={"warmstart.dev/prewarm": "true"}))

@@ -4,6 +4,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import prometheus
+from tests.support.tools import NEWEST
 from tests.support.workloads import deployment, real_vllm
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
@@ -54,7 +55,7 @@ def assert_dashboard(monitor, namespace, entry):
 
 
 def test_an_annotated_vllm_deployment_misses_tries_and_then_hits(cluster, space, monitor):
-    stock = deployment("llm", real_vllm(cluster))
+    stock = deployment("llm", real_vllm(cluster, version=NEWEST))
     space.apply(stock)
     name, starts, answers = space.until(lambda: space.pods("llm"))[0], [], []
     for turn in range(3):

@@ -26,6 +26,7 @@ def settle():
     time.sleep(4)
 
 
+@pytest.mark.thorough
 def test_each_mode_does_what_it_says_and_off_reaches_running_pods(cluster, space):
     cache = space.cache()
     key = space.validate(toy(cache))
@@ -48,6 +49,7 @@ def test_each_mode_does_what_it_says_and_off_reaches_running_pods(cluster, space
     assert "initContainers" not in space.get("pod", "late")["spec"]
 
 
+@pytest.mark.thorough
 def test_the_controller_keeps_the_store_within_its_size(cluster, space):
     cache = space.cache(retention={"maxBytes": 150_000, "graceSeconds": 1})
     keys = []
@@ -90,6 +92,7 @@ def test_a_pod_can_neither_read_nor_publish_nor_vote_outside_its_namespace(space
     assert owner.items("secrets") == []
 
 
+@pytest.mark.thorough
 def test_namespaces_share_entries_only_where_the_admin_says_so(spaces):
     first, second = spaces(), spaces()
     cache = first.cache(namespaces=[first.name, second.name], shareAcrossNamespaces=True)
@@ -109,6 +112,7 @@ def test_the_operator_may_do_no_more_than_it_needs(cluster):
     assert not may("gateway", "create", "jobs", "-A")
 
 
+@pytest.mark.thorough
 def test_entries_outlive_a_rotation_and_serve_another_cluster_that_trusts_the_key(cluster, space):
     """The other cluster is this one with a signing key of its own, which is all that tells two apart."""
     cache = space.cache()
@@ -133,6 +137,7 @@ def test_entries_outlive_a_rotation_and_serve_another_cluster_that_trusts_the_ke
         settle()
 
 
+@pytest.mark.thorough
 def test_the_plugin_explains_a_miss_after_the_pod_is_gone_and_quarantines_an_entry(space):
     key = space.validate(toy(model="small"))
     missed = space.run("other", toy(model="large"))

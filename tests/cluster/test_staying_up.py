@@ -12,7 +12,7 @@ from tests.support.cluster import manifest
 from tests.support.workloads import deployment, pod, toy
 from warmstart_operator.gateway import certificates
 
-pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
+pytestmark = [pytest.mark.cluster, pytest.mark.thorough, pytest.mark.xdist_group("cluster")]
 
 
 def restart_engine(space, name):

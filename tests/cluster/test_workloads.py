@@ -23,6 +23,7 @@ def test_users_share_a_cache_under_restricted_pod_security_with_a_read_only_root
     assert space.run("arbitrary", as_user(1000740000))["outcome"] == "hit"
 
 
+@pytest.mark.thorough
 def test_a_root_engine_with_private_files_publishes_and_its_own_cache_volume_is_left_alone(space):
     script = "umask 077; echo mine >/cache/kept; exec python3 /opt/toy_engine.py"
     template = toy(
@@ -54,6 +55,7 @@ def test_every_pythonpath_is_kept_and_the_images_sitecustomize_still_runs(space)
         assert ":".join(path[1:]).startswith(variable)
 
 
+@pytest.mark.thorough
 def test_qos_class_and_gpu_count_stay_as_they_were_and_a_quota_is_met(cluster, space):
     limits = {"cpu": "100m", "memory": "128Mi"}
     cases = {
@@ -77,6 +79,7 @@ def test_qos_class_and_gpu_count_stay_as_they_were_and_a_quota_is_met(cluster, s
     assert admitted({"limits": limits, "requests": {"cpu": "10m"}})["status"]["qosClass"] == "Burstable"
 
 
+@pytest.mark.thorough
 def test_a_job_ends_with_its_own_exit_code_and_a_statefulset_on_the_host_network_tries_its_cache(space):
     # On the host's network a pod does not resolve the cluster's names, so it needs the store's address, as for real S3.
     address = space.cluster.get("service", "s3", "-n", "storage")["spec"]["clusterIP"]
@@ -99,6 +102,7 @@ def test_a_job_ends_with_its_own_exit_code_and_a_statefulset_on_the_host_network
     assert (found["reason"], found["key"]) == ("trial-passed", note(ended)["key"])
 
 
+@pytest.mark.thorough
 def test_a_pod_where_the_hook_never_ran_says_so(space):
     container = {"command": ["sleep", "600"], "readinessProbe": {"exec": {"command": ["true"]}}}
     found = space.run("idle", toy(container=container, spec={"terminationGracePeriodSeconds": 1}))
@@ -106,6 +110,7 @@ def test_a_pod_where_the_hook_never_ran_says_so(space):
     assert "No engine reached the hook" in space.kubectl("describe", "pod", "idle")
 
 
+@pytest.mark.thorough
 def test_deployments_are_told_what_is_wrong_and_their_specs_are_left_alone(space):
     misplaced = toy()
     annotations = misplaced["metadata"].pop("annotations")

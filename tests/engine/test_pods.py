@@ -81,6 +81,7 @@ def each_step(fleet):
                 return
 
 
+@pytest.mark.thorough
 def test_an_agent_killed_at_any_step_of_a_cold_start_still_publishes_once(fleet):
     site = fleet.site
     for pod in each_step(fleet):
@@ -93,6 +94,7 @@ def test_an_agent_killed_at_any_step_of_a_cold_start_still_publishes_once(fleet)
         site.registry.store.delete(site.scope.record(site.entry().key))
 
 
+@pytest.mark.thorough
 def test_an_agent_killed_at_any_step_of_a_wrong_trial_still_ends_it_and_strikes_once(fleet):
     site = fleet.site
     fleet.publish()

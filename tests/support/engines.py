@@ -10,7 +10,7 @@ import urllib3
 from msgspec.structs import replace
 
 from tests.support.runs import SCOPE, Run, Site
-from tests.support.tools import ROOT, free_port, vllm
+from tests.support.tools import CPU_BUILD, ROOT, free_port, vllm
 from warmstart.archive import manifest as manifests
 from warmstart.archive.packing import pack
 from warmstart.archive.restoring import restore
@@ -77,7 +77,7 @@ class Finished:
 class Engine:
     """One way to run vLLM."""
 
-    version: str = "0.32.0"
+    version: str = CPU_BUILD
     flags: tuple = ()
     settings: tuple = ()
     role: str = ""

@@ -172,15 +172,15 @@ class Site:
         return self.folder / f"{next(self._numbers)}.{suffix}"
 
     def spawn(self, command, environment):
-        self.processes.append(Process(command, environment, self.new_file("log")))
-        return self.processes[-1]
+        self.processes.append(process := Process(command, environment, self.new_file("log")))
+        return process
 
     def start(self, command, environment, role=""):
         report = self.new_file("jsonl")
         options = ["--store", self.location, "--policy", self.folder / "policy.json", "--workdir", self.workdir]
         line = [*WARMSTART, "run", *options, "--report", report, "--role", role, "--", *command]
-        self.processes.append(Run(line, {**self.environment, **environment}, self.new_file("log"), report))
-        return self.processes[-1]
+        self.processes.append(run := Run(line, {**self.environment, **environment}, self.new_file("log"), report))
+        return run
 
     def start_toy(self, role="", **settings):
         return self.start(TOY, toy_settings(settings), role)

@@ -15,6 +15,8 @@ DEV = Path(os.environ.setdefault("WARMSTART_DEV", str(Path.home() / ".cache/warm
 # Those that `make test-releases` runs, oldest first.
 RELEASES = (os.environ.get("WARMSTART_VLLM_RELEASES") or (TESTBED / "releases.txt").read_text()).split()
 NEWEST = RELEASES[-1]
+# The last release with a CPU build of its own. `make test` does not install it.
+CPU_BUILD = "0.32.0"
 LEFT_OUT = "left out: needs "
 
 
@@ -36,7 +38,7 @@ def model(name):
     return DEV / "models" / name if (DEV / "models" / name).exists() else missing(f"the model {name}")
 
 
-def vllm(version="0.32.0"):
+def vllm(version=CPU_BUILD):
     """The folder of a real vLLM. It holds `serve`, `model` and `bin/python`."""
     return DEV / f"vllm-{version}" if (DEV / f"vllm-{version}.done").exists() else missing(f"vLLM {version}")
 

@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 
 from tests.support.cluster import ENGINE_IMAGE, STORE, manifest, namespace_named, variables
-from tests.support.tools import eventually, vllm
+from tests.support.tools import CPU_BUILD, eventually, vllm
 
 START, PUBLISHED = "warmstart.dev/start", "warmstart.dev/published"
 
@@ -22,9 +22,9 @@ def toy(cache="default", labels=None, annotations=None, spec=None, container=Non
     return {"metadata": metadata, "spec": {"containers": [engine], "terminationGracePeriodSeconds": 5, **(spec or {})}}
 
 
-def real_vllm(cluster, *flags):
+def real_vllm(cluster, *flags, version=CPU_BUILD):
     """A stock pod template, but that vLLM and its compiler are mounted from this machine in place of an image."""
-    home = vllm()
+    home = vllm(version)
     interpreter = (home / "bin/python").resolve().parents[1]
     paths = dict.fromkeys(
         path for path in (Path("/usr"), Path("/etc/alternatives"), interpreter, home) if path.exists()

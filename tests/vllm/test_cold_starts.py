@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from tests.support.engines import PATIENCE, Engine
-from tests.support.tools import free_port
+from tests.support.tools import NEWEST, free_port
 
 pytestmark = pytest.mark.vllm
-ENGINE = Engine()
+ENGINE = Engine(NEWEST)
 
 
 def press_ctrl_c_in_mid_compile(process, cache):
@@ -23,10 +23,11 @@ def press_ctrl_c_in_mid_compile(process, cache):
     os.killpg(process.process.pid, signal.SIGINT)
 
 
-def test_ctrl_c_in_mid_compile_makes_plain_vllm_crash_at_every_start(site, tmp_path):
+def test_ctrl_c_in_mid_compile_crash_loops_plain_vllm_and_under_warmstart_the_next_start_is_clean(site, tmp_path):
+    own = {"VLLM_CACHE_ROOT": str(tmp_path / "cache"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
+
     def plain():
-        settings = {"VLLM_CACHE_ROOT": str(tmp_path / "cache"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
-        return site.spawn(ENGINE.command(free_port()), settings)
+        return site.spawn(ENGINE.command(free_port()), {**ENGINE.environment(tmp_path), **own})
 
     first = plain()
     press_ctrl_c_in_mid_compile(first, tmp_path / "cache")
@@ -35,13 +36,11 @@ def test_ctrl_c_in_mid_compile_makes_plain_vllm_crash_at_every_start(site, tmp_p
         assert restart.wait(PATIENCE) == 1
         assert "file too short" in restart.log
 
-
-def test_ctrl_c_in_mid_compile_publishes_nothing_and_the_next_start_is_clean(site):
-    run = ENGINE.start(site).run
+    run = ENGINE.start(site, **own).run
     press_ctrl_c_in_mid_compile(run, site.workdir / "shared/cache/vllm")
     run.wait()
     assert (run.outcomes, site.entries()) == (["skipped interrupted"], [])
-    assert ENGINE.serve(site).outcomes == ["miss no-entry"]
+    assert ENGINE.serve(site, **own).outcomes == ["miss no-entry"]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +66,7 @@ def test_a_compile_failure_publishes_nothing_and_blames_no_cache(site, fault, ro
     assert remedy in line
 
 
+@pytest.mark.thorough
 def test_a_cache_dir_that_the_user_fixed_is_left_to_the_user(site, tmp_path):
     own = tmp_path / "own"
     flags = ("--compilation-config", json.dumps({"cache_dir": str(own)}))

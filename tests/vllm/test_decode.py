@@ -13,7 +13,7 @@ from tests.support.runs import Site
 from tests.support.tools import vllm
 from warmstart.model import keys
 
-pytestmark = [pytest.mark.vllm, pytest.mark.xdist_group("decode")]
+pytestmark = [pytest.mark.vllm, pytest.mark.thorough, pytest.mark.xdist_group("decode")]
 
 KV_BOTH = json.dumps(
     {

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.tools import ROOT, vllm
+from tests.support.tools import NEWEST, ROOT, vllm
 from warmstart_agent.workspace import Workspace
 
 pytestmark = pytest.mark.vllm
@@ -46,7 +46,7 @@ print(copied["VLLM_MINE"], [name for name, value in copied.items() if os.environ
 
 
 def last_line(code, **settings):
-    done = subprocess.run([vllm() / "bin/python", "-c", code], env=settings, capture_output=True, text=True)
+    done = subprocess.run([vllm(NEWEST) / "bin/python", "-c", code], env=settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout.splitlines()[-1]
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.engines import Engine, assert_shared, cut_and_expect_crash
 from tests.support.tools import ROOT, missing
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.thorough]
 
 PIECEWISE = Engine(settings=(("VLLM_USE_AOT_COMPILE", "0"),))
 INDEX = "vllm_compile_cache.py"

@@ -133,6 +133,7 @@ def test_no_minor_release_is_left_out():
 
 
 @pytest.mark.vllm
+@pytest.mark.thorough
 def test_a_release_without_serve_http_says_so_and_validates_nothing(site, tmp_path):
     """The newest release, with that function renamed wherever it stands."""
     installed, changed = next(vllm(RELEASES[-1]).glob("lib/*/site-packages/vllm")), tmp_path / "changed/vllm"

@@ -1,6 +1,6 @@
 import click
 
-from warmstart_cli.output import conclude, json_option, progress
+from warmstart_cli.output import json_option, print_findings, progress
 from warmstart_cli.targets.base import Target
 from warmstart_cli.targets.options import with_target
 
@@ -12,4 +12,4 @@ def doctor(target: Target, as_json: bool) -> None:
     """Check the cluster's installation, or with --store a store."""
     with progress("Checking"):
         findings = target.examine()
-    conclude(findings, as_json)
+    print_findings(findings, as_json)

@@ -18,7 +18,7 @@ _REMEDIES = {
     "build": "Each build has its own cache. Pin the image by digest, and `warmstart prewarm` before an upgrade.",
     "hardware": "Each kind of hardware has its own cache. Pin the workload to one with a node selector.",
     "role": "Each role has its own cache, by design.",
-    "place": "Each pod of a server that spans pods has its own cache, and so has each --workdir.",
+    "place": "Each pod of a multi-node server has its own cache, and so has each --workdir.",
 }
 
 

@@ -12,7 +12,7 @@ from warmstart_cli.targets.options import with_target
 @with_target()
 @json_option
 def gc(target: Target, dry_run: bool, as_json: bool) -> None:
-    """Apply retention, and delete abandoned uploads.
+    """Delete entries that the retention policy no longer keeps, and abandoned uploads.
 
     An entry expires first. A later run deletes its data, once the grace period is over.
     """

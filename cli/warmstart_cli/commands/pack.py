@@ -45,7 +45,7 @@ def pack(folder: Path, store: str | None, policy: str | None, as_json: bool) -> 
 @local.policy_option
 @json_option
 def unpack(digest: str, folder: Path, store: str | None, policy: str | None, as_json: bool) -> None:
-    """Restore what `pack` stored as DIGEST into DIR, whole or not at all."""
+    """Restore what `pack` stored as DIGEST into DIR. A failure leaves DIR untouched."""
     if not re.fullmatch(r"[0-9a-f]{64}", digest):
         raise click.BadParameter("give the 64 hexadecimal digits that `pack` printed", param_hint="DIGEST")
     folder = folder.resolve()

@@ -8,7 +8,7 @@ from warmstart_cli.targets.options import with_target
 
 @click.command()
 @click.argument("key")
-@click.option("--reason", default="", help="Why, for the entry's history.")
+@click.option("--reason", default="", help="A note for the entry's history.")
 @with_target()
 @json_option
 def quarantine(target: Target, key: str, reason: str, as_json: bool) -> None:

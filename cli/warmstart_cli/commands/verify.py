@@ -1,6 +1,6 @@
 import click
 
-from warmstart_cli.output import conclude, json_option, note, progress
+from warmstart_cli.output import json_option, note, print_findings, progress
 from warmstart_cli.targets.base import Target, pick
 from warmstart_cli.targets.options import with_target
 
@@ -15,4 +15,4 @@ def verify(target: Target, key: str | None, as_json: bool) -> None:
         findings = target.verify(None if key is None else pick(target.entries(), key))
     if not findings:
         note("there is no cache to verify")
-    conclude(findings, as_json)
+    print_findings(findings, as_json)

@@ -46,7 +46,7 @@ class _Metadata(Struct):
 
 
 class _Shape(Struct):
-    """What injection relies on. In a cluster, the API server has checked it."""
+    """The fields of a pod template that injection reads. No API server has validated a local file."""
 
     spec: _Spec
     metadata: _Metadata | None = None
@@ -92,7 +92,7 @@ def _templates(value: Any, owner: Json) -> Iterator[Template]:
             yield from _templates(item, owner)
     elif isinstance(value, dict):
         owner = value if "kind" in value and "apiVersion" in value else owner
-        # A runtime's `spec.containers` is only a part of the pods that are made from it.
+        # Other kinds with `spec.containers`, such as KServe's ServingRuntime, hold only a part of a pod.
         if dig(value, "spec", "containers") is not None and (value is not owner or value.get("kind") == "Pod"):
             yield Template(owner, value)
         else:

@@ -1,6 +1,5 @@
 """Reads YAML and JSON as people save them."""
 
-import codecs
 import json
 import sys
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import yaml
 from warmstart.errors import WarmstartError
 
 MAX_BYTES = 4 << 20
-_MOST_VALUES = 500_000
+_MAX_VALUES = 500_000
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -34,8 +33,8 @@ def read_documents(name: str) -> list[dict[str, Any]]:
     if len(data) > MAX_BYTES:
         raise WarmstartError(f"{name} is over {MAX_BYTES >> 20} MiB; split it")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
-        text = text.replace("\ufeff", "")  # Files that were joined have one in the middle too.
+        # Files that were concatenated can have a byte order mark in the middle too.
+        text = data.decode(json.detect_encoding(data)).replace("\ufeff", "")
         documents = [document for document in _parse(text) if document is not None]
     except UnicodeDecodeError as error:
         raise WarmstartError(f"{name} is not UTF-8 (byte {error.start}); save it as UTF-8") from error
@@ -43,8 +42,8 @@ def read_documents(name: str) -> list[dict[str, Any]]:
         raise WarmstartError(f"{name} is not valid YAML or JSON: {_where(error)}") from error
     if not all(isinstance(document, dict) for document in documents):
         raise WarmstartError(f"{name} holds a document that is not a mapping of fields")
-    if any(count > _MOST_VALUES or depth > 100 for count, depth in enumerate(_depths(documents))):
-        raise WarmstartError(f"{name} expands to over {_MOST_VALUES} values, or contains itself; check its aliases")
+    if any(count > _MAX_VALUES or depth > 100 for count, depth in enumerate(_depths(documents))):
+        raise WarmstartError(f"{name} expands to over {_MAX_VALUES} values, or contains itself; check its aliases")
     return documents
 
 
@@ -56,7 +55,7 @@ def _parse(text: str) -> list[Any]:
 
 
 def _check_depth(text: str) -> None:
-    """The parser's events come without recursion, which building the documents does not."""
+    """Counts the parser's events, since loading a deeply nested document would overflow the stack."""
     depth = 0
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
