@@ -1,9 +1,11 @@
 #!/bin/bash
-# images.sh DIR: build the product's image and the tests' engine image, as DIR/warmstart.tar and DIR/engine.tar.
+# images.sh DIR [SOURCE TAG]: build the product's image and the tests' engine image, as DIR/warmstart.tar and
+# DIR/engine.tar. With SOURCE, the product's image is built from that checkout, under that tag.
 # With the Debian root that `setup.sh base` makes, buildah needs no registry. Otherwise Docker builds them.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")") out=$(realpath -m "$1")
 root=$(dirname "$here") dev=${WARMSTART_DEV:-$HOME/.cache/warmstart-dev}
+source=${2:-$root} tag=${3:-1}
 mkdir -p "$out"; rm -f "$out"/{warmstart,engine}.tar
 
 if [[ -f $dev/base.done ]] && command -v buildah >/dev/null; then
@@ -13,12 +15,12 @@ if [[ -f $dev/base.done ]] && command -v buildah >/dev/null; then
   fi
   options=(--isolation chroot --layers --pull-never --format docker)
   for file in /etc/ssl/certs/ca-certificates.crt /etc/pip.conf; do [[ ! -f $file ]] || options+=(-v "$file:$file:ro"); done
-  b bud "${options[@]}" --build-arg BASE=localhost/base:1 -t localhost/warmstart:1 "$root"
+  b bud "${options[@]}" --build-arg BASE=localhost/base:1 -t "localhost/warmstart:$tag" "$source"
   b bud "${options[@]}" --build-arg BASE=localhost/base:1 -t localhost/engine:1 -f "$here/engine.Dockerfile" "$root/tests/support"
-  for name in warmstart engine; do b push -q "localhost/$name:1" "docker-archive:$out/$name.tar:localhost/$name:1"; done
+  for i in "warmstart:$tag" engine:1; do b push -q "localhost/$i" "docker-archive:$out/${i%:*}.tar:localhost/$i"; done
   b rmi --prune >/dev/null
 else
-  docker build -t localhost/warmstart:1 "$root"
+  docker build -t "localhost/warmstart:$tag" "$source"
   docker build -t localhost/engine:1 -f "$here/engine.Dockerfile" "$root/tests/support"
-  for name in warmstart engine; do docker save -o "$out/$name.tar" "localhost/$name:1"; done
+  for i in "warmstart:$tag" engine:1; do docker save -o "$out/${i%:*}.tar" "localhost/$i"; done
 fi

@@ -26,6 +26,8 @@ class Cluster:
         self.host_root = host_root
         # What runs one of this machine's programs in the node's network.
         self.on_node = on_node
+        # Puts an image archive on the node. It is set for a cluster that `running` started.
+        self.load = None
 
     def run(self, *command, stdin=None, check=True):
         done = subprocess.run(
@@ -52,11 +54,11 @@ class Cluster:
         path = f"PATH={Path(sys.executable).parent}:{self.environment['PATH']}"
         return self.run("env", path, "kubectl", "warmstart", *arguments, **options)
 
-    def install(self, *more):
+    def install(self, *more, chart=ROOT / "charts/warmstart", tag="1"):
         settings = [f"cache.store.{name}={json.dumps(value)}" for name, value in STORE.items()]
         self.run(
-            *("helm", "upgrade", "--install", "warmstart", ROOT / "charts/warmstart", "-n", "warmstart", "--wait"),
-            *("--set", "image.repository=localhost/warmstart", "--set-string", "image.tag=1"),
+            *("helm", "upgrade", "--install", "warmstart", chart, "-n", "warmstart", "--wait"),
+            *("--set", "image.repository=localhost/warmstart", "--set-string", f"image.tag={tag}"),
             *(word for setting in settings for word in ("--set-json", setting)),
             *more,
         )
@@ -88,7 +90,7 @@ class Cluster:
         volume = {"name": name, "hostPath": {"path": self.host_root + str(path)}}
         return volume, {"name": name, "mountPath": str(path), "readOnly": True}
 
-    def prepare(self):
+    def prepare(self, install):
         minio = Path(program("minio")).resolve()
         volume, mount = self.host_volume("minio", minio)
         container = {
@@ -111,7 +113,7 @@ class Cluster:
         )
         self.apply(manifest("v1", "Secret", "s3", stringData=KEYS), namespace="warmstart")
         self.kubectl("wait", "-n", "storage", "pod/s3", "--for=condition=Ready", "--timeout=120s")
-        self.install()
+        install(self)
         self.kubectl("wait", "compilecache/default", "--for=condition=Ready", "--timeout=120s")
 
 
@@ -135,7 +137,7 @@ def packaged(state):
 
 
 @contextmanager
-def running(folder):
+def running(folder, install=Cluster.install):
     """With WARMSTART_TEST_CLUSTER, a packaged cluster in that folder is made once and left running."""
     program("helm"), program("kubectl"), program("minio")
     kept = os.environ.get("WARMSTART_TEST_CLUSTER")
@@ -151,18 +153,19 @@ def running(folder):
     folder = Path(kept or folder)
     built = subprocess.run([TESTBED / "images.sh", folder], capture_output=True, text=True)
     assert built.returncode == 0, built.stdout + built.stderr
-    with start(folder, [folder / "warmstart.tar", folder / "engine.tar"], keep=bool(kept)) as cluster:
-        cluster.prepare()
+    with start(folder, keep=bool(kept)) as cluster:
+        cluster.load(folder / "warmstart.tar"), cluster.load(folder / "engine.tar")
+        cluster.prepare(install)
         yield cluster
 
 
 @contextmanager
-def _packaged(folder, images, keep):
+def _packaged(folder, keep):
     cluster = packaged(folder / "state")
     outside = Cluster([TESTBED / "cluster.sh"], cluster.environment)
     try:
         outside.run("up")
-        outside.run("load", *images)
+        cluster.load = lambda image: outside.run("load", image)
         yield cluster
     finally:
         if not keep:
@@ -170,7 +173,7 @@ def _packaged(folder, images, keep):
 
 
 @contextmanager
-def _kind(folder, images, keep):
+def _kind(folder, keep):
     name = f"warmstart-test-{secrets.token_hex(3)}"
     cluster = Cluster([], {"KUBECONFIG": str(folder / "kubeconfig")}, "/host")
     shared = {Path(path) for path in ("/usr", "/etc/alternatives", DEV, sys.base_prefix, find("minio"))}
@@ -187,8 +190,7 @@ def _kind(folder, images, keep):
         cluster.run(
             "kind", "create", "cluster", "--name", name, "--config", "-", "--wait", "180s", stdin=json.dumps(config)
         )
-        for image in images:
-            cluster.run("kind", "load", "image-archive", "--name", name, image)
+        cluster.load = lambda image: cluster.run("kind", "load", "image-archive", "--name", name, image)
         yield cluster
     finally:
         cluster.run("kind", "delete", "cluster", "--name", name)
