@@ -59,7 +59,7 @@ class LimitError(WarmstartError):
     reason = Reason.TOO_LARGE
 
 
-class UnsettledError(WarmstartError):
+class FileChangedError(WarmstartError):
     """A file changed while it was being read."""
 
     reason = Reason.LOCAL_DISK

@@ -85,7 +85,7 @@ class Reason(OpenEnum):
     NO_ENTRY = "no-entry", "No cache exists yet for this combination of model, settings, builds and hardware"
     AWAITING_TRIAL = (
         "awaiting-trial",
-        "Compiled because the only cache is not validated yet, and another new pod or a Job is to test it first",
+        "Compiled because the only cache is new, and another new pod or a Job has to test it first",
         "Later starts use it once it passes. Run `warmstart show KEY` for its state.",
     )
     COLD_RETRY = "cold-retry", "Compiled without a cache, because an earlier start failed with one"
@@ -213,7 +213,7 @@ class Proof(StrEnum):
     def sentence(self, why: str = "") -> str:
         meaning = {
             Proof.COMPARED: "its answer agrees with the publisher's",
-            Proof.ANSWERED: "its answer is finite, and was not compared",
+            Proof.ANSWERED: "its answer holds no NaN or infinity, but was not compared with the publisher's",
             Proof.WARM_UP: "it is proven by its warm-up alone",
         }[self]
         return f"{meaning}, since {why}" if why else meaning

@@ -18,7 +18,7 @@ from tests.support import s3
 from tests.support.helm import check_fields, check_restricted, pod_specs
 from tests.support.tools import ROOT, eventually, free_port, program
 from warmstart.errors import StoreError
-from warmstart.stores.base import check_swaps
+from warmstart.stores.base import check_conditional_writes
 from warmstart.stores.s3 import S3Settings, S3Store
 from warmstart_operator.api import names
 from warmstart_operator.api.crds import CacheSpec
@@ -34,7 +34,7 @@ def load(name):
 def use(store):
     """Each kind of request that warmstart makes."""
     assert store.get("v1/team/missing", 9) is None
-    check_swaps(store, "v1/team/checks/")
+    check_conditional_writes(store, "v1/team/checks/")
     store.put("v1/team/data", b"cache")
     assert store.folders("v1/") == ["team"]
     with urllib.request.urlopen(store.link("GET", "v1/team/data", 0).url) as response:

@@ -77,9 +77,9 @@ class WatchedStore(DirectoryStore):
         os.utime(self.root / name, (self.clock(), self.clock()))
         self.written.append(name)
 
-    def swap(self, name, data, version):
+    def compare_and_swap(self, name, data, version):
         self.before(name)
-        super().swap(name, data, version)
+        super().compare_and_swap(name, data, version)
         self.after(name)
 
 

@@ -69,7 +69,7 @@ def test_the_first_release_reads_the_documents_after_a_report_with_any_outcome_a
     reports = [*((Outcome.FAILED, reason) for reason in Reason), *((outcome, Reason.NO_ENTRY) for outcome in Outcome)]
     for number, (outcome, reason) in enumerate(reports):
         world.store.written.clear()
-        pod = world.pod(group=str(number))
+        pod = world.pod(group=str(number), revision=str(number))
         assert pod.ask().offer
         pod.tell(outcome, reason)
         stored = world.objects()

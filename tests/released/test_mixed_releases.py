@@ -112,17 +112,17 @@ def test_a_gateway_is_sent_a_stand_in_for_a_reason_that_it_does_not_know(fleet, 
 @pytest.mark.parametrize("first", ["old", "new"])
 def test_the_two_gateways_take_turns_on_one_entry_and_lose_no_start(fleet, old_gateway, first):
     gateways = [old_gateway, fleet.plane.gateway][:: 1 if first == "old" else -1]
-    outcomes = []
+    outcomes, graphs = [], []
     for gateway, pod in zip(gateways * 2, (fleet.pod, fleet.pod, fleet.pod, lambda: old_pod(fleet)), strict=True):
         route(fleet, gateway)
         outcomes.append(start(pod()))
+        graphs.append(fleet.site.record().live()[0].build.graphs)
     assert outcomes == ["miss no-entry", "trial trial-passed", "hit validated", "hit validated"]
     usage = fleet.site.entry().usage
     assert [f"{each.outcome} {each.reason}" for each in usage.starts] == outcomes
     assert (usage.hits, fleet.site.evidence()) == (2, ["published", "validated"])
     assert "warmstart_starts_total{" in old_gateway.get("/metrics")[1]
-    # The old gateway validated the new one's generation, or stored it: either way it dropped this field.
-    assert fleet.site.record().validated.build.graphs == 0
+    assert graphs == [int(first == "new"), 0, 0, 0]  # The old gateway drops this field, and the starts hit without it.
 
 
 def test_each_gc_beside_the_others_gateway_deletes_only_what_nothing_refers_to(fleet, old_gateway):

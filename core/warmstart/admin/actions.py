@@ -13,7 +13,7 @@ from warmstart.registry.catalog import Entry
 from warmstart.registry.paths import KEY_PATTERN, ROOT, Scope
 from warmstart.registry.registry import Registry
 from warmstart.rules import lifecycle
-from warmstart.stores.base import check_swaps
+from warmstart.stores.base import check_conditional_writes
 from warmstart.stores.presigned import Transfers
 
 
@@ -51,7 +51,7 @@ def resign(registry: Registry, entries: Sequence[Entry]) -> int:
     registry.require_writes()
     changed = 0
     for entry in entries:
-        registry.require_swaps(entry.scope)
+        registry.require_conditional_writes(entry.scope)
         registry.usage.resign(entry.scope.usage(entry.key))
         changed += registry.records.resign(entry.scope.record(entry.key))
     return changed
@@ -83,8 +83,8 @@ def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
         store.folders(ROOT)
         return f"{store} answers"
 
-    def swap() -> str:
-        check_swaps(store, folder)
+    def write_conditionally() -> str:
+        check_conditional_writes(store, folder)
         return "stale and duplicate writes are refused"
 
     def presign() -> str:
@@ -100,7 +100,7 @@ def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
     findings = [attempt("bucket access", "Check the bucket's name, endpoint, region and credentials.", reach)]
     if findings[0].ok and registry.writes:
         remedy = "Allow writes under the prefix, on a store that honours If-Match and If-None-Match."
-        findings.append(attempt("conditional writes", remedy, swap))
+        findings.append(attempt("conditional writes", remedy, write_conditionally))
         if links:
             findings.append(attempt("presigned URLs", "Check the region, the clock and the bucket's policy.", presign))
     return findings
@@ -112,5 +112,5 @@ def _change(registry: Registry, scope: Scope, key: str, rule: Callable[[Record],
         raise WarmstartError(f"{key[:80]!r} is not a key; `warmstart ls` lists them")
     if distrust := registry.records.read_with_problems(scope.record(key)).distrust:
         raise WarmstartError(f"{distrust}; run this on the cluster or machine that wrote it, or trust that key")
-    registry.require_swaps(scope)
+    registry.require_conditional_writes(scope)
     registry.records.change(scope.record(key), rule)

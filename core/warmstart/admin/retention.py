@@ -98,7 +98,7 @@ class _Collector:
             self._removals.append(Removal(entry.scope.name, entry.key, "expire", why, entry.stored))
 
     def _sweep_data(self, scope: Scope, entries: dict[str, Entry]) -> None:
-        """Lists the data before it reads the records: whatever is listed already had its lease written."""
+        """Lists the data before it reads the records, so that they show the lease of every upload in the listing."""
         folder = scope.folder("data")
         found: dict[str, dict[str, list[Item]]] = defaultdict(lambda: defaultdict(list))
         for item in self._registry.store.items(folder):

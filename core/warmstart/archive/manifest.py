@@ -98,11 +98,11 @@ def fetch(blobs: Blobs, digest: str) -> bytes:
     return data
 
 
-def inflate(data: bytes, most: int, digest: str) -> bytes:
-    """Decompresses one frame, refusing before any work one that does not declare a size within `most`."""
+def inflate(data: bytes, max_bytes: int, digest: str) -> bytes:
+    """Decompresses one frame, refusing before any work one that does not declare a size within `max_bytes`."""
     try:
-        if not 0 <= zstandard.frame_content_size(data) <= most:
-            raise DamageError(f"object {digest} would unpack to more than {most} bytes", digest)
+        if not 0 <= zstandard.frame_content_size(data) <= max_bytes:
+            raise DamageError(f"object {digest} would unpack to more than {max_bytes} bytes", digest)
         return zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False)
     except zstandard.ZstdError as error:
         raise DamageError(f"object {digest} is not valid zstd: {error}", digest) from error

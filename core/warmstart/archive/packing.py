@@ -13,7 +13,7 @@ import zstandard
 from warmstart.archive import manifest as manifests
 from warmstart.archive.manifest import PACK_BYTES, Blobs, File, Manifest, Pack, digest_of
 from warmstart.archive.scanning import ScannedFile
-from warmstart.errors import UnsettledError
+from warmstart.errors import FileChangedError
 
 _READ_BYTES = 1 << 20
 _IN_FLIGHT = 4
@@ -121,7 +121,7 @@ def _pieces(found: ScannedFile) -> Iterator[bytes]:
         while left:
             piece = os.read(fd, min(left, _READ_BYTES))
             if not piece:
-                raise UnsettledError(f"{found.path} shrank while it was read")
+                raise FileChangedError(f"{found.path} shrank while it was read")
             left -= len(piece)
             yield piece
         found.check(fd)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from warmstart.archive.manifest import MAX_DEPTH, MAX_PATH_BYTES, check_size, is_safe_path
-from warmstart.errors import LimitError, UnsettledError
+from warmstart.errors import FileChangedError, LimitError
 from warmstart.policy import Limits
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -39,10 +39,10 @@ class ScannedFile(Struct, frozen=True, gc=False):
         except PermissionError:
             raise
         except OSError as error:
-            raise UnsettledError(f"{self.path} changed while it was read: {error.strerror}") from error
+            raise FileChangedError(f"{self.path} changed while it was read: {error.strerror}") from error
         try:
             self.check(fd)
-        except UnsettledError:
+        except FileChangedError:
             os.close(fd)
             raise
         return fd
@@ -51,7 +51,7 @@ class ScannedFile(Struct, frozen=True, gc=False):
         now = os.fstat(fd)
         listed = (self.inode, self.device, self.size, self.mtime_ns)
         if (now.st_ino, now.st_dev, now.st_size, now.st_mtime_ns) != listed:
-            raise UnsettledError(f"{self.path} changed while it was read")
+            raise FileChangedError(f"{self.path} changed while it was read")
 
 
 @dataclass
@@ -94,7 +94,7 @@ def scan(root: str, limits: Limits, wanted: Callable[[str, bool], bool] = lambda
             except FileNotFoundError:
                 continue
             except NotADirectoryError as error:
-                raise UnsettledError(f"{path} changed while it was listed") from error
+                raise FileChangedError(f"{path} changed while it was listed") from error
             check_size(len(listing.files) + len(listing.empty_folders), listing.size, limits)
 
     def descend(fd: int, prefix: str) -> None:

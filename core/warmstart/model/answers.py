@@ -1,4 +1,7 @@
-"""Checks a probe's answer. Two healthy starts may differ a little, since each autotunes its kernels."""
+"""Checks the engine's answer to the hook's test request (the probe).
+
+Two healthy starts may differ a little, since each autotunes its kernels.
+"""
 
 import math
 from typing import Annotated
@@ -57,6 +60,6 @@ def _is_finite(value: float | None) -> bool:
 
 
 def _logprob(step: Step, token: str) -> float:
-    """The token's log-probability or, if it is not listed, the most that it can be."""
+    """The token's log-probability or, if it is not listed, an upper bound for it."""
     listed = {name: value for name, value in step.top.items() if value is not None}
     return listed.get(token, min(listed.values(), default=_CLAMPED))

@@ -9,7 +9,7 @@ _VLLM = "https://github.com/vllm-project/vllm/issues/"
 class Diagnosis:
     """A known error's text, with the remedy and where it was reported."""
 
-    sign: str
+    error_text: str
     advice: str
     source: str
 
@@ -46,4 +46,4 @@ DIAGNOSES = (
 
 
 def advice_for(error: str) -> str:
-    return next((f"{row.advice} See {row.source}" for row in DIAGNOSES if row.sign in error), "")
+    return next((f"{row.advice} See {row.source}" for row in DIAGNOSES if row.error_text in error), "")

@@ -1,4 +1,4 @@
-"""What an agent and the registry say to each other, in one process or over the gateway's API.
+"""The messages between an agent and the registry, in one process or over the gateway's API.
 
 A new field needs a default, since an older peer ignores it and does not send it. For a new enum value, see
 `compatibility.py`.
@@ -58,6 +58,7 @@ class PublisherInfo(Struct, frozen=True):
 
     manifest: Digest
     cold: Timings = field(default_factory=Timings)
+    # The digest of the model's weights, and its answer to the probe.
     weights: Name = ""
     answer: Answer = []
     # How many graphs the cold start compiled. 0 if unknown, as after the first release rewrote the record.
@@ -71,6 +72,7 @@ class Offer(Struct, frozen=True):
     generation: Id
     build: PublisherInfo
     validated: bool
+    # Whether it was published without torch.compile's cache.
     reduced: bool = False
 
 
@@ -98,7 +100,9 @@ class AcquireRequest(Struct, frozen=True):
 
     start: Id
     factors: BoundedFactors
+    # Whether the engine has run in this pod before. A restart gets no Candidate.
     restarted: bool = False
+    # Whether this is the cold retry after a failure, which gets no cache at all.
     cold: bool = False
     # Generations that have failed this pod before.
     avoid: Annotated[list[Id], Meta(max_length=32)] = []
@@ -116,6 +120,7 @@ class Grant(Struct, frozen=True):
     offer: Offer | None = None
     suspect: Suspect | None = None
     limits: Limits = field(default_factory=Limits)
+    # The policy's `ignoreFactors`.
     ignored: list[str] = []
 
 
@@ -160,6 +165,7 @@ class Report(Struct, frozen=True):
     restored_bytes: Count = 0
     error: Text = ""
     contradicted: PublisherInfo | None = None
+    # The pack or manifest that was missing or corrupt.
     damaged: Digest | None = None
     # The earlier failure that this start is the cold retry of.
     suspect: Suspect | None = None
@@ -210,7 +216,7 @@ class Commit(Struct, frozen=True):
 
 
 class PublishReport(Struct, frozen=True):
-    """What became of an attempt to publish."""
+    """The result of an attempt to publish."""
 
     start: Id
     key: Digest

@@ -44,10 +44,12 @@ class Generation(Struct, frozen=True):
     workload: str
     published_at: float
     files: int
+    # In bytes: unpacked, and as stored.
     size: int
     stored: int
+    # Whether it was published without torch.compile's cache.
     reduced: bool = False
-    # Starts that are trying this Candidate, each with the time at which its slot is given to another.
+    # The starts that are trying this Candidate, each with the time after which another start may take its place.
     trials: dict[str, float] = {}
     # Failed starts that a cold retry blamed on it, since its last warm success.
     strikes: list[str] = []
@@ -59,6 +61,7 @@ class Upload(Struct, frozen=True):
     generation: str
     expires_at: float
     reduced: bool
+    # Whether it adds kernels to the validated generation.
     grows: bool
 
 
@@ -99,7 +102,7 @@ class Record(Document, frozen=True):
     generations: int = 0
     quarantines: int = 0
     uncacheable_until: float = 0.0
-    # Quarantined by a person, and so until a person releases it.
+    # Set by `warmstart quarantine`, and cleared only by `warmstart release`.
     held: bool = False
     # Removed generations, and when each was removed. Their data is deleted a grace period later.
     retired: dict[str, float] = {}
@@ -158,6 +161,7 @@ class Member(Struct, frozen=True):
     revision: str
     key: str = ""
     generation: str = ""
+    # Whether that start reported success.
     confirmed: bool = False
     failure: Suspect | None = None
 

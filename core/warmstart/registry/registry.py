@@ -15,7 +15,7 @@ from warmstart.registry.paths import Scope
 from warmstart.registry.signed_documents import Documents
 from warmstart.registry.signing import Keyring
 from warmstart.rules.lifecycle import DAY
-from warmstart.stores.base import Store, StoreBlobs, check_swaps
+from warmstart.stores.base import Store, StoreBlobs, check_conditional_writes
 
 _GROUP_FAILURES_KEPT = 10_000
 
@@ -35,7 +35,7 @@ class Registry:
         self.catalog = Catalog(store, keyring)
         self._group_failures = TTLCache[tuple[str, str], bool](_GROUP_FAILURES_KEPT, DAY, clock)
         self._lock = threading.Lock()
-        self._swaps_work = False
+        self._conditional_writes_work = False
 
     @property
     def writes(self) -> bool:
@@ -43,12 +43,12 @@ class Registry:
 
     def require_writes(self) -> None:
         if not self.writes:
-            raise RefusedError(f"the mode is {self.policy.mode}, which writes nothing; set it to ReadWrite first")
+            raise RefusedError(f"the mode is {self.policy.mode}, so nothing may be written; set it to ReadWrite first")
 
-    def require_swaps(self, scope: Scope) -> None:
-        if not self._swaps_work:
-            check_swaps(self.store, scope.folder("checks"))
-            self._swaps_work = True
+    def require_conditional_writes(self, scope: Scope) -> None:
+        if not self._conditional_writes_work:
+            check_conditional_writes(self.store, scope.folder("checks"))
+            self._conditional_writes_work = True
 
     def note_group_failure(self, group: str, revision: str) -> None:
         """Remembers a failure for a day, in this process only. It is for a group whose document may not be written."""

@@ -34,7 +34,7 @@ from warmstart.registry.signed_documents import D, Documents, Loaded
 from warmstart.rules import lifecycle, pod_groups, workload_history
 
 _DIFFERENCES_KEPT = 20
-_LOADING = (Mode.READ_WRITE, Mode.READ_ONLY)
+_MODES_THAT_LOAD = (Mode.READ_WRITE, Mode.READ_ONLY)
 
 
 class Session:
@@ -52,7 +52,7 @@ class Session:
     def prefetch(self) -> PrefetchReply:
         """What this workload will probably be granted, so that the download can begin before the engine asks."""
         offers = []
-        if self._policy.mode in _LOADING:
+        if self._policy.mode in _MODES_THAT_LOAD:
             key = self._registry.workloads.read(self._workload).last_key
             found = self._records.read_with_problems(self._scope.record(key)) if key else Loaded(Record())
             record = found.document
@@ -83,7 +83,7 @@ class Session:
         try:
             given = self._records.decide(name, rule)
         except NewerFormatError as error:
-            # A trial cannot be recorded. The start gets what a restart would get, which needs no write.
+            # A trial cannot be recorded, so offer only what a restart would get: the validated generation.
             given = rule(self._records.read(name), replace(request, restarted=True))[1]
             if given in (Reason.NO_ENTRY, Reason.AWAITING_TRIAL):
                 return replace(grant, reason=Reason.NEWER_FORMAT, detail=str(error))
@@ -115,8 +115,8 @@ class Session:
             if registry.usage.decide(usage, lambda known: (known, report.start in known.counted)):
                 return receipt
         if report.suspect:
-            self._judge(report, report.suspect, now)
-        self._settle(report, report.generation or "", now)
+            self._record_cold_retry(report, report.suspect, now)
+        self._record_outcome(report, report.generation or "", now)
         if caller.group:
             _change_if_allowed(
                 registry.groups, self._group, lambda group: pod_groups.after_start(group, caller, report)
@@ -134,8 +134,8 @@ class Session:
         key, now = keys.key_of(request.factors), self._registry.clock()
         if not self._registry.writes:
             return Lease(key, Publication.READ_ONLY)
-        self._registry.require_swaps(self._scope)
-        if not request.parent and (varying := self._varying(request.factors)):
+        self._registry.require_conditional_writes(self._scope)
+        if not request.parent and (varying := self._varying_factors(request.factors)):
             return Lease(key, Publication.KEY_NEVER_REPEATS, varying)
         given = self._records.decide(
             self._scope.record(key), lambda record: lifecycle.lease(record, request, self._policy.limits, now)
@@ -164,17 +164,17 @@ class Session:
             stored=sum(sizes.values()),
         )
         if not self._records.decide(self._scope.record(commit.key), lambda r: lifecycle.commit(r, generation, now)):
-            raise RefusedError("the lease ended before the upload did; raise `limits.leaseSeconds` if this recurs")
+            raise RefusedError("the upload took longer than its lease; raise `limits.leaseSeconds` if this recurs")
 
     def published(self, report: PublishReport) -> None:
-        """Nothing is stored: a publish that worked is in the record already."""
+        """Stores nothing, since a successful publish is already in the record. The gateway turns it into an event."""
 
     def blobs(self, key: str, generation: str) -> Blobs:
         return self._registry.blobs(self._scope, key, generation)
 
     def link(self, request: LinkRequest) -> Link:
-        if self._policy.mode not in _LOADING:
-            raise RefusedError(f"the mode is {self._policy.mode}, which loads nothing")
+        if self._policy.mode not in _MODES_THAT_LOAD:
+            raise RefusedError(f"the mode is {self._policy.mode}, so no cache is loaded")
         if request.method == "PUT":
             self._registry.require_writes()
             record = self._records.read(self._scope.record(request.key))
@@ -202,17 +202,17 @@ class Session:
         # A new revision may work because it fixes the pod, so its success says nothing about the cache.
         return earlier is not None, earlier.failure if earlier and earlier.revision == self._caller.revision else None
 
-    def _judge(self, report: Report, suspect: Suspect, now: float) -> None:
+    def _record_cold_retry(self, report: Report, suspect: Suspect, now: float) -> None:
         def rule(record: Record) -> Record:
             if report.convicts and report.key == suspect.key:
                 return lifecycle.strike(record, suspect, self._caller.pod, now)
             if report.proven and report.key == suspect.key and suspect.contradicted:
-                record = lifecycle.forget_answer(record, suspect.generation, self._caller.pod, now)
+                record = lifecycle.drop_answer(record, suspect.generation, self._caller.pod, now)
             return lifecycle.end_trial(record, suspect.start)
 
         _change_if_allowed(self._records, self._scope.record(suspect.key), rule)
 
-    def _settle(self, report: Report, generation: str, now: float) -> None:
+    def _record_outcome(self, report: Report, generation: str, now: float) -> None:
         pod = self._caller.pod
         damage = self._confirm_damage(report.key, generation, report.damaged) if generation and report.damaged else ""
         proof = Proof(report.proof).sentence(report.proof_detail) if report.proof in list(Proof) else ""
@@ -221,7 +221,7 @@ class Session:
             if damage:
                 return lifecycle.discard(record, generation, EvidenceKind.DAMAGED, pod, damage, now)
             if report.proven and report.outcome in (Outcome.HIT, Outcome.TRIAL, Outcome.PARTIAL):
-                return lifecycle.succeed(record, generation, report.was_trial, pod, now, proof)
+                return lifecycle.record_success(record, generation, report.was_trial, pod, now, proof)
             # A failed trial keeps its slot until the cold retry reports, so that no second pod fails meanwhile.
             return record if workload_history.suspect_of(report) else lifecycle.end_trial(record, report.start)
 
@@ -252,7 +252,7 @@ class Session:
         detail = "; ".join(filter(None, (detail, report.detail)))
         return Receipt(replace(report, detail=detail).message(), found[1][:_DIFFERENCES_KEPT])
 
-    def _varying(self, factors: keys.Factors) -> str:
+    def _varying_factors(self, factors: keys.Factors) -> str:
         """Names the factors that vary, if this workload's key has been new at too many starts in a row."""
         workload = self._registry.workloads.read(self._workload)
         if workload.novel <= workload_history.NOVEL_KEYS_PUBLISHED:

@@ -51,9 +51,9 @@ class Documents(Generic[D]):
         self._store = store
         self._keyring = keyring
         self._kind = kind
-        self._guard = threading.Lock()
-        self._waiting: dict[str, list[tuple[Callable[[D], tuple[D, Any]], Future[Any]]]] = {}
-        self._turns = [threading.Lock() for _ in range(64)]
+        self._queue_lock = threading.Lock()
+        self._queued: dict[str, list[tuple[Callable[[D], tuple[D, Any]], Future[Any]]]] = {}
+        self._name_locks = [threading.Lock() for _ in range(64)]
 
     def read(self, name: str) -> D:
         return self._load(name)[0].document
@@ -63,20 +63,22 @@ class Documents(Generic[D]):
         return self._load(name)[0]
 
     def change(self, name: str, rule: Callable[[D], D]) -> None:
+        """As `decide`, for a rule that returns only the next document."""
         self.decide(name, lambda document: (rule(document), None))
 
     def decide(self, name: str, rule: Callable[[D], tuple[D, R]]) -> R:
-        """Applies a pure rule, which may run several times. Nothing is written unless it changes the document.
+        """Applies a pure rule, which returns the next document and a result, and runs again after a conflict.
 
+        Nothing is written unless the rule changes the document.
         Raises NewerFormatError if the document cannot be read, or if the rule changes one that needs a newer writer.
         Rules that wait for the same document share one read and one write, so a burst costs a few round trips.
         """
         result: Future[R] = Future()
-        with self._guard:
-            self._waiting.setdefault(name, []).append((rule, result))
-        with self._turns[hash(name) % len(self._turns)]:
+        with self._queue_lock:
+            self._queued.setdefault(name, []).append((rule, result))
+        with self._name_locks[hash(name) % len(self._name_locks)]:
             if not result.done():
-                self._serve(name)
+                self._run_queued(name)
         return result.result()
 
     def resign(self, name: str) -> bool:
@@ -87,14 +89,14 @@ class Documents(Generic[D]):
         try:
             data = self._keyring.seal(name, self._keyring.open(name, found.data))
             if data != found.data:
-                self._store.swap(name, data, found.version)
+                self._store.compare_and_swap(name, data, found.version)
         except (UntrustedError, ConflictError):  # After a conflict it has the other writer's new signature.
             return False
         return data != found.data
 
-    def _serve(self, name: str) -> None:
-        with self._guard:
-            batch = self._waiting.pop(name)
+    def _run_queued(self, name: str) -> None:
+        with self._queue_lock:
+            batch = self._queued.pop(name)
         try:
             results = self._apply(name, [rule for rule, _ in batch])
         except BaseException as error:
@@ -119,7 +121,7 @@ class Documents(Generic[D]):
             document = changed
             results.append(value)
         if document != loaded.document:
-            self._store.swap(name, self._seal(name, document, loaded.document, stored.body), stored.version)
+            self._store.compare_and_swap(name, self._seal(name, document, loaded.document, stored.body), stored.version)
         return results
 
     def _seal(self, name: str, document: D, previous: D, previous_body: bytes) -> bytes:

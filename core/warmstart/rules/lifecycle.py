@@ -33,7 +33,7 @@ def open_trials(generation: Generation, now: float) -> dict[str, float]:
 
 
 def may_try(record: Record, caller: Caller, policy: Policy) -> bool:
-    """Whether the first start of this pod is one that may load the Candidate."""
+    """Whether this pod may load the Candidate at its first start."""
     if policy.mode is not Mode.READ_WRITE:
         return False
     return caller.is_job or policy.validation is not Validation.JOB or spans_pods(record)
@@ -69,20 +69,20 @@ def grant(
     return record, _COLD_REASONS[record.state(now)]
 
 
-def succeed(record: Record, generation: str, was_trial: bool, by: str, now: float, proof: str = "") -> Record:
-    """A start loaded this generation and worked. `proof` says how that was checked."""
+def record_success(record: Record, generation: str, was_trial: bool, by: str, now: float, proof: str = "") -> Record:
+    """Validates a Candidate, or clears strikes, after a start worked with it. `proof` says how that was checked."""
     candidate, validated = record.candidate, record.validated
     if candidate and candidate.id == generation and was_trial:
         record = _retire(record, validated, now)
         record = replace(record, validated=replace(candidate, trials={}), candidate=None)
-        return _note(record, Evidence(now, EvidenceKind.VALIDATED, by, generation, proof))
+        return _add_evidence(record, Evidence(now, EvidenceKind.VALIDATED, by, generation, proof))
     if validated and validated.id == generation and validated.strikes:
         return replace(record, validated=replace(validated, strikes=[]))
     return record
 
 
 def end_trial(record: Record, start: str) -> Record:
-    """Frees the slot of a trial that proved nothing."""
+    """Lets another pod try the Candidate, after a trial that neither passed nor counted against it."""
     candidate = record.candidate
     if not candidate or start not in candidate.trials:
         return record
@@ -91,37 +91,37 @@ def end_trial(record: Record, start: str) -> Record:
 
 
 def strike(record: Record, suspect: Suspect, by: str, now: float) -> Record:
-    """A warm start failed where a cold one then worked."""
+    """Counts a warm start that failed where a cold one then worked, and quarantines the generation if that is due."""
     struck = record.find(suspect.generation)
     if not struck or suspect.start in struck.strikes:
         return record
-    record = _note(
+    record = _add_evidence(
         record, Evidence(now, EvidenceKind.STRIKE, by, struck.id, f"{suspect.reason}: {suspect.error}".rstrip(": "))
     )
     if struck is record.validated and len(struck.strikes) + 1 < STRIKES_TO_QUARANTINE:
         return replace(record, validated=replace(struck, strikes=[*struck.strikes, suspect.start]))
-    record = _note(_remove(record, struck, now), Evidence(now, EvidenceKind.QUARANTINED, by, struck.id))
+    record = _add_evidence(_remove(record, struck, now), Evidence(now, EvidenceKind.QUARANTINED, by, struck.id))
     if record.validated:
-        return record  # Only a later generation failed. The limit on generations ends any loop.
+        return record  # Only the Candidate failed. `limits.maxGenerations` bounds how often that can repeat.
     quarantines = record.quarantines + 1
     doublings = min(quarantines - QUARANTINES_TO_UNCACHEABLE, _MOST_UNCACHEABLE_DOUBLINGS)
     return replace(record, quarantines=quarantines, uncacheable_until=now + DAY * 2**doublings if doublings >= 0 else 0)
 
 
-def forget_answer(record: Record, generation: str, by: str, now: float) -> Record:
+def drop_answer(record: Record, generation: str, by: str, now: float) -> Record:
     """A cold start also disagrees with the publisher's answer, so later starts are not compared with it."""
     found = record.find(generation)
     if not found or not found.build.answer:
         return record
     changed = replace(found, build=replace(found.build, answer=[]))
     record = replace(record, validated=changed) if found is record.validated else replace(record, candidate=changed)
-    return _note(record, Evidence(now, EvidenceKind.ANSWER_DROPPED, by, generation))
+    return _add_evidence(record, Evidence(now, EvidenceKind.ANSWER_DROPPED, by, generation))
 
 
 def discard(record: Record, generation: str, what: EvidenceKind, by: str, detail: str, now: float) -> Record:
     """Removes a generation without counting a quarantine."""
     found = record.find(generation)
-    return _note(_remove(record, found, now), Evidence(now, what, by, generation, detail)) if found else record
+    return _add_evidence(_remove(record, found, now), Evidence(now, what, by, generation, detail)) if found else record
 
 
 def lease(record: Record, request: LeaseRequest, limits: Limits, now: float) -> tuple[Record, Upload | Publication]:
@@ -155,17 +155,21 @@ def commit(record: Record, generation: Generation, now: float) -> tuple[Record, 
     candidate = replace(generation, reduced=record.upload.reduced)
     record = replace(record, candidate=candidate, upload=None, generations=count)
     detail = "without torch.compile's cache" if candidate.reduced else ""
-    return _note(record, Evidence(now, EvidenceKind.PUBLISHED, generation.publisher, generation.id, detail)), True
+    return _add_evidence(
+        record, Evidence(now, EvidenceKind.PUBLISHED, generation.publisher, generation.id, detail)
+    ), True
 
 
 def hold(record: Record, by: str, detail: str, now: float) -> Record:
-    return _note(replace(record, held=True, upload=None), Evidence(now, EvidenceKind.QUARANTINED, by, detail=detail))
+    return _add_evidence(
+        replace(record, held=True, upload=None), Evidence(now, EvidenceKind.QUARANTINED, by, detail=detail)
+    )
 
 
 def release(record: Record, by: str, now: float) -> Record:
     """Lifts a person's quarantine, and resets the count of automatic ones."""
     record = replace(record, held=False, quarantines=0, uncacheable_until=0.0)
-    return _note(record, Evidence(now, EvidenceKind.RELEASED, by))
+    return _add_evidence(record, Evidence(now, EvidenceKind.RELEASED, by))
 
 
 def _remove(record: Record, generation: Generation, now: float) -> Record:
@@ -179,5 +183,5 @@ def _retire(record: Record, generation: Generation | None, now: float) -> Record
     return replace(record, retired={**record.retired, generation.id: now}) if generation else record
 
 
-def _note(record: Record, evidence: Evidence) -> Record:
+def _add_evidence(record: Record, evidence: Evidence) -> Record:
     return replace(record, evidence=[*record.evidence, evidence][-_EVIDENCE_KEPT:])

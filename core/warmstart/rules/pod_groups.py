@@ -1,7 +1,7 @@
 """The rules for a group of pods that is replaced whole when one fails, as pure functions.
 
 The pod that shows a failure need not hold the cache that caused it: one rank hangs, and another times out.
-So a failure makes a suspect of every cache in the group, and the whole group's next start is cold.
+So after a failure every cache in the group is a suspect, and the whole group's next start is cold.
 """
 
 from msgspec.structs import replace

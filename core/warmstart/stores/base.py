@@ -29,13 +29,13 @@ class Item(NamedTuple):
 class Store(Protocol):
     """The operations that the registry needs of a bucket or a folder."""
 
-    def get(self, name: str, most: int) -> Versioned | None:
-        """The object, cut after `most` + 1 bytes, so that an oversized one fails its digest or signature cheaply."""
+    def get(self, name: str, max_bytes: int) -> Versioned | None:
+        """The object, cut one byte past `max_bytes`, so that an oversized one fails its verification cheaply."""
 
     def put(self, name: str, data: bytes) -> None: ...
 
-    def swap(self, name: str, data: bytes, version: str | None) -> None:
-        """Writes only over that version, or with None only where nothing is. Else raises ConflictError."""
+    def compare_and_swap(self, name: str, data: bytes, version: str | None) -> None:
+        """Writes if the object has that version or, for None, does not exist. Otherwise raises ConflictError."""
 
     def delete(self, name: str) -> None: ...
 
@@ -63,18 +63,18 @@ class StoreBlobs:
         self._store.put(self._folder + digest, data)
 
 
-def check_swaps(store: Store, folder: str) -> None:
+def check_conditional_writes(store: Store, folder: str) -> None:
     """Some servers accept conditional writes and ignore the condition. Only a test shows that."""
     name = folder + secrets.token_hex(8)
 
     def refuses(data: bytes, version: str | None) -> bool:
         try:
-            store.swap(name, data, version)
+            store.compare_and_swap(name, data, version)
         except ConflictError:
             return True
         return False
 
-    store.swap(name, b"first", None)
+    store.compare_and_swap(name, b"first", None)
     try:
         first = store.get(name, 16)
         if not first or not refuses(b"second", None):

@@ -26,11 +26,11 @@ class DirectoryStore:
     def __str__(self) -> str:
         return str(self._root)
 
-    def get(self, name: str, most: int) -> Versioned | None:
+    def get(self, name: str, max_bytes: int) -> Versioned | None:
         with self._errors():
             try:
                 with open(self._path(name), "rb", opener=_unfollowed) as file:
-                    data = file.read(min(most + 1, os.fstat(file.fileno()).st_size))
+                    data = file.read(min(max_bytes + 1, os.fstat(file.fileno()).st_size))
             except FileNotFoundError:
                 return None
             except OSError as error:
@@ -50,7 +50,7 @@ class DirectoryStore:
             finally:
                 temporary.unlink(missing_ok=True)
 
-    def swap(self, name: str, data: bytes, version: str | None) -> None:
+    def compare_and_swap(self, name: str, data: bytes, version: str | None) -> None:
         with self._errors():
             self._root.mkdir(parents=True, exist_ok=True)
             with open(self._root / ".lock", "a", opener=_unfollowed) as lock:

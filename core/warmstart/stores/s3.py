@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 LINK_SECONDS = 300
-# S3 answers 409 when two conditional writes cross, and 404 for If-Match on an object that was deleted.
+# S3 answers 409 when two conditional writes overlap, and 404 for If-Match on an object that was deleted.
 _CONFLICTS = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
 _ENCRYPTION_HEADERS = {
     "ServerSideEncryption": "x-amz-server-side-encryption",
@@ -93,7 +93,7 @@ class S3Store:
     def __str__(self) -> str:
         return f"s3://{self._bucket}/{self._prefix}".rstrip("/")
 
-    def get(self, name: str, most: int) -> Versioned | None:
+    def get(self, name: str, max_bytes: int) -> Versioned | None:
         with self._errors():
             try:
                 response = self._client.get_object(Bucket=self._bucket, Key=self._prefix + name)
@@ -102,14 +102,14 @@ class S3Store:
             with closing(response["Body"]) as body:
                 if "ETag" not in response:
                     raise StoreError(f"{self} does not answer as S3 does; check the endpoint and its port")
-                whole = response.get("ContentLength", most + 1) <= most
-                return Versioned(body.read(None if whole else most + 1), response["ETag"])
+                whole = response.get("ContentLength", max_bytes + 1) <= max_bytes
+                return Versioned(body.read(None if whole else max_bytes + 1), response["ETag"])
 
     def put(self, name: str, data: bytes) -> None:
         with self._errors():
             self._put(name, data)
 
-    def swap(self, name: str, data: bytes, version: str | None) -> None:
+    def compare_and_swap(self, name: str, data: bytes, version: str | None) -> None:
         with self._errors():
             try:
                 self._put(name, data, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from warmstart.archive.scanning import ScannedFile, scan
-from warmstart.errors import UnsettledError
+from warmstart.errors import FileChangedError
 from warmstart.policy import Limits
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import layout
@@ -69,7 +69,7 @@ def settled(list_files: Callable[[], list[ScannedFile]]) -> list[ScannedFile]:
         if not any(abs(now - found.mtime_ns / 1e9) < _QUIET_SECONDS for found in files):
             return files
         time.sleep(_QUIET_SECONDS)
-    raise UnsettledError("the engine is still writing to its cache")
+    raise FileChangedError("the engine is still writing to its cache")
 
 
 def with_access(start: SharedDir, action: Callable[[], T]) -> T:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from warmstart.archive.packing import pack
 from warmstart.archive.scanning import ScannedFile
-from warmstart.errors import UnsettledError
+from warmstart.errors import FileChangedError
 from warmstart.model.messages import Commit, LeaseRequest, PublishReport, RegistryClient
 from warmstart.reasons import Publication
 from warmstart_agent.journal import PublishTask
@@ -61,7 +61,7 @@ class Publisher:
             reduced=reduced,
         )
         if self._workspace.shared.folder(layout.CACHE).read(layout.OWNER) != plan.start.encode():
-            raise UnsettledError("the engine restarted before its cache was published")
+            raise FileChangedError("the engine restarted before its cache was published")
         if not self._start.is_held(layout.ALIVE):
             # The engine may have died in the middle of a later file, which would look settled for ever.
             later = [found for found in files if found.mtime_ns / 1e9 > self._task.proven_at]

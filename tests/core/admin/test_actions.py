@@ -85,8 +85,8 @@ def test_the_catalog_shows_an_entry_and_follows_its_changes(world):
 
 def test_a_store_that_honours_only_if_none_match_is_refused(tmp_path):
     class HalfHearted(DirectoryStore):
-        def swap(self, name, data, version):
-            super().swap(name, data, version and self.get(name, 100).version)
+        def compare_and_swap(self, name, data, version):
+            super().compare_and_swap(name, data, version and self.get(name, 100).version)
 
     with pytest.raises(UnsafeStoreError, match="ignores If-Match"):
         World(tmp_path, HalfHearted(tmp_path)).pod().publish()

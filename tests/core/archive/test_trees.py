@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.core.world import MemoryBlobs, pack_files, pack_tree, read_tree, unpack_files, write_tree
 from warmstart.archive import manifest, packing, restoring, scanning
 from warmstart.archive.manifest import MAX_DEPTH, PACK_BYTES
-from warmstart.errors import LimitError, UnsettledError
+from warmstart.errors import FileChangedError, LimitError
 from warmstart.policy import Limits
 
 names = st.text(st.characters(codec="utf-8", exclude_characters="/\0"), max_size=8)
@@ -102,7 +102,7 @@ def test_a_file_that_changes_after_it_is_listed_is_not_stored(tmp_path, change):
         path.parent.rmdir(), path.parent.symlink_to(outside)
     if change == "pipe":
         os.mkfifo(path)
-    with pytest.raises(UnsettledError, match="folder/file"):
+    with pytest.raises(FileChangedError, match="folder/file"):
         packing.pack(listing.files, blobs)
     assert not blobs
 
@@ -114,7 +114,7 @@ def test_a_folder_that_becomes_a_link_during_the_listing_is_not_entered(tmp_path
         (source / path).rename(tmp_path / "outside"), (source / path).symlink_to(tmp_path / "outside")
         return True
 
-    with pytest.raises(UnsettledError, match="folder changed"):
+    with pytest.raises(FileChangedError, match="folder changed"):
         scanning.scan(str(source), Limits(), swap)
 
 

@@ -37,7 +37,7 @@ class Simulation:
         policy = {"limits": Limits(max_trials=1 + seed % 2), "retention": Retention(grace_seconds=600)}
         self.replicas = [self.world.replica(**policy) for _ in range(2)]
         for replica in self.replicas:
-            replica.require_swaps(TEAM)
+            replica.require_conditional_writes(TEAM)
         self.world.store.before, self.world.store.after = self.interfere, self.break_down
         self.actors, self.running, self.stormy = [], [], True
         self.bad, self.tried, self.seen = set(), set(), Counter()
@@ -145,7 +145,7 @@ class Simulation:
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_no_restart_is_a_trial_no_pod_fails_twice_and_every_cacheable_key_is_validated(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("warmstart.registry.signed_documents.random.uniform", lambda low, high: 0)
+    monkeypatch.setattr("warmstart.registry.signed_documents._FIRST_PAUSE_SECONDS", 0)
     simulation = Simulation(tmp_path, seed)
     simulation.storm(600)
     for event in (Outcome.HIT, Outcome.TRIAL, Outcome.FAILED, "store failure", "collected"):

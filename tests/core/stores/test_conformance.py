@@ -15,7 +15,7 @@ from tests.support.tools import free_port
 from warmstart.admin import actions
 from warmstart.errors import ConflictError, StoreError, UnsafeStoreError
 from warmstart.reasons import Outcome
-from warmstart.stores.base import check_swaps
+from warmstart.stores.base import check_conditional_writes
 from warmstart.stores.directory import DirectoryStore
 from warmstart.stores.presigned import Transfers
 
@@ -76,7 +76,7 @@ def test_an_oversized_object_is_cut_short_and_can_be_replaced(store):
     store.put("big", bytes(1 << 20))
     found = store.get("big", 10_000)
     assert len(found.data) == 10_001
-    store.swap("big", b"small", found.version)
+    store.compare_and_swap("big", b"small", found.version)
     assert store.get("big", 10).data == b"small"
 
 
@@ -91,14 +91,14 @@ def test_the_stamp_changes_with_the_object(store):
 
 @every_store
 def test_a_swap_needs_the_current_version(store):
-    store.swap("doc", b"one", None)
+    store.compare_and_swap("doc", b"one", None)
     first = store.get("doc", 10).version
-    store.swap("doc", b"two", first)
+    store.compare_and_swap("doc", b"two", first)
     for stale in (None, first):
         with pytest.raises(ConflictError):
-            store.swap("doc", b"three", stale)
+            store.compare_and_swap("doc", b"three", stale)
     assert store.get("doc", 10).data == b"two"
-    check_swaps(store, "checks/")
+    check_conditional_writes(store, "checks/")
     assert list(store.items("checks/")) == []
 
 
@@ -111,7 +111,7 @@ def test_of_many_swaps_at_once_exactly_one_wins(store, kind):
     def wins(data, version):
         barrier.wait()
         with suppress(ConflictError):
-            store.swap(name, data, version)
+            store.compare_and_swap(name, data, version)
             return data
         return None
 

@@ -82,7 +82,7 @@ def test_direct_and_presigned_writes_are_encrypted(secure, encryption, key):
     bucket = secure.new_bucket()
     store = secure.store(bucket, ca_bundle=secure.ca.read_text(), encryption=encryption, kms_key_id=key)
     assert problems(store) == []
-    store.put("put", b"data"), store.swap("swapped", b"data", None)
+    store.put("put", b"data"), store.compare_and_swap("swapped", b"data", None)
     link = store.link("PUT", "presigned", 4)
     failure(lambda: Transfers().put(lambda: Link(link.url, {}, link.ca_pem), b"data"))
     Transfers().put(lambda: link, b"data")
@@ -163,7 +163,7 @@ def test_an_endpoint_that_is_not_s3_is_a_store_error():
 
 OPERATIONS = {
     "get": lambda store: store.get("x", 10),
-    "swap": lambda store: store.swap("x", b"data", '"1"'),
+    "swap": lambda store: store.compare_and_swap("x", b"data", '"1"'),
     "presigned get": lambda store: Transfers().get(lambda: store.link("GET", "x", 0)),
     "presigned put": lambda store: Transfers().put(lambda: store.link("PUT", "x", 4), b"data"),
 }
