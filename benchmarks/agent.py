@@ -62,7 +62,7 @@ def _life(gateway: pods.Gateway, cache: Cache, copies: int) -> dict[str, _Job]:
     os.sync()
     with gateway.pod(workload) as pod:
         # A real engine's imports take longer than the download, which ends with this folder being filled.
-        eventually(lambda: os.listdir(pod.shared / layout.MODELINFOS), 300, "the agent fetches ahead")
+        eventually(lambda: os.listdir(pod.shared / "modelinfos"), 300, "the agent fetches ahead")
         with _engine(pod, cache, copies):
             timings = pod.report("hit").timings
             return {"publish": publish, "restore": _job(pod, timings.restore_seconds, timings.wait_seconds)}

@@ -18,7 +18,6 @@ from warmstart.model.messages import PublishReport, Report
 from warmstart.registry.paths import Scope
 from warmstart.registry.signing import new_private_key
 from warmstart_agent.gateway_client import GatewayClient
-from warmstart_agent.workspace import SHARED
 from warmstart_hook import layout
 from warmstart_hook.shared_dir import new_id
 
@@ -78,8 +77,8 @@ class Gateway:
         }
         with subprocess.Popen([sys.executable, "-m", "warmstart_agent"], env=os.environ | settings) as agent:
             try:
-                eventually((home / SHARED / layout.WAKE_PIPE).exists, 60, "the agent starts", pause=0.005)
-                yield Pod(home / SHARED, agent.pid, token)
+                eventually((home / layout.SHARED / layout.WAKE_PIPE).exists, 60, "the agent starts", pause=0.005)
+                yield Pod(home / layout.SHARED, agent.pid, token)
             finally:
                 agent.terminate()
         shutil.rmtree(home)

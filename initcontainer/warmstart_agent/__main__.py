@@ -17,7 +17,7 @@ log = logging.getLogger("warmstart")
 _LAST_PUBLISH_SECONDS = 20
 
 
-def announce(report: Report, receipt: Receipt) -> None:
+def log_outcome(report: Report, receipt: Receipt) -> None:
     log.info("%s (%s): %s", report.outcome, report.reason, receipt.message)
     if report.error:
         log.info("%s", report.error)
@@ -36,16 +36,16 @@ def main() -> None:
             token = Path(settings[layout.TOKEN_FILE_VARIABLE])
             ca_pem = settings.get(layout.GATEWAY_CA_VARIABLE, "")
             client = GatewayClient(settings[layout.GATEWAY_VARIABLE], ca_pem, token)
-            agent = Agent(workspace, client, settings.get(layout.ROLE_VARIABLE, ""), announce)
+            agent = Agent(workspace, client, settings.get(layout.ROLE_VARIABLE, ""), log_outcome)
         except Exception:
-            log.exception("the agent cannot work yet, so the engine starts cold")
+            log.exception("could not set up the agent, and will try again; until then the engine starts cold")
             if stop.wait(10):
                 return
     while not stop.is_set():
         agent.step()
-        heap.give_back()
+        heap.trim()
         workspace.wait(0.25)
-    agent.stopping = True
+    agent.expect_stop()
     agent.close(_LAST_PUBLISH_SECONDS)
     os._exit(0)  # A transfer that hangs must not hold up the pod's end.
 

@@ -1,121 +1,42 @@
-"""What the hook has said about a start. The engine's user wrote it, so it is parsed as foreign input."""
+"""Reads the hook's messages about a start. The engine's user can write anything there, so each one is checked."""
 
-from typing import Annotated, Literal, TypeVar
+import functools
+import operator
+import types
+import typing
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from warmstart.model.answers import Answer
-from warmstart.model.messages import BoundedFactors, Count, Name, Seconds, Text
-from warmstart_hook import layout
+from warmstart_hook import layout, messages
+from warmstart_hook.messages import MAX_WORKERS, Applied, Joined, MessageFile, ProbeResult, WarmedUp, WorkerError
 from warmstart_hook.shared_dir import SharedDir
 
 T = TypeVar("T")
-Moment = Annotated[float, Meta(ge=0, le=1e11)]
-Names = Annotated[list[Name], Meta(max_length=32)]
-_MOST_WORKERS = 256
+_BEST_TO_WORST = ("unsupported", "answered", "inconclusive", "failed")
 
 
-class Identity(Struct, frozen=True):
-    """The first worker's description of the engine, from which the key is made."""
-
-    launched_at: Moment
-    deadline: Moment
-    factors: BoundedFactors = {}
-    gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
-    single_rank: bool = False
-    ranks_agree: bool = False
-    release: Name = ""
-    # The patch points that this release of vLLM lacks.
-    missing: Names = []
-    skip: Literal["unknown-accelerator", "unknown-engine", "cache-disabled", "fixed-cache-dir"] | None = None
-    detail: Text = ""
-
-
-class Decision(Struct, frozen=True):
-    """Tells the hook whether a cache is staged for this start."""
-
-    staged: str | None = None
-    hang_seconds: float = 0.0
-    ignored: list[str] = []
-    stand_aside: bool = False
-
-
-class Verdict(Struct, frozen=True):
-    """Tells the hook that the start was judged, and whether to end the engine."""
-
-    end: bool
-    why: str
-
-
-class Joined(Struct, frozen=True):
-    """A worker has joined the start."""
-
-    differs: Annotated[list[Name], Meta(max_length=8)] = []
-    # Its data-parallel rank.
-    rank: Count = 0
-
-
-class Applied(Struct, frozen=True):
-    """The decision was put into effect."""
-
-    at: Moment
-    restored: bool
-    problem: Text = ""
-    # The families into which the engine had compiled before it asked for a cache.
-    early: Names = []
-
-
-class Warm(Struct, frozen=True):
-    """A worker has finished its warm-up."""
-
-    at: Moment
-    waited: Seconds
-    compiling: Seconds
-    loaded: Count
-    compiled: Count
-    weights: Name
-    # Graphs that torch found in its caches. Unlike those `loaded`, this very start may have put them there.
-    found: Count = 0
-    # What was compiled outside the shared families, as phrases.
-    elsewhere: Names = []
-    reached: Names = []
-
-
-class Error(Struct, frozen=True):
-    """A worker raised an exception."""
-
-    at: Moment
-    trace: Text
-    in_compiler: bool
-
-
-class Probe(Struct, frozen=True):
-    """The engine's answer to the probe, or why there is none."""
-
-    at: Moment
-    result: Literal["answered", "broken", "inconclusive", "absent"]
-    detail: Text = ""
-    answers: Annotated[list[Answer], Meta(max_length=_MOST_WORKERS)] = []
-    # The data-parallel ranks that it speaks for. Without any, it speaks for all.
-    ranks: Annotated[list[Count], Meta(max_length=_MOST_WORKERS)] = []
-    # The question's tokens.
-    prompt: Annotated[list[Count], Meta(max_length=256)] = []
+class InvalidMessageError(Exception):
+    """A message's file exists, but cannot be read or does not fit its type."""
 
 
 class Observed(Struct, frozen=True):
     """All messages of one start so far."""
 
+    # Whether any of its workers still runs.
     alive: bool
     joined: list[Joined] = []
     applied: Applied | None = None
-    warm: list[Warm] = []
-    errors: list[Error] = []
-    # What faulthandler wrote, on a fatal signal or at the end of the time allowed.
+    warm: list[WarmedUp] = []
+    errors: list[WorkerError] = []
+    # What faulthandler wrote after a fatal signal, and after a warm-up that took too long.
     fault: str = ""
     hang: str = ""
-    probe: Probe | None = None
+    probe: ProbeResult | None = None
+    # What is wrong with each invalid message, by `MessageFile.name`. Such a message is in no other field.
+    invalid: dict[str, str] = {}
 
     @property
     def all_warm(self) -> bool:
@@ -123,7 +44,23 @@ class Observed(Struct, frozen=True):
 
     @property
     def warm_at(self) -> float:
-        return max(warm.at for warm in self.warm)
+        return max(warm["at"] for warm in self.warm)
+
+    @property
+    def ready_at(self) -> float:
+        return self.probe["at"] if self.probe else self.warm_at
+
+    @property
+    def restored(self) -> bool:
+        return self.applied is not None and self.applied["restored"]
+
+    @property
+    def raised(self) -> bool:
+        return bool(self.errors) or messages.WORKER_ERROR.name in self.invalid
+
+    @property
+    def answers(self) -> list[Answer]:
+        return msgspec.convert(self.probe["answers"], list[Answer]) if self.probe else []
 
 
 def content(folder: SharedDir, name: str) -> bytes:
@@ -134,55 +71,74 @@ def content(folder: SharedDir, name: str) -> bytes:
         return b""
 
 
-def read(folder: SharedDir, name: str, kind: type[T]) -> T | None:
-    """The message, or None if it is missing or malformed."""
+def read(folder: SharedDir, name: str, kind: type[T]) -> T:
+    """Raises InvalidMessageError."""
     try:
-        return msgspec.json.decode(content(folder, name), type=kind)
-    except (ValueError, RecursionError):
-        return None
-
-
-def identity_of(folder: SharedDir) -> Identity:
-    found = read(folder, layout.IDENTITY, Identity)
-    if found and (found.factors or found.skip):
-        return found
-    return Identity(0, 0, skip="unknown-engine", detail="its identity is malformed")
+        message: T = msgspec.json.decode(folder.read(name) or b"", type=_with_limits(typing.cast(Any, kind)))
+    except (OSError, ValueError, RecursionError) as error:
+        problem = (error.strerror if isinstance(error, OSError) else None) or str(error)
+        raise InvalidMessageError(f"the hook's {kind.__name__} message is invalid ({problem[:200]})") from error
+    return message
 
 
 def observe(folder: SharedDir) -> Observed:
     alive = folder.is_held(layout.ALIVE)  # Asked first, so that all messages of a start that has ended are then read.
-    names = folder.names()
+    names, invalid = folder.names(), {}
 
     def named(prefix: str) -> list[str]:
-        return [name for name in names if name.startswith(prefix)][:_MOST_WORKERS]
+        return [name for name in names if name.startswith(prefix)][:MAX_WORKERS]
 
-    def each(prefix: str, kind: type[T]) -> list[T]:
-        return [found for name in named(prefix) if (found := read(folder, name, kind)) is not None]
+    def each(file: MessageFile[T]) -> list[T]:
+        found = []
+        for name in named(file.name):
+            try:
+                found.append(read(folder, name, file.kind))
+            except InvalidMessageError as error:
+                invalid[file.name] = str(error)
+        return found
 
     def trace(prefix: str) -> str:
-        return next(filter(None, (content(folder, name) for name in named(prefix))), b"")[:3000].decode(
-            errors="replace"
-        )
+        first = next(filter(None, (content(folder, name) for name in named(prefix))), b"")
+        return first[:3000].decode(errors="replace")
 
     return Observed(
         alive=alive,
-        joined=each(layout.JOINED, Joined),
-        applied=read(folder, layout.APPLIED, Applied),
-        warm=each(layout.WARM, Warm),
-        errors=sorted(each(layout.ERROR, Error), key=lambda error: error.at),
+        joined=each(messages.JOINED),
+        applied=next(iter(each(messages.APPLIED)), None),
+        warm=each(messages.WARMED_UP),
+        errors=sorted(each(messages.WORKER_ERROR), key=lambda error: error["at"]),
         fault=trace(layout.FAULT),
         hang=trace(layout.HANG),
-        probe=_merged(each(layout.PROBE, Probe)),
+        probe=_merged(each(messages.PROBE_RESULT)),
+        invalid=invalid,
     )
 
 
-def _merged(probes: list[Probe]) -> Probe | None:
-    """A pod may have several servers, or workers that each answer for themselves. The worst result stands."""
+def _merged(probes: list[ProbeResult]) -> ProbeResult | None:
+    """A pod may have several servers, or workers that each answer for themselves. The worst result counts."""
     if not probes:
         return None
-    return replace(
-        max(probes, key=lambda probe: ("absent", "answered", "inconclusive", "broken").index(probe.result)),
-        at=max(probe.at for probe in probes),
-        answers=[answer for probe in probes for answer in probe.answers],
-        ranks=[rank for probe in probes for rank in probe.ranks] if all(probe.ranks for probe in probes) else [],
-    )
+    ranks = [probe["ranks"] for probe in probes]
+    return {
+        **max(probes, key=lambda probe: _BEST_TO_WORST.index(probe["result"])),
+        "at": max(probe["at"] for probe in probes),
+        "answers": [answer for probe in probes for answer in probe["answers"]],
+        "ranks": [rank for some in ranks for rank in some] if all(ranks) else [],
+    }
+
+
+@functools.cache
+def _with_limits(kind: Any) -> Any:
+    """The same type with each `AtMost` as a constraint for msgspec, which the hook cannot import."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if typing.is_typeddict(kind):
+        fields = {name: _with_limits(each) for name, each in typing.get_type_hints(kind, include_extras=True).items()}
+        return typing.cast(Any, typing.TypedDict)(kind.__name__, fields)
+    if origin is Annotated:
+        inner, (limit,) = arguments
+        return Annotated[_with_limits(inner), Meta(ge=0, le=limit) if inner in (int, float) else Meta(max_length=limit)]
+    if origin in (list, dict):
+        return origin[tuple(map(_with_limits, arguments))]
+    if origin in (typing.Union, types.UnionType):
+        return functools.reduce(operator.or_, map(_with_limits, arguments))
+    return kind

@@ -6,7 +6,7 @@ import msgspec
 
 from warmstart.archive.manifest import Manifest
 from warmstart.archive.scanning import ScannedFile
-from warmstart_hook.cache.families import KERNEL_SUFFIXES, MODELINFOS, family_of
+from warmstart_hook.cache.families import KERNEL_SUFFIXES, family_of
 from warmstart_hook.shared_dir import new_id
 
 # Some file systems keep whole seconds only.
@@ -14,7 +14,7 @@ _NS = 10**9
 
 
 class Inventory:
-    """One list for each generation that was restored or published, on disk since it can be long."""
+    """One list for each generation that was restored or published, kept on disk since it can be long."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -36,7 +36,7 @@ class Inventory:
         return [found for found in files if not _is_same(found, known.get(found.name))]
 
     def compiled_since(self, generation: str, files: list[ScannedFile]) -> list[ScannedFile]:
-        """Those of the changed files that show a compiler's work."""
+        """Those of the changed files that a compiler wrote."""
         known = self._load(generation)
         return [found for found in files if _was_compiled(found, known.get(found.name))]
 
@@ -50,10 +50,10 @@ def _is_same(found: ScannedFile, before: tuple[int, int] | None) -> bool:
 
 def _was_compiled(found: ScannedFile, before: tuple[int, int] | None) -> bool:
     is_kernel, family = found.name.endswith(KERNEL_SUFFIXES), family_of(found.name)
-    # torch unpacks files as it loads a graph, and counts the graphs that it compiles.
-    if found.name.startswith(MODELINFOS) or (family and family.torch_compile and not is_kernel):
+    # Early families hold no kernels. torch unpacks files as it loads a graph, and its compiles are counted by the hook.
+    if family and (family.early_suffix or (family.torch_compile and not is_kernel)):
         return False
     if before is None or before[0] != found.size:
         return True
-    # Libraries rewrite their indexes and generated sources with what they held.
+    # Libraries rewrite their indexes and generated sources unchanged, so a new mtime counts only for a kernel.
     return is_kernel and not _is_same(found, before)

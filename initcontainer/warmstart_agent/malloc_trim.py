@@ -1,4 +1,4 @@
-"""Keeps an idle agent small. It lives as long as its pod, and glibc holds on to what one transfer used."""
+"""Keeps an idle agent small. It lives as long as its pod, and glibc would keep the memory of its last transfer."""
 
 import ctypes
 import time
@@ -8,7 +8,7 @@ _TRIM_SECONDS = 1.0
 
 
 class Heap:
-    """With another C library, it does nothing."""
+    """Returns freed memory to the kernel. It does nothing with a C library other than glibc."""
 
     def __init__(self) -> None:
         libc = ctypes.CDLL(None)
@@ -17,7 +17,7 @@ class Heap:
         if self._trim:
             libc.mallopt(_M_ARENA_MAX, 1)  # Only the main arena is trimmed whole.
 
-    def give_back(self) -> None:
+    def trim(self) -> None:
         if self._trim and time.monotonic() > self._due:
             self._trim(0)
             self._due = time.monotonic() + _TRIM_SECONDS

@@ -1,4 +1,4 @@
-"""Downloads and verifies generations out of the engine's reach, ahead of need where the guess is right."""
+"""Downloads and verifies generations in the agent's private folder, if possible before the engine asks."""
 
 import logging
 import shutil
@@ -17,7 +17,6 @@ from warmstart.policy import Limits
 from warmstart_agent.background import in_background
 from warmstart_agent.inventory import Inventory
 from warmstart_agent.workspace import Workspace
-from warmstart_hook import layout
 from warmstart_hook.cache import families
 from warmstart_hook.shared_dir import new_id
 
@@ -35,7 +34,7 @@ class Staged:
 
 @dataclass
 class _Download:
-    """A generation's blobs, until nobody wants them."""
+    """One generation's blobs, read through a download that can be cancelled."""
 
     blobs: Blobs
     path: Path
@@ -44,7 +43,7 @@ class _Download:
 
     def get(self, digest: str) -> bytes | None:
         if self.cancelled:
-            raise StoreError("the download was called off")
+            raise StoreError("the download was cancelled")
         return self.blobs.get(digest)
 
     def put(self, digest: str, data: bytes) -> None:
@@ -58,14 +57,15 @@ class _Download:
 class Stager:
     """Runs the downloads, and hands over the one that a start was granted."""
 
-    def __init__(self, workspace: Workspace, broker: RegistryClient) -> None:
+    def __init__(self, workspace: Workspace, registry: RegistryClient) -> None:
         self._workspace = workspace
-        self._broker = broker
+        self._registry = registry
         self._folder = workspace.private / "staging"
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(exist_ok=True)
         self._lock = threading.Lock()
         self._downloads: dict[tuple[str, str], _Download] = {}
+        # Rises whenever the prefetches so far are no longer wanted.
         self._round = 0
 
     def prefetch(self) -> None:
@@ -73,24 +73,26 @@ class Stager:
         began = self._round
 
         def work() -> None:
-            guess = self._broker.prefetch()
-            for offer in guess.offers:
+            expected = self._registry.prefetch()
+            for offer in expected.offers:
                 with self._lock:
                     if began != self._round:
                         return
-                    download = self._begin(offer, guess.limits)
+                    download = self._begin(offer, expected.limits)
                 staged = download.result.result()
                 if offer.validated:
-                    self._place_modelinfos(staged.path)
+                    self._restore_early_families(staged.path)
 
-        def mention(done: Future[None]) -> None:
+        def log_failure(done: Future[None]) -> None:
             if done.exception() and began == self._round:
-                log.info("nothing was fetched ahead: %s", done.exception())
+                log.info(
+                    "could not prefetch a cache, so any download begins when the engine asks: %s", done.exception()
+                )
 
-        in_background(work).add_done_callback(mention)
+        in_background(work).add_done_callback(log_failure)
 
     def take(self, offer: Offer, limits: Limits, seconds: float) -> Staged:
-        """The verified tree, now the caller's. Raises TimeoutError if it is not ready in time."""
+        """The verified tree, which the caller must move away. Raises TimeoutError if it is not ready in time."""
         with self._lock:
             self._round += 1
             name = (offer.generation, offer.build.manifest)
@@ -112,15 +114,16 @@ class Stager:
     def _begin(self, offer: Offer, limits: Limits) -> _Download:
         name = (offer.generation, offer.build.manifest)
         if name not in self._downloads:
-            download = _Download(self._broker.blobs(offer.key, offer.generation), self._folder / new_id())
+            download = _Download(self._registry.blobs(offer.key, offer.generation), self._folder / new_id())
             download.result = in_background(lambda: _stage(download, offer, limits, self._workspace.inventory))
             self._downloads[name] = download
         return self._downloads[name]
 
-    def _place_modelinfos(self, tree: Path) -> None:
-        target = self._workspace.shared.folder(layout.MODELINFOS)
-        for path in (tree / families.MODELINFOS).glob("*.json"):
-            target.write(path.name, path.read_bytes(), replace=False)
+    def _restore_early_families(self, tree: Path) -> None:
+        for name, family in families.EARLY.items():
+            target = self._workspace.shared.folder(name)
+            for path in (tree / family.folders[0]).glob("*" + family.early_suffix):
+                target.write(path.name, path.read_bytes(), replace=False)
 
 
 def _stage(download: _Download, offer: Offer, limits: Limits, inventory: Inventory) -> Staged:

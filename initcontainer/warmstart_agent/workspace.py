@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import warmstart_hook
+from warmstart_agent import hook_messages
 from warmstart_agent.inventory import Inventory
 from warmstart_hook import layout
+from warmstart_hook.cache import families
 from warmstart_hook.shared_dir import SharedDir, new_id
-
-SHARED = layout.SHARED
 
 
 class Workspace:
@@ -23,11 +23,11 @@ class Workspace:
         self.private.mkdir(mode=0o700, exist_ok=True)
         self.inventory = Inventory(self.private / "inventory")
         self.shared = SharedDir(str(root.resolve())).folder(layout.SHARED)
-        for name in (layout.MODELINFOS, layout.STAGED, layout.TRASH, layout.STARTS):
+        for name in (*families.EARLY, layout.STAGED, layout.TRASH, layout.STARTS):
             self.shared.folder(name)
         self._install_hook()
         self.shared.remove(layout.WAKE_PIPE)
-        # Made in private, where no link can be put in its place, and then moved.
+        # It is made in the private folder and then moved, so that the engine cannot swap in a symlink.
         pipe = self.private / new_id()
         os.mkfifo(pipe)
         pipe.chmod(0o666)
@@ -44,11 +44,19 @@ class Workspace:
         with suppress(BlockingIOError):
             os.write(self._pipe, b".")
 
+    def start_folder(self, start: str) -> SharedDir:
+        return SharedDir(start, self.shared.folder(layout.STARTS))
+
+    def server_launches(self) -> int:
+        """How many times a server has been launched in this pod, whether or not it got as far as a start."""
+        return len(hook_messages.content(self.shared, layout.LAUNCHES))
+
     def hand_over(self, source: Path, folder: SharedDir, name: str) -> None:
+        """Moves a private file or tree into a shared folder, in one step."""
         os.rename(source, name, dst_dir_fd=folder.fd)
 
     def clear(self, name: str, keep: str = "") -> None:
-        """Empties a shared folder, as far as this user may."""
+        """Empties a shared folder, except for what this user may not delete."""
         folder = self.shared.folder(name)
         for entry in set(folder.names()) - {keep}:
             try:

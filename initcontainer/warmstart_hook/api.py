@@ -6,33 +6,56 @@
         logits = model(example)
     start.ready(logits[0, -1].log_softmax(-1)[:16].tolist(), weights=revision)
 
-Import this module before torch: the installed builds are then measured while torch loads.
-Elsewhere these calls do nothing.
+Import this module before torch, so that the installed builds are measured while torch loads.
+Without warmstart these calls do nothing.
 """
 
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-from warmstart_hook import layout
+from warmstart_hook import layout, messages
 from warmstart_hook import start as starts
+from warmstart_hook.adapter import EngineWorker
 from warmstart_hook.factors import builds, machine
-from warmstart_hook.factors.flattening import flatten
-from warmstart_hook.shared_dir import finite, new_id
-from warmstart_hook.start import Worker, harmless
+from warmstart_hook.factors.flattening import NOTHING, flatten
+from warmstart_hook.messages import EngineInfo, TokenLogprobs
+from warmstart_hook.shared_dir import finite
+from warmstart_hook.start import Worker, warn_on_error
 
-_MOST_LOGPROBS = 32
+_MAX_LOGPROBS = 32
 _VERDICT_SECONDS = 10
+
+
+class _Program(EngineWorker):
+    """The calling program as an engine. All that a patched engine is asked for, it passes as arguments."""
+
+    def __init__(self, factors: Mapping[str, object], device: str) -> None:
+        self._factors = factors
+        self._device = device
+        self.graphs = (0, 0)
+        self.weights = ""
+
+    def key_factors(self, root: str) -> dict[str, str]:
+        return {**machine.measure(root, self._device), **flatten("config", self._factors, NOTHING)}
+
+    def info(self) -> EngineInfo:
+        return messages.unpatched_engine("the program")
+
+    def graph_counts(self) -> tuple[int, int]:
+        return self.graphs
+
+    def weights_digest(self) -> str:
+        return self.weights[:200]
 
 
 class Start:
     """One program's start, as `begin` returns it."""
 
-    def __init__(self, worker: Worker | None) -> None:
+    def __init__(self, program: _Program, worker: Worker | None) -> None:
+        self._program = program
         self._worker = worker
 
     @property
@@ -46,12 +69,12 @@ class Start:
         if self._worker is None:
             yield
             return
-        with harmless("watch the warm-up"):
+        with warn_on_error("watch the warm-up"):
             self._worker.begin_compiling()
         try:
             yield
         except Exception as error:
-            with harmless("report the failure"):
+            with warn_on_error("report the failure"):
                 self._worker.failed(error)
             raise
         self._worker.end_compiling()
@@ -61,22 +84,23 @@ class Start:
     ) -> None:
         """Says that the program works. On a restored cache, the process is ended if `logprobs` are wrong.
 
-        They must be finite, and within 0.75 of the publisher's where `weights` names the same weights.
-        The first 32 count. Of several workers, those that give any must give the same.
-        Inductor's graphs are counted; `loaded` and `compiled` add those of another compiler.
+        They must be finite, and within 0.75 of the publisher's if `weights` is the same as the publisher's.
+        Only the first 32 count. If several workers give any, they must give the same.
+        The hook counts Inductor's graphs itself. `loaded` and `compiled` add those of another compiler.
         """
         if self._worker is None:
             return
-        with harmless("report the warm-up"):
-            message: dict[str, Any] = {"result": "absent", "detail": "the program gave no answer", "at": time.time()}
-            if logprobs is not None:
-                steps = [{"token": "", "top": {"": finite(float(value))}} for value in logprobs[:_MOST_LOGPROBS]]
-                message.update(result="answered", detail="", answers=[steps])
-            self._worker.tell(layout.PROBE + new_id(), message)
-            self._worker.warmed_up(loaded=loaded, compiled=compiled, weights=weights[:200])
-            deadline = time.monotonic() + _VERDICT_SECONDS
-            while self.restored and not starts.obey_verdict(self._worker.folder) and time.monotonic() < deadline:
-                time.sleep(0.005)
+        self._program.graphs, self._program.weights = (loaded, compiled), weights
+        with warn_on_error("report the warm-up"):
+            if logprobs is None:
+                result = messages.unanswered("unsupported", "the program passed no log-probabilities to `ready`")
+            else:
+                values = [finite(float(value)) for value in logprobs[:_MAX_LOGPROBS]]
+                result = messages.answered([[TokenLogprobs(token="", top={"": value}) for value in values]])
+            starts.send_probe(self._worker.root, self._worker.folder, result)
+            self._worker.warmed_up()
+            if self.restored:
+                starts.await_verdict(self._worker.folder, _VERDICT_SECONDS)
 
 
 def begin(factors: Mapping[str, object], *, device: str) -> Start:
@@ -84,23 +108,18 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
 
     Several processes share one start if all have called this before any is ready.
 
-    `factors` name all that shapes the compiled code, the program's own version included. The hardware and the
-    installed builds are measured. `device` is "cuda" (NVIDIA or AMD) or "cpu".
+    `factors` must hold every setting that shapes the compiled code, and the program's own version. The hook measures
+    the hardware and the installed builds itself. `device` is "cuda" (NVIDIA or AMD) or "cpu".
     """
-    root, began = os.environ.get(layout.ROOT_VARIABLE), time.time()
+    root, program = os.environ.get(layout.ROOT_VARIABLE), _Program(factors, device)
     if root:
-        with starts.or_stand_aside():
+        with starts.skip_on_error():
             starts.launch(root)
             starts.announce_frontend(root)
-            try:
-                measured = machine.measure(root, device)
-            except LookupError as error:
-                return Start(Worker(root, {"skip": "unknown-accelerator", "detail": str(error)}, began))
-            measured.update(flatten("config", factors, machine.NOTHING))
-            return Start(Worker(root, {"factors": measured, "gpus": machine.gpus(measured)}, began))
-    return Start(None)
+            return Start(program, Worker(root, program))
+    return Start(program, None)
 
 
 if os.environ.get(layout.ROOT_VARIABLE):
-    with harmless("measure the builds ahead"):
-        builds.measure_ahead(os.path.join(os.environ[layout.ROOT_VARIABLE], layout.BUILDS), anew=True)
+    with warn_on_error("begin to measure the installed builds"):
+        builds.measure_in_background(os.path.join(os.environ[layout.ROOT_VARIABLE], layout.BUILDS), again=True)

@@ -1,18 +1,17 @@
-"""What runs as any Python process starts, exec probes included. So it does little, and imports less."""
+"""Runs as every Python process in the container starts, exec probes included, so it must import very little."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from warmstart_hook import layout
+from warmstart_hook import adapter, layout
 from warmstart_hook.cache import environment
-from warmstart_hook.engines.vllm import patch_points
 from warmstart_hook.process import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
@@ -26,9 +25,9 @@ def bootstrap() -> None:
             _restore_pythonpath(root, here)
             if os.access(root, os.W_OK):
                 environment.redirect_once(os.path.join(root, layout.CACHE))
-                sys.meta_path.insert(0, _Watcher(root))
+                sys.meta_path[:0] = [_PatchingFinder(root, engine) for engine in adapter.engines()]
     except Exception as error:
-        warn(f"the hook is off: {error!r}")
+        warn(f"could not set up the hook, so this process runs without a shared cache: {error!r}")
     _run_next_sitecustomize(here)
 
 
@@ -51,6 +50,7 @@ def _restore_pythonpath(root: str, here: str) -> None:
 
 
 def _run_next_sitecustomize(here: str) -> None:
+    """Python runs only the first `sitecustomize` on its path, so ours hides the image's own."""
     from importlib.machinery import PathFinder
 
     spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if os.path.abspath(entry) != here])
@@ -61,45 +61,56 @@ def _run_next_sitecustomize(here: str) -> None:
         spec.loader.exec_module(module)
 
 
-class _Watcher:
-    """An import finder that finds nothing itself, and has a module with a patch point patched once it has run."""
+class _PatchingFinder:
+    """An import finder that leaves the finding to the others, and wraps the loaders of one engine's modules."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, engine: adapter.Engine) -> None:
         self._root = root
+        self._engine = engine
+        subpackages = {name for names in engine.patch_points.values() for name in names}
+        self._prefixes = tuple(f"{engine.package}.{name}." for name in subpackages)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != "vllm" and not name.startswith(patch_points.MODULE_PREFIXES):
+        if name != self._engine.package and not name.startswith(self._prefixes):
             return None
         for finder in sys.meta_path:
             spec = finder.find_spec(name, path, target) if finder is not self and hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:
-                    loader: Any = _Loader(spec.loader, self._root)
+                    loader: Any = _PatchingLoader(spec.loader, self._root, self._engine)
                     spec.loader = loader
                 return spec
         return None
 
 
-class _Loader:
-    def __init__(self, loader: Any, root: str) -> None:
+class _PatchingLoader:
+    """Runs a module with its own loader, and then has the engine's adapter patch it."""
+
+    def __init__(self, loader: Any, root: str, engine: adapter.Engine) -> None:
         self._loader = loader
         self._root = root
+        self._engine = engine
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        if module.__name__ == "vllm":
-            self._call("before_vllm", module)
+        if module.__name__ == self._engine.package:
+            self._call(_launch, module)
         self._loader.exec_module(module)
-        if not patch_points.POINTS.keys().isdisjoint(vars(module)):
-            self._call("patch", module)
+        if not self._engine.patch_points.keys().isdisjoint(vars(module)):
+            self._call(self._engine.patch, module)
 
-    def _call(self, function: str, module: Any) -> None:
+    def _call(self, function: Callable[[str, ModuleType], None], module: ModuleType) -> None:
         try:
-            from warmstart_hook.engines.vllm import patches
-
-            getattr(patches, function)(self._root, module)
+            function(self._root, module)
         except Exception as error:
-            warn(f"{module.__name__} is left untouched: {error!r}")
+            warn(f"could not patch {module.__name__}, so it runs unchanged: {error!r}")
+
+
+def _launch(root: str, _: ModuleType) -> None:
+    from warmstart_hook import start
+
+    with start.skip_on_error():
+        start.launch(root)

@@ -39,13 +39,12 @@ HOOK = "hook"
 BIN = "bin"
 BUSYBOX = "busybox"
 CACHE = "cache"
-# It checks itself and is needed before the key is known, so it lies beside the cache and is linked into it.
-MODELINFOS = "modelinfos"
+# Trees that the agent has verified, until the hook moves one into place.
 STAGED = "staged"
 TRASH = "trash"
 STARTS = "starts"
-# Caches of a worker whose key is not that of the start.
-ASIDE = "aside"
+# Caches of workers whose key differs from the first worker's. They are never published.
+OTHER_KEYS = "aside"
 # The PYTHONPATH that the engine's image sets.
 PYTHONPATH = "pythonpath"
 BUILDS = "builds"
@@ -60,12 +59,15 @@ REACHED = "reached-"
 # Within the cache: the id of the start that wrote it.
 OWNER = ".start"
 
-# Locks. A process that holds one is alive, in whichever container.
+# File locks. The kernel drops them when a process ends, so they show across containers who is alive.
 MUTEX = "mutex.lock"
+# Held by each process that has imported the engine.
 USERS = "users.lock"
+# Held by each process that will probe it.
 FRONTEND = "frontend.lock"
 
-# Within a start's folder. A name that ends with a dash is followed by a worker's tag.
+# Within a start's folder. A name that ends with a dash is followed by the sender's id. See `messages.py`.
+# The lock is held by each of the start's workers.
 ALIVE = "alive.lock"
 IDENTITY = "identity"
 JOINED = "joined-"
@@ -73,8 +75,10 @@ DECISION = "decision"
 APPLIED = "applied"
 WARM = "warm-"
 ERROR = "error-"
-FAULT = "fault-"
-HANG = "hang-"
 PROBE = "probe-"
 VERDICT = "verdict"
-SHARE = "share"
+# faulthandler's tracebacks, after a fatal signal and after a warm-up that took too long.
+FAULT = "fault-"
+HANG = "hang-"
+# An empty file, with which the agent asks the hook to make the cache readable to all users.
+MAKE_READABLE = "share"

@@ -1,4 +1,4 @@
-"""When this process started, and how it speaks to its user."""
+"""This process's start time, and its warnings."""
 
 import sys
 import time

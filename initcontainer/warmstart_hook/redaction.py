@@ -12,15 +12,15 @@ _SECRET_NAME = re.compile(
 )
 _URL_USER = re.compile(r"(?<=://)[^/\s@]+@")
 _URL_QUERY = re.compile(r"(://[^\s?]+)\?(\S+)")
-# A model's vocabulary has tokens too.
+# Settings such as `eos_token` name a token of the vocabulary, which is no secret.
 _VOCABULARY_NAME = re.compile(r"(^|\.)(eos|bos|pad|unk|sep|cls|mask|stop|image|video|audio)_token$")
 _SPECIAL_TOKEN = re.compile(r"<[^\s<>]{1,60}>|\[[A-Z_/]{1,30}\]")
-# The parts of a URL's query that sign it, and differ from one grant to the next.
+# The parts of a URL's query that sign it, and differ each time that it is signed.
 _SIGNATURE = re.compile(
     r"(?i)(x-(amz|goog)-.*|.*(signature|token|credential|secret|password|key|keyid)|sig|expires|policy|key-pair-id"
     r"|s[etpvr]|spr|srt|ss|sk[a-z]+)(=|$)"
 )
-_SHORTEST = 6
+_MIN_SECRET_LENGTH = 6
 _known: set[str] = set()
 
 
@@ -32,7 +32,7 @@ def is_secret(name: str, value: object) -> bool:
 
 
 def remember(values: Iterable[object]) -> None:
-    _known.update(value for value in values if isinstance(value, str) and len(value) >= _SHORTEST)
+    _known.update(value for value in values if isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH)
 
 
 def remember_environment() -> None:
@@ -46,11 +46,12 @@ def scrub(text: str) -> str:
 
 
 def printable(text: str) -> str:
+    """Without secrets, and valid as UTF-8."""
     return scrub(text).encode(errors="backslashreplace").decode()
 
 
 def queries_digest(text: str) -> str:
-    """Tells apart the queries of URLs that `scrub` hides. Empty where they only sign."""
+    """A digest of the URL queries that `scrub` hides, without their signatures. Empty if nothing else is in them."""
     queries = [query.rstrip('"],') for _, query in _URL_QUERY.findall(text)] if "://" in text else []
     kept = [part for query in queries for part in query.split("&") if not _SIGNATURE.match(part)]
     return hashlib.sha256(repr(kept).encode(errors="backslashreplace")).hexdigest()[:16] if kept else ""

@@ -1,4 +1,4 @@
-"""Messages and locks in the shared folder. Both sides use this, and neither follows a link."""
+"""Files and locks in the shared folder. The hook and the agent both use this, and it never follows a symlink."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any
 
 MAX_MESSAGE_BYTES = 2 << 20
 _FLOCK = struct.Struct("hhqqi4x")
-_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK
+_NO_LINK_NO_WAIT = os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def new_id() -> str:
@@ -23,16 +23,16 @@ def new_id() -> str:
 
 
 def finite(value: float | None) -> float | None:
-    """JSON has no other numbers."""
+    """None for NaN and infinity, which JSON cannot hold."""
     return value if value is not None and math.isfinite(value) else None
 
 
 class SharedDir:
-    """An open folder that any user can write to. Names are single components."""
+    """An open folder that any user can write to. A name given to it must have no slash."""
 
     def __init__(self, path: str, parent: SharedDir | None = None) -> None:
         self.fd = -1
-        self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | _SAFELY, dir_fd=parent.fd if parent else None)
+        self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | _NO_LINK_NO_WAIT, dir_fd=parent.fd if parent else None)
 
     def __del__(self, close: Any = os.close) -> None:
         if self.fd >= 0:
@@ -57,7 +57,7 @@ class SharedDir:
 
     def read(self, name: str) -> bytes | None:
         try:
-            fd = os.open(name, os.O_RDONLY | _SAFELY, dir_fd=self.fd)
+            fd = os.open(name, os.O_RDONLY | _NO_LINK_NO_WAIT, dir_fd=self.fd)
         except FileNotFoundError:
             return None
         try:
@@ -71,11 +71,11 @@ class SharedDir:
         return None if data is None else json.loads(data)
 
     def send(self, name: str, message: object) -> bool:
-        """The first message of a name stands for good. Returns whether this was it."""
+        """Writes JSON, unless the file exists. Returns whether it did."""
         return self.write(name, json.dumps(message).encode(), replace=False)
 
     def write(self, name: str, data: bytes, *, replace: bool = True) -> bool:
-        """The file appears whole or not at all."""
+        """Writes atomically. Returns False if the file exists and `replace` is off."""
         temporary = f".{new_id()}.tmp"
         try:
             with open(self.open(temporary), "wb") as file:
@@ -92,7 +92,7 @@ class SharedDir:
 
     def open(self, name: str) -> int:
         """A descriptor for appending and locking."""
-        flags = os.O_RDWR | os.O_APPEND | _SAFELY
+        flags = os.O_RDWR | os.O_APPEND | _NO_LINK_NO_WAIT
         try:
             fd = os.open(name, flags | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=self.fd)
         except FileExistsError:
@@ -105,8 +105,9 @@ class SharedDir:
             os.unlink(name, dir_fd=self.fd)
 
     def wake(self, name: str) -> None:
+        """Writes a byte to a named pipe, if it can."""
         with suppress(OSError):
-            fd = os.open(name, os.O_RDWR | _SAFELY, dir_fd=self.fd)
+            fd = os.open(name, os.O_RDWR | _NO_LINK_NO_WAIT, dir_fd=self.fd)
             try:
                 os.write(fd, b".")
             finally:
@@ -119,7 +120,7 @@ class SharedDir:
     def is_held(self, name: str) -> bool:
         """Whether another process holds the lock. A holder must not ask: closing the file drops its lock."""
         try:
-            fd = os.open(name, os.O_RDONLY | _SAFELY, dir_fd=self.fd)
+            fd = os.open(name, os.O_RDONLY | _NO_LINK_NO_WAIT, dir_fd=self.fd)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ELOOP, errno.ENXIO):  # Absent, a link or a socket.
                 return False

@@ -1,38 +1,31 @@
-"""One worker's part in a start. A start lasts for as long as any of its workers lives."""
+"""The engine's side of a start, whichever engine it is. A start lasts for as long as any of its workers lives."""
 
 from __future__ import annotations
 
 import faulthandler
 import functools
+import math
 import os
 import threading
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
-from warmstart_hook import layout, redaction
+from warmstart_hook import layout, messages, redaction, worker_errors
+from warmstart_hook.adapter import EngineWorker, SkipError
 from warmstart_hook.cache import compiling, environment, swap
+from warmstart_hook.factors import machine
+from warmstart_hook.messages import Applied, Decision, Joined, ProbeResult, StartRequest, WarmedUp
 from warmstart_hook.process import STARTED_AT, warn
 from warmstart_hook.shared_dir import SharedDir, new_id
 
 ENDED_BY_HOOK = 70
 _LAUNCHED_VARIABLE = "WARMSTART_LAUNCHED_AT"
-_COMPILERS = (
-    "/torch/_dynamo/",
-    "/torch/_inductor/",
-    "/triton/",
-    "/vllm/compilation/",
-    "/flashinfer/jit/",
-    "/aiter/jit/",
-)
-_TRACEBACK_CHARACTERS = 3000
 _launched: set[int] = set()
 
 
 @contextmanager
-def harmless(what: str) -> Iterator[None]:
+def warn_on_error(what: str) -> Iterator[None]:
     """The hook never raises into the engine."""
     try:
         yield
@@ -41,9 +34,9 @@ def harmless(what: str) -> Iterator[None]:
 
 
 @contextmanager
-def or_stand_aside() -> Iterator[None]:
+def skip_on_error() -> Iterator[None]:
     """If the shared folder cannot be used, as on a full disk, the engine gets its own cache folders back."""
-    with harmless("take part in this start"):
+    with warn_on_error("set up the shared cache, so the engine starts without it"):
         try:
             yield
         except Exception:
@@ -52,8 +45,8 @@ def or_stand_aside() -> Iterator[None]:
 
 
 def launch(root: str) -> None:
-    """Called as the engine's code is imported. With no other user, the files of an earlier run go."""
-    if os.getpid() in _launched:  # A process does not see its own lock, and would take itself for the first again.
+    """Called as the engine is imported. If no other process uses the cache, an earlier run's files are removed."""
+    if os.getpid() in _launched:  # A process cannot see its own lock, so a second call would wipe its cache.
         return
     _launched.add(os.getpid())
     os.environ.setdefault(_LAUNCHED_VARIABLE, str(STARTED_AT))
@@ -66,7 +59,7 @@ def launch(root: str) -> None:
 
 @functools.cache
 def announce_frontend(root: str) -> None:
-    """Tells the agent that this process will probe the engine. The first of a server's frontends counts a launch."""
+    """Tells the agent that this process will probe the engine. A server with several frontends counts as one launch."""
     shared = SharedDir(root)
     with shared.exclusively(layout.MUTEX):
         if not shared.is_held(layout.FRONTEND):
@@ -76,56 +69,71 @@ def announce_frontend(root: str) -> None:
 
 
 def current(shared: SharedDir) -> SharedDir | None:
+    """The folder of the latest start."""
     start = shared.read(layout.CURRENT)
     return SharedDir(start.decode(), shared.folder(layout.STARTS)) if start else None
 
 
-def obey_verdict(folder: SharedDir) -> bool:
-    """Ends this process if the agent says so, since many pods have no probe that would. Else: is there a verdict?"""
-    verdict = folder.receive(layout.VERDICT)
-    if verdict and verdict["end"]:
+def send_probe(root: str, folder: SharedDir, result: ProbeResult) -> None:
+    messages.PROBE_RESULT.send(folder, result, new_id())
+    SharedDir(root).wake(layout.WAKE_PIPE)
+
+
+def await_verdict(folder: SharedDir, seconds: float = math.inf) -> bool:
+    """Returns whether it came in time. Ends this process if it says so, since many pods have no liveness probe."""
+    deadline = time.monotonic() + seconds
+    while not messages.VERDICT.is_in(folder):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.01)
+    verdict = messages.VERDICT.receive(folder)
+    if verdict["end_engine"]:
         warn(f"ending the engine: {verdict['why']}")
         os._exit(ENDED_BY_HOOK)
-    return verdict is not None
+    return True
 
 
 class Worker:
-    """Joins the pod's start or begins one, and returns once the cache is in place or there is none."""
+    """Joins the pod's start or begins one, and returns once the cache is in place or the start is known to be cold.
 
-    def __init__(self, root: str, identity: dict[str, Any], began: float, data_parallel_rank: int = 0) -> None:
-        self._root = root
+    `engine` is a SkipError if the adapter cannot even follow the engine's workers.
+    """
+
+    def __init__(self, root: str, engine: EngineWorker | SkipError) -> None:
+        began = time.monotonic()
+        self.root = root
+        # Callbacks that run when the verdict arrives.
+        self.until_verdict = ExitStack()
+        self._engine = engine
         self._shared = SharedDir(root)
         self._tag = new_id()
-        self.until_verdict = ExitStack()
         self._compile_began: float | None = None
-        self._patience = float(os.environ.get(layout.WAIT_VARIABLE, layout.DEFAULT_WAIT_SECONDS))
-        self._id, self.folder = self._join(identity)
-        first = self.folder.receive(layout.IDENTITY)
-        theirs, ours = first.get("factors", {}), identity.get("factors", {})
+        self._wait_seconds = float(os.environ.get(layout.WAIT_VARIABLE, layout.DEFAULT_WAIT_SECONDS))
+        request, rank = self._request()
+        self._id, self.folder = self._join(request)
+        first = messages.START_REQUEST.receive(self.folder)
+        theirs, ours = first["factors"], request["factors"]
         differs = sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name))
-        self.tell(layout.JOINED + self._tag, {"rank": data_parallel_rank, "differs": differs[:8]})
+        self._send(messages.JOINED, Joined(data_parallel_rank=rank, differs=differs[:8]))
         self.decision = self._await_decision(first)
         self.restored = self._apply() and not differs
-        self.takes_part = not self.decision.get("stand_aside")
-        if not self.takes_part:
+        self.skipped = self.decision["skip"]
+        if self.skipped:
             environment.restore()
         else:
-            environment.redirect(os.path.join(root, layout.ASIDE if differs else layout.CACHE))
-        self._waited = time.time() - began
-        self._watch = compiling.Watch(os.path.join(root, layout.CACHE), first["launched_at"]) if self.restored else None
-        # It stays on: by the verdict the engine may have enabled it too, which cannot be told.
+            environment.redirect(os.path.join(root, layout.OTHER_KEYS if differs else layout.CACHE))
+        self._waited = time.monotonic() - began
+        cache = os.path.join(root, layout.CACHE)
+        self._watch = compiling.UnsharedKernelWatch(cache, first["launched_at"]) if self.restored else None
+        # It is never disabled again, since the engine may have enabled it too by then.
         if self.restored and not faulthandler.is_enabled():
             faulthandler.enable(self.folder.open(layout.FAULT + self._tag), all_threads=False)
         threading.Thread(target=self._listen, name="warmstart", daemon=True).start()
 
-    def tell(self, name: str, message: object) -> None:
-        self.folder.send(name, message)
-        self._shared.wake(layout.WAKE_PIPE)
-
     def begin_compiling(self) -> None:
-        """The weights are loaded. The watchdog is faulthandler's, since that works while a hang holds the GIL."""
+        """Call it once the weights are loaded. faulthandler times the warm-up, as it works while the GIL is held."""
         if self._compile_began is None:
-            self._compile_began = time.time()
+            self._compile_began = time.monotonic()
             if self.restored:
                 trace = self.folder.open(layout.HANG + self._tag)
                 faulthandler.dump_traceback_later(self.decision["hang_seconds"], file=trace, exit=True)
@@ -134,99 +142,114 @@ class Worker:
         if self.restored:
             faulthandler.cancel_dump_traceback_later()
 
-    def warmed_up(self, *, loaded: int, compiled: int, weights: str, reached: list[str] | None = None) -> None:
-        """`loaded` and `compiled` are the graphs that torch's own counters do not show."""
-        now, (found, lowered), elsewhere = time.time(), compiling.graphs(), []
+    def warmed_up(self) -> None:
+        if isinstance(self._engine, SkipError):
+            return
+        at, now, elsewhere = time.time(), time.monotonic(), []
+        (loaded, compiled), (found, lowered) = self._engine.graph_counts(), compiling.graphs()
         if self._watch:
             try:
                 elsewhere = self._watch.end()
             except OSError as error:
                 elsewhere = [f"an unknown number of kernels outside the shared cache ({error})"]
-        self.tell(
-            layout.WARM + self._tag,
-            {
-                "at": now,
-                "waited": self._waited,
-                "compiling": now - (self._compile_began or now),
-                "loaded": loaded,
-                "found": found,
-                "compiled": compiled + lowered,
-                "elsewhere": [redaction.printable(each)[:300] for each in elsewhere[:8]],
-                "weights": weights,
-                "reached": reached or [],
-            },
+        message = WarmedUp(
+            at=at,
+            wait_seconds=self._waited,
+            compile_seconds=now - (self._compile_began or now),
+            loaded=loaded,
+            found=found,
+            compiled=compiled + lowered,
+            compiled_elsewhere=[redaction.printable(each)[:300] for each in elsewhere[:8]],
+            weights=self._engine.weights_digest(),
+            reached=self._engine.reached(),
         )
+        self._send(messages.WARMED_UP, message)
 
     def failed(self, error: BaseException) -> None:
         self.end_compiling()
-        chain = [error]
-        while True:
-            cause = chain[-1].__cause__ or (None if chain[-1].__suppress_context__ else chain[-1].__context__)
-            if cause is None or cause in chain:
-                break
-            chain.append(cause)
-        trace = redaction.scrub("".join(traceback.format_exception(type(error), error, error.__traceback__)))
-        summary = redaction.scrub(f"{type(chain[-1]).__name__}: {' '.join(str(chain[-1]).split())}")[:400]
-        in_compiler = any(place in trace for place in _COMPILERS)
-        trace = f"{summary}\n{trace[-_TRACEBACK_CHARACTERS:]}".encode(errors="replace").decode()
-        self.tell(layout.ERROR + self._tag, {"at": time.time(), "trace": trace, "in_compiler": in_compiler})
+        self._send(messages.WORKER_ERROR, worker_errors.describe(error))
 
-    def _join(self, identity: dict[str, Any]) -> tuple[str, SharedDir]:
+    def _send(self, file: messages.MessageFile[messages.T], message: messages.T) -> None:
+        file.send(self.folder, message, self._tag)
+        self._shared.wake(layout.WAKE_PIPE)
+
+    def _request(self) -> tuple[StartRequest, int]:
+        """What this worker asks for if it is the first, and its data-parallel rank."""
+        engine = self._engine
+        try:
+            if isinstance(engine, SkipError):
+                raise engine
+            factors, info, rank, skip = engine.key_factors(self.root), engine.info(), engine.data_parallel_rank(), None
+        except SkipError as error:
+            factors, info, rank, skip = {}, messages.unpatched_engine(), 0, error
+        request = StartRequest(
+            launched_at=float(os.environ.get(_LAUNCHED_VARIABLE, STARTED_AT)),
+            deadline=time.time() + self._wait_seconds,
+            factors=factors,
+            gpus=machine.gpus(factors),
+            engine=info,
+            skip=skip.reason if skip else None,
+            skip_detail=redaction.printable(str(skip))[:300] if skip else "",
+        )
+        return request, rank
+
+    def _join(self, request: StartRequest) -> tuple[str, SharedDir]:
         with self._shared.exclusively(layout.MUTEX):
             folder = current(self._shared)
             if folder is not None and folder.is_held(layout.ALIVE):
                 folder.hold(layout.ALIVE)
             else:
-                start, now = new_id(), time.time()
+                start = new_id()
                 folder = self._shared.folder(layout.STARTS).folder(start)
                 folder.hold(layout.ALIVE)
-                launched = float(os.environ.get(_LAUNCHED_VARIABLE, STARTED_AT))
-                folder.send(layout.IDENTITY, {**identity, "launched_at": launched, "deadline": now + self._patience})
+                messages.START_REQUEST.send(folder, request)
                 self._shared.write(layout.CURRENT, start.encode())
             return (self._shared.read(layout.CURRENT) or b"").decode(), folder
 
-    def _await_decision(self, identity: dict[str, Any]) -> dict[str, Any]:
-        if identity.get("skip"):
-            self.folder.send(layout.DECISION, {"stand_aside": True})
+    def _await_decision(self, request: StartRequest) -> Decision:
+        """The decision is one file that is never replaced, so all workers act alike whoever writes it."""
+        cold = Decision(staged=None, hang_seconds=0.0, ignored_factors=[], skip=request["skip"] is not None)
+        if cold["skip"]:
+            messages.DECISION.send(self.folder, cold)
         began = time.monotonic()
-        patience = min(identity["deadline"] - time.time(), self._patience)
-        while not self.folder.has(layout.DECISION):
+        limit = min(request["deadline"] - time.time(), self._wait_seconds)
+        while not messages.DECISION.is_in(self.folder):
             waited = time.monotonic() - began
-            if waited > patience and self.folder.send(layout.DECISION, {}):
-                warn(f"no answer from the agent in {self._patience:g} s, so this start is cold")
+            if waited > limit and messages.DECISION.send(self.folder, cold):
+                warn(f"no answer from the agent in {self._wait_seconds:g} s, so this start is cold")
             time.sleep(0.002 if waited < 1 else 0.02)
-        return dict(self.folder.receive(layout.DECISION))
+        return messages.DECISION.receive(self.folder)
 
     def _apply(self) -> bool:
-        """The first worker to get here puts the decision into effect for all."""
+        """The first worker to get here puts the decision into effect for all. Returns whether a cache was restored."""
         with self._shared.exclusively(layout.MUTEX):
-            if not self.folder.has(layout.APPLIED):
-                staged, problem = self.decision.get("staged"), ""
+            if not messages.APPLIED.is_in(self.folder):
+                staged, problem = self.decision["staged"], ""
                 used = self._shared.folder(layout.CACHE).has(layout.OWNER)
-                early = swap.families_with_kernels(self._root) if staged and not used else []
+                early = swap.families_with_kernels(self.root) if staged and not used else []
                 try:
                     if staged or used:
-                        swap.replace(self._root, staged, keep_folders=not used)
+                        swap.replace(self.root, staged, keep_folders=not used)
                 except OSError as error:
-                    swap.replace(self._root, None)
-                    staged, problem = None, str(error)
+                    swap.replace(self.root, None)
+                    staged, problem = None, redaction.printable(str(error))
                 self._shared.folder(layout.CACHE).write(layout.OWNER, self._id.encode())
-                applied = {"at": time.time(), "restored": bool(staged), "problem": problem, "early": early}
-                self.tell(layout.APPLIED, applied)
-        return bool(self.folder.receive(layout.APPLIED)["restored"])
+                applied = Applied(at=time.time(), restored=bool(staged), problem=problem, compiled_early=early)
+                self._send(messages.APPLIED, applied)
+        return messages.APPLIED.receive(self.folder)["restored"]
 
     def _listen(self) -> None:
-        """Runs until the verdict. It stays only where the agent is another user, who may need files made readable."""
-        with harmless("listen to the agent"):
-            while not obey_verdict(self.folder):
-                self._share_if_asked()
+        """Runs until the verdict. If the agent is another user it runs on, to make files readable when asked."""
+        with warn_on_error("listen to the agent"):
+            while not await_verdict(self.folder, 0):
+                self._make_readable_if_asked()
                 time.sleep(0.1)
             self.until_verdict.close()
-            while os.stat(os.path.join(self._root, layout.WAKE_PIPE)).st_uid not in (0, os.getuid()):
-                self._share_if_asked()
+            while os.stat(os.path.join(self.root, layout.WAKE_PIPE)).st_uid not in (0, os.getuid()):
+                self._make_readable_if_asked()
                 time.sleep(1)
 
-    def _share_if_asked(self) -> None:
-        if self.folder.has(layout.SHARE):
-            swap.share(self._root)
-            self.folder.remove(layout.SHARE)
+    def _make_readable_if_asked(self) -> None:
+        if self.folder.has(layout.MAKE_READABLE):
+            swap.make_readable(self.root)
+            self.folder.remove(layout.MAKE_READABLE)

@@ -16,8 +16,15 @@ class Bench:
         site.workdir.mkdir(exist_ok=True)
         self.workspace = Workspace(site.workdir)
         self.reports = []
-        session = Session(site.registry, SCOPE, Caller(SCOPE.name, "pod", "bench"))
-        self.agent = Agent(self.workspace, session, "", lambda report, _: self.reports.append(report))
+        self._session = Session(site.registry, SCOPE, Caller(SCOPE.name, "pod", "bench"))
+        self.agent = self._new_agent()
+
+    def _new_agent(self):
+        return Agent(self.workspace, self._session, "", lambda report, _: self.reports.append(report))
+
+    def restart_agent(self):
+        self.agent.close(30)
+        self.agent = self._new_agent()
 
     def begin(self, messages):
         start = new_id()

@@ -1,4 +1,4 @@
-"""The engine's user writes the mailbox, so the agent must come through whatever is in it."""
+"""The engine's user can write to a start's folder, so the agent must survive whatever is in it."""
 
 import json
 import os
@@ -8,7 +8,9 @@ import time
 import msgspec
 import pytest
 
+from tests.agent import samples
 from warmstart.model.messages import Report
+from warmstart_agent.state import Phase
 from warmstart_hook import layout
 
 ODD_VALUES = [
@@ -34,12 +36,12 @@ ODD_VALUES = [
 def honest():
     now = time.time()
     return {
-        "identity": {"launched_at": now, "deadline": now + 12, "factors": {"a": "b"}, "gpus": 1, "skip": None},
-        "joined-0": {"differs": []},
-        "applied": {"at": now, "restored": False, "problem": ""},
-        "warm-0": {"at": now, "waited": 0, "compiling": 1, "loaded": 0, "compiled": 1, "weights": "w"},
-        "probe-0": {"at": now, "result": "answered", "answers": [[{"token": "t", "top": {"t": -1.0}}]]},
-        "error-0": {"at": now, "trace": "Error", "in_compiler": False},
+        "identity": samples.request(),
+        "joined-0": samples.joined(),
+        "applied": samples.applied(at=now),
+        "warm-0": samples.warmed_up(at=now),
+        "probe-0": samples.probe(at=now),
+        "error-0": samples.error(at=now),
     }
 
 
@@ -61,7 +63,7 @@ def encoded(message, chance):
 def conclude(bench, start):
     bench.agent.step()
     bench.agent.step()
-    assert (bench.agent.state.plan.start, bench.agent.state.concluded) == (start, True)
+    assert (bench.agent.start_id, bench.agent.phase) == (start, Phase.JUDGED)
 
 
 def assert_unharmed(bench, starts, caplog):
@@ -75,11 +77,11 @@ def assert_unharmed(bench, starts, caplog):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
 def test_each_start_gets_one_valid_report_whatever_its_messages_hold(bench, caplog, seed):
     chance, starts = random.Random(seed), []
-    for _ in range(60):
+    for _ in range(75):
         messages = honest()
         if chance.random() < 0.7:
             del messages["error-0"]
-        for name in chance.sample(list(messages), chance.randint(1, 2)):
+        for name in chance.sample(list(messages), chance.choice((0, 1, 1, 2, 2))):
             messages[name] = mutated(messages[name], chance)
         starts.append(bench.begin({name: encoded(message, chance) for name, message in messages.items()})[0])
         conclude(bench, starts[-1])
@@ -87,10 +89,34 @@ def test_each_start_gets_one_valid_report_whatever_its_messages_hold(bench, capl
     assert {"miss", "failed", "skipped"} == {report.outcome for report in bench.reports}
 
 
+@pytest.mark.parametrize(
+    ("name", "change", "reason", "kind", "named"),
+    [
+        ("identity", {"gpus": 1025}, "unknown-engine", "StartRequest", "`$.gpus`"),
+        ("identity", {"factors": {"a": "x" * 301}}, "unknown-engine", "StartRequest", "length <= 300"),
+        ("joined-0", {"differs": "a"}, "agent-error", "Joined", "`$.differs`"),
+        ("applied", {"restored": None}, "agent-error", "Applied", "`$.restored`"),
+        ("warm-0", {"compile_seconds": -1}, "cold-failure", "WarmedUp", "`$.compile_seconds`"),
+        ("probe-0", {"answers": [[{"token": "t"}]]}, "agent-error", "ProbeResult", "missing required field `top`"),
+        ("error-0", {"trace": "x" * 8001}, "cold-failure", "WorkerError", "`$.trace`"),
+    ],
+)
+def test_a_message_that_does_not_fit_its_type_is_named_in_the_report(bench, name, change, reason, kind, named):
+    """No worker is alive here, so a start that is not known to have warmed up has failed."""
+    sent = {each: body for each, body in honest().items() if each in (name, *set(honest()) - {"error-0"})}
+    sent[name].update(change)
+    conclude(bench, bench.begin({each: json.dumps(body).encode() for each, body in sent.items()})[0])
+    bench.agent.close(60)
+    [report] = bench.reports
+    assert (report.reason, report.proven) == (reason, False)
+    assert f"the hook's {kind} message is invalid" in report.message()
+    assert named in report.message()
+
+
 @pytest.mark.parametrize("name", [*honest(), "fault-0", "hang-0", layout.ALIVE, layout.DECISION, layout.VERDICT])
 def test_a_link_a_pipe_or_a_folder_in_a_message_s_place_is_not_read(bench, caplog, name):
     secret = bench.workspace.private / "token"
-    secret.write_text(json.dumps({"at": 0, "trace": "the agent's token", "in_compiler": False}))
+    secret.write_text(json.dumps(samples.error(trace="the agent's token")))
     starts = []
     for make in (lambda path: os.symlink(secret, path), os.mkfifo, os.mkdir):
         start, _ = bench.begin({each: json.dumps(body).encode() for each, body in honest().items() if each != name})

@@ -33,7 +33,7 @@ def test_a_failure_that_the_cold_retry_shares_blames_no_cache(good, fault):
 def test_a_wrong_answer_that_the_cold_retry_shares_blames_no_cache(good):
     run = good.toy(fault="nan", fault_on="always")
     assert run.outcomes == ["failed wrong-answer", "miss cold-retry"]
-    assert "own answer is bad" in run.reports[1]["message"]
+    assert "answer is bad even without a cache" in run.reports[1]["message"]
 
 
 def test_a_broken_rollout_that_never_reaches_a_worker_blames_no_cache(good):

@@ -85,7 +85,7 @@ def test_a_cache_too_large_for_the_disk_is_not_restored(site):
 def test_on_a_full_disk_the_engine_gets_its_own_cache_folders_back(site, tmp_path):
     own = {"VLLM_CACHE_ROOT": tmp_path / "own", "TRITON_CACHE_DIR": tmp_path / "own"}
     run = on_small_disk(site, site.workdir, "1m", between='cat /dev/zero >"$WARMSTART_DIR/filler" 2>/dev/null', **own)
-    assert "could not take part in this start: OSError(28" in run.log
+    assert "so the engine starts without it: OSError(28" in run.log
     assert list(tmp_path.glob("own/**/model.so"))
 
 

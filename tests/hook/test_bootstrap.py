@@ -1,4 +1,4 @@
-"""The hook in a stranger's interpreter."""
+"""The hook in an interpreter that is not ours."""
 
 import ast
 import json
@@ -82,10 +82,19 @@ def test_an_exec_probe_loads_little_and_leaves_the_live_cache_alone(shared):
     (shared / "cache").mkdir()
     (shared / "cache/kernel.so").touch()
     modules, _ = python(shared, "print(json.dumps([name for name in sys.modules if name.startswith('warmstart')]))")
-    light = ["bootstrap", "process", "layout", "cache", "cache.environment", "cache.families"]
-    light += ["engines", "engines.vllm", "engines.vllm.patch_points"]
+    light = ["bootstrap", "process", "layout", "cache", "cache.environment", "cache.families", "cache.family"]
+    light += ["adapter", "engines", "engines.vllm", "engines.vllm.adapter", "engines.vllm.patch_points"]
     assert set(modules) == {"warmstart_hook", *(f"warmstart_hook.{name}" for name in light)}
     assert os.listdir(shared / "cache") == ["kernel.so"]
+
+
+def test_the_hook_s_start_imports_none_of_the_slow_standard_modules(shared):
+    """Without `site`, whose .pth files may import anything."""
+    code = "import os, sys; import sitecustomize; print(*sys.modules)"
+    settings = {"PYTHONPATH": str(shared / "hook"), "WARMSTART_DIR": str(shared)}
+    done = subprocess.run([sys.executable, "-S", "-c", code], env=settings, capture_output=True, text=True, check=True)
+    assert "warmstart_hook.engines.vllm.adapter" in done.stdout.split()
+    assert not {"typing", "re", "json", "enum", "dataclasses", "subprocess"} & set(done.stdout.split())
 
 
 def test_the_image_s_own_pythonpath_and_sitecustomize_still_apply_also_in_children(shared, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from tests.support.engines import COMPILING, Engine, assert_shared, cut_and_expect_crash
 from tests.support.results import record, record_starts
 from tests.support.tools import DEV, RELEASES, missing, vllm
-from warmstart_hook.engines.vllm import key_factors, patch_points
+from warmstart_hook.engines.vllm import engine_info, patch_points
 
 OLDER = pytest.mark.releases
 SOURCES = sorted((DEV / "sources").glob("[0-9]*"))
@@ -119,7 +119,7 @@ def unmet_needs(package):
 @pytest.mark.parametrize("folder", SOURCES, ids=lambda folder: folder.name)
 def test_the_official_source_has_every_patch_point(folder):
     package = folder / "vllm"
-    unmet, agree = unmet_needs(package), key_factors.ranks_agree(str(package))
+    unmet, agree = unmet_needs(package), engine_info.ranks_agree(str(package))
     record("sources", folder.name, lacks=unmet, ranks_agree=agree)
     assert (unmet, patch_points.missing(str(package))) == ([], [])
     assert agree == (tuple(map(int, folder.name.split(".")[:2])) >= (0, 32))

@@ -33,7 +33,7 @@ from warmstart_cli.targets import local
 @click.option(
     "--workdir",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where the live cache lies, on a local disk. Its path is part of the key. [default: /var/tmp/warmstart-UID/N]",
+    help="A folder on a local disk for the cache. Its path is part of the key. [default: /var/tmp/warmstart-UID/N]",
 )
 @json_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -54,7 +54,7 @@ def run(
     if not shutil.which(command[0]):
         raise WarmstartError(f"{command[0]} is not a program; give its path, or activate its environment")
     if len(role) > 63:
-        raise WarmstartError("a role has at most 63 characters")
+        raise WarmstartError("--role is too long; use at most 63 characters")
     if report:
         report.open("a").close()
     handler = logging.StreamHandler()
@@ -66,7 +66,7 @@ def run(
     workload = "run/" + keys.key_of({"command": json.dumps(command), "role": role})[: keys.SHORT]
     caller = Caller(LOCAL_SCOPE, f"{socket.gethostname()}-{os.getpid()}", workload)
 
-    def announce(start: Report, receipt: Receipt) -> None:
+    def show_outcome(start: Report, receipt: Receipt) -> None:
         line = _line(caller, start, receipt)
         if as_json:
             click.echo(line, err=True)
@@ -83,7 +83,7 @@ def run(
         if kind := workdirs.network_file_system(folder, Path("/proc/mounts").read_text(errors="replace")):
             note(f"{folder} is on {kind}, where compiling may fail; give --workdir a folder on a local disk")
         workspace = Workspace(folder)
-        agent = Agent(workspace, Session(registry, Scope(LOCAL_SCOPE), caller), role, announce)
+        agent = Agent(workspace, Session(registry, Scope(LOCAL_SCOPE), caller), role, show_outcome)
         code = Supervisor(command, workspace, agent, registry.policy.limits.wait_seconds).run()
     sys.stdout.flush()
     os._exit(code)  # A transfer that hangs must not hold up the end.

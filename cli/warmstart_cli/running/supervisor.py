@@ -5,12 +5,13 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from warmstart.model.messages import Report
 from warmstart.reasons import Outcome, Reason
 from warmstart_agent.agent import Agent
+from warmstart_agent.state import Phase
 from warmstart_agent.workspace import Workspace
 from warmstart_cli.output import note
 from warmstart_hook import layout
@@ -18,7 +19,9 @@ from warmstart_hook.shared_dir import new_id
 
 _STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
-_PROBE_SECONDS = 5
+# How long a start that is nearly judged may delay a SIGTERM, or the end of this process.
+_VERDICT_SECONDS = 5
+# How long a command may run on after its warm start has failed.
 _LINGER_SECONDS = 15
 _LAST_PUBLISH_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
@@ -32,6 +35,7 @@ class Supervisor:
         self._workspace = workspace
         self._agent = agent
         self._signals: list[int] = []
+        self._stopping = False
         search = [str(workspace.path / layout.HOOK), *filter(None, [os.environ.get("PYTHONPATH")])]
         self._environment = {
             **os.environ,
@@ -43,10 +47,10 @@ class Supervisor:
     def run(self) -> int:
         """Returns the command's exit code, as a shell would give it."""
         for number in _PASSED_ON:
-            signal.signal(number, self._remember)
+            signal.signal(number, self._queue_signal)
         try:
             code = self._launch()
-            if self._agent.state.cold and not self._agent.stopping and not self._signals:
+            if self._agent.next_start_cold and not self._stopping and not self._signals:
                 note("the warm start failed, so the command starts again, cold")
                 code = self._launch()
         finally:
@@ -55,12 +59,12 @@ class Supervisor:
         self._agent.close(_LAST_PUBLISH_SECONDS)
         return code
 
-    def _remember(self, number: int, _: object) -> None:
+    def _queue_signal(self, number: int, _: object) -> None:
         self._signals.append(number)
         self._workspace.wake()
 
     def _launch(self) -> int:
-        agent, before = self._agent, self._start()
+        agent, before = self._agent, self._agent.start_id
         prctl = ctypes.CDLL(None).prctl
         process = subprocess.Popen(
             self._command,
@@ -75,12 +79,8 @@ class Supervisor:
                 os.killpg(process.pid, signal.SIGKILL)
             code = process.wait()
         code = code if code >= 0 else 128 - code
-        deadline = time.monotonic() + _PROBE_SECONDS
-        agent.step()
-        while self._start() != before and not agent.state.concluded and time.monotonic() < deadline:
-            self._workspace.wait(0.02)
-            agent.step()
-        if self._start() == before:
+        self._step_while(lambda: agent.start_id != before and agent.phase.awaits_verdict)
+        if agent.start_id == before:
             agent.post(self._no_start(code))
         return code
 
@@ -90,7 +90,7 @@ class Supervisor:
             agent.step()
             while self._signals:
                 self._pass_on(process, self._signals.pop(0))
-            if self._start() != before and agent.state.concluded and agent.state.suspect:
+            if agent.start_id != before and agent.phase is Phase.FAILED_WARM:
                 failed_at = failed_at or time.monotonic()
                 if time.monotonic() > failed_at + _LINGER_SECONDS:
                     return
@@ -98,21 +98,24 @@ class Supervisor:
 
     def _pass_on(self, process: subprocess.Popen[bytes], number: int) -> None:
         if number in _STOPPING:
-            deadline = time.monotonic() + _PROBE_SECONDS
-            while number == signal.SIGTERM and self._agent.awaits_probe() and time.monotonic() < deadline:
-                self._workspace.wait(0.05)
-                self._agent.step()
-            self._agent.stopping = True
+            if number == signal.SIGTERM:
+                self._step_while(lambda: self._agent.phase is Phase.PROBING)
+            self._stopping = True
+            self._agent.expect_stop()
         with suppress(ProcessLookupError):
             # A terminal sends its signals to the whole group, and a service manager to the main process.
             (os.killpg if number in (signal.SIGINT, signal.SIGQUIT) else os.kill)(process.pid, number)
 
-    def _start(self) -> str | None:
-        plan = self._agent.state.plan
-        return plan.start if plan else None
+    def _step_while(self, condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _VERDICT_SECONDS
+        self._agent.step()
+        while condition() and time.monotonic() < deadline:
+            self._workspace.wait(0.02)
+            self._agent.step()
 
     def _no_start(self, code: int) -> Report:
-        if self._agent.stopping:
+        """The report for a command that ended before any worker asked for a cache."""
+        if self._stopping:
             return Report(new_id(), Outcome.SKIPPED, Reason.INTERRUPTED)
         detail = f"the command ended with code {code} before any worker began"
         if code and self._workspace.shared.has(layout.USERS):

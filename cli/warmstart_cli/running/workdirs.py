@@ -38,7 +38,7 @@ def claim(chosen: Path | None) -> Iterator[Path]:
 
 
 def network_file_system(folder: Path, mounts: str) -> str:
-    """The type of the folder's file system, if it is one on which compilers' writes are known to fail now and then."""
+    """The type of the folder's file system, if it is a networked one. Compilers sometimes fail on those."""
     listed = (line.split() for line in mounts.splitlines())
     kinds = {Path(place.replace("\\040", " ")): kind for _, place, kind, *_ in listed}
     kind = next((kinds[place] for place in (folder, *folder.parents) if place in kinds), "")

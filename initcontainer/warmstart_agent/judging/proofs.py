@@ -6,50 +6,61 @@ from warmstart.model import answers
 from warmstart.model.messages import PublisherInfo
 from warmstart.reasons import Proof
 from warmstart_agent.hook_messages import Observed
-from warmstart_agent.journal import Plan
-from warmstart_hook.engines.vllm import patch_points
+from warmstart_agent.state import Plan
 
 
 def may_hide_a_server(plan: Plan) -> bool:
-    """Whether this release could start a server without the hook's knowing."""
-    return set(patch_points.ANNOUNCEMENTS) <= set(plan.missing)
+    """Whether this release of the engine could start a server that the hook does not notice."""
+    points = plan.engine["patch_points"]
+    return bool(points["server"]) and set(points["server"]) <= set(points["missing"])
 
 
 def can_be_probed(plan: Plan) -> bool:
-    return patch_points.SERVE_HTTP not in plan.missing
+    points = plan.engine["patch_points"]
+    return points["probe"] not in points["missing"]
 
 
 def is_probed(seen: Observed) -> bool:
-    """Where each data-parallel rank has a server of its own, all of them must have asked."""
-    probe = seen.probe
-    return probe is not None and (not probe.ranks or {joined.rank for joined in seen.joined} <= set(probe.ranks))
+    """If each data-parallel rank has a server of its own, each must have been probed."""
+    ranks = {joined["data_parallel_rank"] for joined in seen.joined}
+    return seen.probe is not None and (not seen.probe["ranks"] or ranks <= set(seen.probe["ranks"]))
 
 
-def doubt(plan: Plan, seen: Observed, has_server: bool) -> str:
-    """Why a start that did not fail proves nothing. Empty if it does."""
-    if seen.probe and seen.probe.result == "inconclusive":
-        return seen.probe.detail or "the probe got no answer"
+def reached(plan: Plan, seen: Observed, announced: list[str]) -> list[str]:
+    """The patch points that the start passed. `announced` are those from before its first worker."""
+    points = plan.engine["patch_points"]
+    names = [name for name in announced if name in points["server"]]
+    names += [name for warm in seen.warm for name in warm["reached"]]
+    return list(dict.fromkeys([*names, points["probe"]] if names and seen.probe else names))[:32]
+
+
+def why_unproven(plan: Plan, seen: Observed, has_server: bool) -> str:
+    """Why a start that did not fail proves nothing. Empty if it is proven."""
+    release, points = plan.engine["release"], plan.engine["patch_points"]
+    if seen.probe and seen.probe["result"] == "inconclusive":
+        return seen.probe["detail"] or "the probe got no answer"
     if not seen.all_warm:
-        return f"a worker of vLLM {plan.release} never reached {patch_points.WARM_UP}"
+        return f"a worker of {release} never reached {points['warm_up']}"
     if is_probed(seen):
         return ""
     if has_server:
-        return f"the server of vLLM {plan.release} never reached {patch_points.SERVE_HTTP}, so it was not probed"
-    return "it cannot be told whether the engine has a server to probe" if may_hide_a_server(plan) else ""
+        return f"{release} never reached {points['probe']}, so it was not probed"
+    return "the hook cannot tell whether the engine has a server to probe" if may_hide_a_server(plan) else ""
 
 
-def proof(seen: Observed, reference: PublisherInfo | None, release: str = "") -> tuple[Proof, str]:
-    """How far a sound start was checked, and why no further."""
+def proof(plan: Plan, seen: Observed, reference: PublisherInfo | None) -> tuple[Proof, str]:
+    """How a healthy start was checked, and why no stronger check was possible."""
+    weights_point = plan.engine["patch_points"]["weights"]
     if seen.probe is None:
-        return Proof.WARM_UP, "it has no API server that the hook can ask"
-    if not seen.probe.answers:
-        return Proof.WARM_UP, seen.probe.detail
+        return Proof.WARM_UP, "it has no API server that the hook can probe"
+    if not seen.probe["answers"]:
+        return Proof.WARM_UP, seen.probe["detail"]
     if reference is None:
         return Proof.ANSWERED, ""
     if not reference.answer:
-        return Proof.ANSWERED, "the publisher left no answer"
-    if any(warm.reached and patch_points.WEIGHTS not in warm.reached for warm in seen.warm):
-        return Proof.ANSWERED, f"vLLM {release} never reached {patch_points.WEIGHTS}"
+        return Proof.ANSWERED, "the publisher stored no answer to compare with"
+    if any(warm["reached"] and weights_point not in warm["reached"] for warm in seen.warm):
+        return Proof.ANSWERED, f"{plan.engine['release']} never reached {weights_point}"
     if not weights(seen) or not reference.weights:
         return Proof.ANSWERED, "its weights or the publisher's could not be read"
     if weights(seen) != reference.weights:
@@ -57,30 +68,28 @@ def proof(seen: Observed, reference: PublisherInfo | None, release: str = "") ->
     return Proof.COMPARED, ""
 
 
-def lacking(plan: Plan) -> str:
-    if not plan.missing:
-        return ""
-    return f"vLLM {plan.release} lacks the patch point {' and '.join(plan.missing)}, so look for a newer warmstart"
+def missing_patch_points(plan: Plan) -> str:
+    missing = " and ".join(plan.engine["patch_points"]["missing"])
+    return missing and f"{plan.engine['release']} lacks the patch point {missing}, so look for a newer warmstart"
 
 
 def defect(seen: Observed) -> str:
-    """What is wrong with the engine's answers by themselves."""
-    if seen.probe is None:
-        return ""
-    if seen.probe.result == "broken":
-        return seen.probe.detail or "the request failed"
-    return next(filter(None, map(answers.defect, seen.probe.answers)), "")
+    """Why the engine's answers are invalid on their own, or an empty string."""
+    if seen.probe and seen.probe["result"] == "failed":
+        return seen.probe["detail"] or "the request failed"
+    return next(filter(None, map(answers.defect, seen.answers)), "")
 
 
-def disagreement(reference: PublisherInfo | None, seen: Observed) -> str:
-    if not reference or not seen.probe or proof(seen, reference)[0] is not Proof.COMPARED:
+def disagreement(plan: Plan, seen: Observed, reference: PublisherInfo | None) -> str:
+    """How the engine's answers differ from a publisher's with the same weights, or an empty string."""
+    if not reference or proof(plan, seen, reference)[0] is not Proof.COMPARED:
         return ""
-    return next(filter(None, (answers.disagreement(reference.answer, each) for each in seen.probe.answers)), "")
+    return next(filter(None, (answers.disagreement(reference.answer, each) for each in seen.answers)), "")
 
 
 def weights(seen: Observed) -> str:
-    """Names all that an answer depends on besides the key: every worker's weights, and the question's tokens."""
-    parts = sorted(warm.weights for warm in seen.warm)
-    if seen.probe and seen.probe.prompt:
-        parts.append(str(seen.probe.prompt))
+    """A digest of all that an answer depends on besides the key: every worker's weights, and the prompt's tokens."""
+    parts = sorted(warm["weights"] for warm in seen.warm)
+    if seen.probe and seen.probe["prompt_tokens"]:
+        parts.append(str(seen.probe["prompt_tokens"]))
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32] if all(parts) else ""

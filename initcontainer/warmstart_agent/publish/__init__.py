@@ -1,1 +1,1 @@
-"""Sends reports, and uploads caches."""
+"""Publishes a start's cache: when, which files, and the upload."""

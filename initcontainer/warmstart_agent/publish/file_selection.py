@@ -20,12 +20,14 @@ from warmstart_hook.shared_dir import SharedDir
 T = TypeVar("T")
 _PRIVATE = matcher(families.PRIVATE_NAMES)
 _QUIET_SECONDS = 0.5
-_SHARE_SECONDS = 5.0
+_MAKE_READABLE_SECONDS = 5.0
 
 
 def shareable(
     workspace: Workspace, limits: Limits, *, single_rank: bool, ranks_agree: bool = False, reduced: bool = False
 ) -> list[ScannedFile]:
+    """The files of all families that are safe to share. `reduced` leaves out torch.compile's."""
+
     def wanted(path: str, is_folder: bool) -> bool:
         if _PRIVATE.match(path.rpartition("/")[2]):
             return False
@@ -36,8 +38,9 @@ def shareable(
         return not (family.torch_compile and reduced) and (single_rank or not deadlocks)
 
     files = scan(str(workspace.path / layout.CACHE), limits, wanted).files
-    modelinfos = scan(str(workspace.path / layout.MODELINFOS), limits, lambda path, _: path.endswith(".json")).files
-    files += [replace(found, prefix=families.MODELINFOS + "/") for found in modelinfos]
+    for name, family in families.EARLY.items():
+        early = scan(str(workspace.path / name), limits, _ends_with(family.early_suffix)).files
+        files += [replace(found, prefix=family.folders[0] + "/") for found in early]
     return _complete(files)
 
 
@@ -53,7 +56,7 @@ def unshared_kernels(workspace: Workspace, limits: Limits) -> list[ScannedFile]:
 
 
 def describe(compiled: list[ScannedFile]) -> list[str]:
-    """A phrase for each family or other folder."""
+    """A phrase for the user about each family or other folder."""
     counts = Counter(
         f"of {family.name}" if (family := family_of(found.name)) else f"in {_top(found)}, which is not shared"
         for found in compiled
@@ -73,15 +76,19 @@ def settled(list_files: Callable[[], list[ScannedFile]]) -> list[ScannedFile]:
 
 
 def with_access(start: SharedDir, action: Callable[[], T]) -> T:
-    """Runs the action. If files are closed to this user, asks the hook to open them, and runs it again."""
+    """Runs the action. If this user may not read a file, asks the hook to fix that, and runs it again."""
     try:
         return action()
     except PermissionError:
-        start.write(layout.SHARE, b"")
-        deadline = time.monotonic() + _SHARE_SECONDS
-        while start.has(layout.SHARE) and time.monotonic() < deadline:
+        start.write(layout.MAKE_READABLE, b"")
+        deadline = time.monotonic() + _MAKE_READABLE_SECONDS
+        while start.has(layout.MAKE_READABLE) and time.monotonic() < deadline:
             time.sleep(0.02)
         return action()
+
+
+def _ends_with(suffix: str) -> Callable[[str, bool], bool]:
+    return lambda path, _: path.endswith(suffix)
 
 
 def _top(found: ScannedFile) -> str:
@@ -89,13 +96,13 @@ def _top(found: ScannedFile) -> str:
 
 
 def _complete(files: list[ScannedFile]) -> list[ScannedFile]:
-    """Leaves out what a compiler had only begun: empty kernels, and folders that lack a required file."""
+    """Leaves out what a compiler has half written: empty kernels, and folders that lack a required file."""
     files = [found for found in files if found.size or not found.path.endswith(KERNEL_SUFFIXES)]
     names = defaultdict(set)
     for found in files:
         folder, _, name = found.name.rpartition("/")
         names[folder].add(name)
     partial = {
-        f for f, held in names.items() if (family := family_of(f + "/")) and not held.issuperset(family.complete)
+        f for f, held in names.items() if (family := family_of(f + "/")) and not held.issuperset(family.required_files)
     }
     return [found for found in files if found.name.rpartition("/")[0] not in partial]

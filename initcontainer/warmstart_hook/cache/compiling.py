@@ -1,4 +1,4 @@
-"""What a process loaded and compiled, as the compilers tell it. The agent adds the new files in the shared cache."""
+"""Finds what this process loaded and compiled. New files in the shared cache are found by the agent instead."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from warmstart_hook.cache import families
 
 _COMPILER = re.compile(r"(.*-)?(nvcc|ptxas|hipcc|gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\w+)?")
 _OUTPUT_FLAGS = ("-o", "--output-file")
-# With these words a compiler only reads headers. Inductor has it do so even to load a kernel that exists.
+# With these arguments a compiler only processes headers. Inductor runs that even to load an existing kernel.
 _NO_KERNEL = frozenset({"-E", "c++-header"})
-_MOST_FILES = 20_000
+_MAX_FILES = 20_000
 
 
 def graphs() -> tuple[int, int]:
@@ -27,13 +27,13 @@ def graphs() -> tuple[int, int]:
     counters = getattr(utils, "counters", {})
     inductor, autograd = counters.get("inductor", {}), counters.get("aot_autograd", {})
     found = max(inductor.get("fxgraph_cache_hit", 0), autograd.get("autograd_cache_hit", 0))
-    # A graph that skips the graph cache counts no miss there, but it is lowered like any other.
+    # A graph that bypasses the graph cache is not counted as a miss, so lowerings are counted too.
     lowered = len(getattr(utils, "compilation_time_metrics", {}).get("GraphLowering.run", ()))
     return found, max(inductor.get("fxgraph_cache_miss", 0), lowered)
 
 
-class Watch:
-    """Notices kernels that are compiled where the agent does not look, from now until `end`."""
+class UnsharedKernelWatch:
+    """Notices kernels that are compiled outside the shared families, from now until `end`."""
 
     def __init__(self, cache: str, since: float) -> None:
         self._cache = os.path.realpath(cache)
@@ -53,7 +53,7 @@ class Watch:
         subprocess.Popen.__init__ = launch  # type: ignore[method-assign, assignment]
 
     def end(self) -> list[str]:
-        """Each finding as a phrase."""
+        """Stops watching, and returns a phrase for the user about each finding."""
         self._watching = False
         if subprocess.Popen.__init__ is self._launch:  # Another wrapper may have been put around ours.
             subprocess.Popen.__init__ = self._original  # type: ignore[method-assign]
@@ -82,7 +82,7 @@ class Watch:
         return within in families.VARIABLES.values() or families.family_of(within + "/") is not None
 
     def _is_new(self, path: str) -> bool:
-        """A copy can carry any mtime, but not the ctime. A new hard link changes the ctime alone."""
+        """Both times must be new: a copied file can have any mtime, and a new hard link changes an old file's ctime."""
         try:
             info = os.lstat(path)
         except OSError:
@@ -92,7 +92,7 @@ class Watch:
 
 def _files(top: str) -> Iterable[str]:
     paths = (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
-    return (path for path in itertools.islice(paths, _MOST_FILES) if not path.endswith((".lock", ".log")))
+    return (path for path in itertools.islice(paths, _MAX_FILES) if not path.endswith((".lock", ".log")))
 
 
 def _libraries() -> set[str]:

@@ -1,4 +1,4 @@
-"""Points the caches' variables into the shared folder, and back."""
+"""Points each library's cache variable into the shared folder, and undoes that."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _CHANGED = (*VARIABLES, *SWITCHES)
 
 
 def redirect_once(tree: str) -> None:
-    """A child process keeps what its parent chose, which vLLM may have refined."""
+    """Does nothing in a child process, since the engine may have changed the variables for it."""
     if os.environ.get(_MOVED) != tree:
         os.environ[_MOVED] = tree
         os.environ.update({_WAS + name: os.environ[name] for name in _CHANGED if name in os.environ})
@@ -37,7 +37,7 @@ def original(name: str) -> str | None:
 
 
 def restore() -> None:
-    """Gives the user's own cache folders back, for a start that warmstart has no part in."""
+    """Gives the variables their original values, for a start that warmstart skips."""
     for name in _CHANGED:
         value = original(name)
         if value is None:

@@ -1,60 +1,23 @@
-"""Every cache that is shared, as one row each. What no row names never leaves the pod."""
+"""Every cache that is shared, as one row each. A file that is in none of them never leaves the pod."""
 
 from __future__ import annotations
 
+import os
 
-class Family:
-    """`folders` are shared; `variables` point a library at its place. All paths are within the cache."""
-
-    def __init__(
-        self,
-        name: str,
-        folders: tuple[str, ...],
-        variables: dict[str, str] | None = None,
-        *,
-        switches: tuple[str, ...] = (),
-        torch_compile: bool = False,
-        ranks_agree: bool = False,
-        single_rank: bool = False,
-        complete: tuple[str, ...] = (),
-    ) -> None:
-        self.name = name
-        self.folders = folders
-        self.variables = variables or {}
-        # Variables that must be 1 for the library to keep a cache at all. A user's own value stands.
-        self.switches = switches
-        self.torch_compile = torch_compile
-        # Ranks that find it deadlock with ranks that do not. So it is shared where the engine has them agree first,
-        self.ranks_agree = ranks_agree
-        # or only where there is one.
-        self.single_rank = single_rank
-        # A folder that lacks one of these files is half written, and aborts the library.
-        self.complete = complete
-
+from warmstart_hook import adapter
+from warmstart_hook.cache.family import Family
 
 FLASHINFER = "flashinfer/.cache/flashinfer"
-MODELINFOS = "vllm/modelinfos"
 
+# A path belongs to the first family that has it.
 FAMILIES = (
-    Family(
-        "torch.compile",
-        ("vllm/torch_compile_cache", "vllm/torch_aot_compile"),
-        {"VLLM_CACHE_ROOT": "vllm"},
-        torch_compile=True,
-    ),
+    *(family for engine in adapter.engines() for family in engine.families),
     Family("Inductor", ("inductor",), {"TORCHINDUCTOR_CACHE_DIR": "inductor"}, torch_compile=True),
     Family("Triton", ("triton",), {"TRITON_CACHE_DIR": "triton"}),
-    Family(
-        "DeepGEMM",
-        ("vllm/deep_gemm/cache",),
-        {"DG_JIT_CACHE_DIR": "vllm/deep_gemm"},
-        complete=("kernel.cu", "kernel.cubin"),
-    ),
-    Family("FlashInfer autotuning", ("vllm/flashinfer_autotune_cache",), ranks_agree=True),
     Family("FlashInfer's own autotuning", (FLASHINFER + "/autotune",), single_rank=True),
     Family("FlashInfer JIT", (FLASHINFER,), {"FLASHINFER_WORKSPACE_BASE": "flashinfer"}),
     Family("FlashInfer's DeepGEMM", ("trtllm_deep_gemm/cache",), {"TRTLLM_DG_CACHE_DIR": "trtllm_deep_gemm"}),
-    Family("DeepEP", ("deep_ep/cache",), {"EP_JIT_CACHE_DIR": "deep_ep"}, complete=("kernel.cu", "kernel.cubin")),
+    Family("DeepEP", ("deep_ep/cache",), {"EP_JIT_CACHE_DIR": "deep_ep"}, required_files=("kernel.cu", "kernel.cubin")),
     Family("Humming", ("humming",), {"HUMMING_CACHE_DIR": "humming"}),
     Family("b12x", ("b12x",), {"B12X_COMPILE_CACHE_DIR": "b12x"}),
     Family(
@@ -75,15 +38,15 @@ FAMILIES = (
     Family("CUDA driver", ("cuda",), {"CUDA_CACHE_PATH": "cuda"}),
     Family("AITER", ("aiter",), {"AITER_JIT_DIR": "aiter"}),
     Family("FlyDSL", ("flydsl",), {"FLYDSL_RUNTIME_CACHE_DIR": "flydsl"}),
-    Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",)),
-    Family("modelinfos", (MODELINFOS,)),
 )
 
 VARIABLES = {name: folder for family in FAMILIES for name, folder in family.variables.items()}
 SWITCHES = tuple(name for family in FAMILIES for name in family.switches)
 FOLDERS = [(folder + "/", family) for family in FAMILIES for folder in family.folders]
+# The families that are restored before the key is known, by the name of their own folder in the shared folder.
+EARLY = {os.path.basename(family.folders[0]): family for family in FAMILIES if family.early_suffix}
 
-# Files and folders that stay behind wherever they are. `cache_key_factors.json` can hold the API key.
+# Files and folders that are never published, whichever family they are in.
 PRIVATE_NAMES = (
     "lock",
     "locks",
@@ -94,7 +57,7 @@ PRIVATE_NAMES = (
     "tmp.*",
     "*.tmp",
     "*.log",
-    "cache_key_factors.json",
+    *(name for engine in adapter.engines() for name in engine.private_names),
 )
 
 # A file of one of these types is a compiler's output, wherever it lies.

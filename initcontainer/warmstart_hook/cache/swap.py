@@ -1,4 +1,4 @@
-"""The live cache folder. The engine's side changes it, since the engine's user owns what is in it."""
+"""Replaces the cache folder. The hook does this and not the agent, since the engine's user owns the files."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def replace(root: str, staged: str | None, *, keep_folders: bool = False) -> Non
         if staged:
             os.rename(os.path.join(root, layout.STAGED, staged), live)
     finally:
-        _furnish(root, live)
-        if keep_folders:  # Libraries made these as they were imported, and do not look again.
+        _prepare(root, live)
+        if keep_folders:  # Libraries made these folders at import, and would not make them again.
             with suppress(OSError):
                 for folder, _, _ in os.walk(old):
                     os.makedirs(os.path.join(live, os.path.relpath(folder, old)), exist_ok=True)
@@ -35,7 +35,7 @@ def replace(root: str, staged: str | None, *, keep_folders: bool = False) -> Non
 
 
 def families_with_kernels(root: str) -> list[str]:
-    """The families into which something was compiled, links aside."""
+    """The families that hold a compiled kernel. A symlink does not count."""
     live, found = os.path.join(root, layout.CACHE), set()
     for folder, _, files in os.walk(live):
         for path in (os.path.join(folder, name) for name in files if name.endswith(families.KERNEL_SUFFIXES)):
@@ -45,9 +45,9 @@ def families_with_kernels(root: str) -> list[str]:
     return sorted(found)
 
 
-def share(root: str) -> None:
+def make_readable(root: str) -> None:
     """Lets an agent of another user read what the engine wrote. The folder is private to the pod."""
-    for top in (layout.CACHE, layout.MODELINFOS):
+    for top in (layout.CACHE, *families.EARLY):
         for folder, _, files in os.walk(os.path.join(root, top)):
             for path, bits in [(folder, 0o055), *((os.path.join(folder, name), 0o044) for name in files)]:
                 with suppress(OSError):
@@ -56,13 +56,13 @@ def share(root: str) -> None:
                         os.chmod(path, stat.S_IMODE(mode) | bits)
 
 
-def _furnish(root: str, live: str) -> None:
+def _prepare(root: str, live: str) -> None:
     for folder in families.VARIABLES.values():
         os.makedirs(os.path.join(live, folder), exist_ok=True)
-    modelinfos = os.path.join(live, families.MODELINFOS)
-    shutil.rmtree(modelinfos, ignore_errors=True)
-    _link(os.path.join(root, layout.MODELINFOS), modelinfos)
-    # Moving a library's cache would hide the kernels that the image holds ready. Links are never published.
+    for name, family in families.EARLY.items():
+        shutil.rmtree(os.path.join(live, family.folders[0]), ignore_errors=True)
+        _link(os.path.join(root, name), os.path.join(live, family.folders[0]))
+    # Moving a library's cache would hide the image's prebuilt kernels, so they are linked. Links are never published.
     aiter = [environment.original("AITER_JIT_DIR"), *(os.path.join(entry, "aiter", "jit") for entry in sys.path)]
     for folder in filter(None, aiter):
         for module in glob.glob(os.path.join(glob.escape(folder), "*.so")):

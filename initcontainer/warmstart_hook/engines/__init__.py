@@ -1,1 +1,1 @@
-"""What knows an inference engine."""
+"""One folder for each inference engine, and the code that they share. See `warmstart_hook.adapter`."""

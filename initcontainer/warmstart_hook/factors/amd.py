@@ -1,4 +1,4 @@
-"""AMD identity from the topology that ROCm's kernel driver publishes. Reading it starts no HIP runtime."""
+"""Identifies AMD GPUs from the topology that ROCm's kernel driver publishes. Reading it starts no HIP runtime."""
 
 from __future__ import annotations
 

@@ -14,14 +14,14 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from warmstart_hook import redaction
+from warmstart_hook import adapter, redaction
 
-_LONGEST = 240
-_MOST_ITEMS = 200
-_MOST_FACTORS = 3000
-_DEEPEST = 60
-# The private attributes of these packages' objects follow from the public ones.
-_KNOWN_PACKAGES = ("vllm", "transformers", "torch", "compressed_tensors")
+_MAX_LENGTH = 240
+_MAX_ITEMS = 200
+_MAX_FACTORS = 3000
+_MAX_DEPTH = 60
+# Only the public attributes of these packages' objects count, since the private ones are derived from them.
+_KNOWN_PACKAGES = ("transformers", "torch", "compressed_tensors", *(engine.package for engine in adapter.engines()))
 # Loggers and locks hold no setting.
 _STATELESS_PACKAGES = ("logging", "_thread")
 
@@ -30,11 +30,14 @@ def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or r"(?!)")
 
 
+NOTHING = matcher([])
+
+
 def flatten(prefix: str, value: object, ignored: re.Pattern[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     _visit(prefix, value, ignored, found, ())
-    if len(found) > _MOST_FACTORS:
-        rest = sorted(found, key=lambda name: (name.count("."), name))[_MOST_FACTORS:]
+    if len(found) > _MAX_FACTORS:
+        rest = sorted(found, key=lambda name: (name.count("."), name))[_MAX_FACTORS:]
         found[prefix + ".(rest)"] = json.dumps([(name, found.pop(name)) for name in rest])
     return {_shorten(name): _shorten(text) for name, text in found.items()}
 
@@ -42,7 +45,7 @@ def flatten(prefix: str, value: object, ignored: re.Pattern[str]) -> dict[str, s
 def _shorten(text: str) -> str:
     queries = redaction.queries_digest(text)
     text = redaction.printable(text) + (f" (query {queries})" if queries else "")
-    return text if len(text) <= _LONGEST else f"{text[:160]}…{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+    return text if len(text) <= _MAX_LENGTH else f"{text[:160]}…{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 
 def _visit(name: str, value: Any, ignored: re.Pattern[str], found: dict[str, str], above: tuple[int, ...]) -> None:
@@ -54,12 +57,12 @@ def _visit(name: str, value: Any, ignored: re.Pattern[str], found: dict[str, str
     if id(value) in above:
         found[name] = _qualified(type(value))
         return
-    parts = _unreadable(value) if len(above) > _DEEPEST else _parts(value)
+    parts = _unreadable(value) if len(above) > _MAX_DEPTH else _parts(value)
     if isinstance(parts, str):
         found[name] = parts
         return
     is_list = isinstance(value, (list, tuple, set, frozenset))
-    inner: dict[str, str] = {} if is_list or (above and len(parts) > _MOST_ITEMS) else found
+    inner: dict[str, str] = {} if is_list or (above and len(parts) > _MAX_ITEMS) else found
     for key, part in parts.items():
         _visit(f"{name}.{key}", part, ignored, inner, (*above, id(value)))
     if inner is not found:
@@ -95,7 +98,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | str:
 
 
 def _callable(value: Any) -> Mapping[Any, Any] | str:
-    """A name tells a function or a class, unless it is a lambda, a closure or a bound method."""
+    """A function or class is identified by its name. A lambda, closure or bound method needs its contents too."""
     name = _qualified(value)
     if isinstance(value, types.MethodType) and not isinstance(value.__self__, type):
         return {"(name)": name, "(self)": value.__self__}
@@ -120,7 +123,7 @@ def _object(value: Any) -> Mapping[Any, Any] | str:
         return {"(type)": kind, **public}
     if kind.__module__ == "torch":
         return str(value)
-    # All else is known by what pickle would keep of it. A repr could leave something out, or hold an address.
+    # Any other object counts by what pickle would save. A repr could leave something out, or hold an address.
     try:
         reducer: Any = copyreg.dispatch_table.get(kind)
         reduced = reducer(value) if reducer else value.__reduce_ex__(2)

@@ -9,9 +9,10 @@ import sys
 from contextlib import suppress
 
 from warmstart_hook import layout, redaction
+from warmstart_hook.adapter import SkipError
 from warmstart_hook.cache import environment
 from warmstart_hook.factors import amd, builds, nvidia
-from warmstart_hook.factors.flattening import flatten, matcher
+from warmstart_hook.factors.flattening import NOTHING, flatten, matcher
 
 _COMPILER_VARIABLES = matcher(
     [
@@ -25,16 +26,18 @@ _COMPILER_VARIABLES = matcher(
 PER_POD_VARIABLES = ("*_HOST", "*_HOSTNAME", "*_IP", "*_PORT", "*_PORT_*", "*_URL", "*_ADDR")
 _IGNORED_VARIABLES = matcher([*PER_POD_VARIABLES, "HUMMING_TMP_DIR", "*_LOG*LEVEL", "*_VERBOSE", "*_THREADS"])
 _VECTOR_FLAGS = ("avx", "amx", "sve", "bf16", "i8mm", "vx")
-NOTHING = matcher([])
 
 
 def measure(root: str, device_type: str) -> dict[str, str]:
-    """Raises LookupError for an accelerator that cannot be identified."""
+    """Raises SkipError for an accelerator that cannot be identified."""
     redaction.remember_environment()
     torch = sys.modules.get("torch")
     version = getattr(torch, "version", None)
     toolkit = {name: getattr(version, name, None) for name in ("cuda", "hip", "git_version")}
-    hardware = {"cpu_architecture": platform.machine(), **_accelerator(device_type, bool(toolkit["hip"]))}
+    try:
+        hardware = {"cpu_architecture": platform.machine(), **_accelerator(device_type, bool(toolkit["hip"]))}
+    except LookupError as error:
+        raise SkipError("unknown-accelerator", str(error)) from error
     if torch:
         hardware["vector_isa"] = torch.backends.cpu.get_cpu_capability()
     python = f"{sys.implementation.cache_tag}{sys.abiflags} {os.confstr('CS_GNU_LIBC_VERSION')}"
@@ -63,14 +66,14 @@ def _accelerator(device_type: str, is_rocm: bool) -> dict[str, str]:
 
 
 def _vector_features() -> str:
-    """CPU kernels are built for the very CPU that compiles them."""
+    """These count because Inductor builds CPU kernels with -march=native."""
     with open("/proc/cpuinfo") as file:
         line = next((line for line in file if line.lower().startswith(("flags", "features"))), "")
     return " ".join(sorted(flag for flag in line.partition(":")[2].split() if flag.startswith(_VECTOR_FLAGS)))
 
 
 def _compilers() -> dict[str, str]:
-    """System compilers, told apart by real path and size. Running them would take too long."""
+    """System compilers, identified by real path and size. Running each for its version would take too long."""
     found = {}
     cuda = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin", "nvcc")
     for name, command in (("cxx", os.environ.get("CXX", "g++")), ("nvcc", cuda), ("hipcc", "/opt/rocm/bin/hipcc")):

@@ -1,4 +1,4 @@
-"""NVIDIA identity from the driver's management library, which creates no CUDA context."""
+"""Identifies NVIDIA GPUs through NVML, which creates no CUDA context."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The hook's part in vLLM."""
+"""The adapter for vLLM."""

@@ -1,4 +1,4 @@
-"""Which of vLLM's variables count, in our key and in vLLM's own hash. A cache loads only if both repeat."""
+"""Chooses the variables that count in our key and in vLLM's own cache hash. A hit needs both to be the same."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _PER_POD = (
     "VLLM_USAGE_SOURCE",
     "*_SHM_BUFFER_NAME",
 )
-# Per pod too. Stored keys hold them, so they count as if they were not set.
+# These differ by pod too. Leaving them out would change existing keys, so they always count as if unset.
 _DEFAULTS = {"MOONCAKE_PREFERRED_SEGMENT": None, "VLLM_RAY_DP_PLACEMENT_NODE_IPS": ""}
 # Before 0.12 vLLM has no list of the variables that do not matter.
 _IRRELEVANT = matcher(
@@ -41,8 +41,8 @@ _IRRELEVANT = matcher(
         "*_TRACK",
     ]
 )
-# vLLM does not declare these, but sets them itself, has them in its images, or has retired them for good.
-_NO_SWITCHES = matcher(["VLLM_CACHE_ROOT", "VLLM_DIST_IDENT", "VLLM_BUILD_*", "VLLM_IMAGE_TAG", "VLLM_USE_V1"])
+# vLLM does not declare these, but sets them itself, has them in its images, or no longer reads them.
+_KNOWN_UNDECLARED = matcher(["VLLM_CACHE_ROOT", "VLLM_DIST_IDENT", "VLLM_BUILD_*", "VLLM_IMAGE_TAG", "VLLM_USE_V1"])
 _SWITCH = re.compile(r"(?i)[01]|true|false|on|off")
 _ADDITIONAL = "config.additional_config."
 
@@ -56,29 +56,31 @@ def variables() -> dict[str, Any]:
         own = envs.compile_factors()
     else:
         own = {name: value for name, value in given.items() if name in declared and not _IRRELEVANT.match(name)}
-    undeclared = {name: value for name, value in given.items() if name not in declared and not _NO_SWITCHES.match(name)}
-    # A switch is no address and no secret, whatever its name. Any other text may hold a secret.
+    undeclared = {
+        name: value for name, value in given.items() if name not in declared and not _KNOWN_UNDECLARED.match(name)
+    }
+    # An on/off value always counts. Any other may hold a secret, so only its digest is kept.
     switches = {name: value for name, value in undeclared.items() if _SWITCH.fullmatch(value)}
-    texts = {name: _digest(value) for name, value in _steady(undeclared, []).items()}
-    return {**texts, **switches, **_steady(own, [])}
+    texts = {name: _digest(value) for name, value in _without_per_pod(undeclared, []).items()}
+    return {**texts, **switches, **_without_per_pod(own, [])}
 
 
-def steady(config: Any, ignored_factors: list[str]) -> None:
-    """Takes out of vLLM's own hash what our key leaves out."""
+def stabilize(config: Any, ignored_factors: list[str]) -> None:
+    """Removes from vLLM's own hash all that our key leaves out, so that vLLM finds a restored cache."""
     envs: Any = sys.modules["vllm.envs"]
     original = vars(envs).get("compile_factors")
     if original:
         chosen = [pattern[len("env.") :] for pattern in ignored_factors if pattern.startswith("env.")]
-        envs.compile_factors = lambda: _steady(original(), chosen)
+        envs.compile_factors = lambda: _without_per_pod(original(), chosen)
     additional, ignored = getattr(config, "additional_config", None), matcher(ignored_factors)
     if isinstance(additional, dict) and _without(additional, _ADDITIONAL, ignored) != additional:
         for name in {"compute_hash", "compile_factors"} & set(vars(type(config))):
-            setattr(type(config), name, _blind_to(ignored, getattr(type(config), name)))
+            setattr(type(config), name, _ignoring(ignored, getattr(type(config), name)))
 
 
-def _steady(found: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
+def _without_per_pod(found: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
     left_out = matcher([*_PER_POD, *ignored])
-    # A secret's name goes whether or not it is set, or a pod with a key would miss the cache of one without.
+    # A secret is left out even if unset, so that pods with and without an API key share a cache.
     return {
         name: _DEFAULTS.get(name, value)
         for name, value in found.items()
@@ -98,11 +100,11 @@ def _without(settings: dict[Any, Any], prefix: str, ignored: re.Pattern[str]) ->
     }
 
 
-def _blind_to(ignored: re.Pattern[str], method: Callable[..., Any]) -> Callable[..., Any]:
+def _ignoring(ignored: re.Pattern[str], method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def on_a_copy(config: Any, *arguments: Any, **options: Any) -> Any:
-        twin = copy.copy(config)
-        vars(twin).update(additional_config=_without(config.additional_config, _ADDITIONAL, ignored))
-        return method(twin, *arguments, **options)
+        filtered = copy.copy(config)
+        vars(filtered).update(additional_config=_without(config.additional_config, _ADDITIONAL, ignored))
+        return method(filtered, *arguments, **options)
 
     return on_a_copy

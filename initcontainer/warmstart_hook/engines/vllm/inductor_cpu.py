@@ -1,4 +1,4 @@
-"""Two habits of Inductor's CPU backend that make a restored start compile."""
+"""Works around two cases in which Inductor's CPU backend compiles although its cache was restored."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 
-def settle_vector_isa() -> None:
-    """Inductor extends its compiler flags as it first probes the CPU. vLLM loads graphs on several threads, which
-    then see different flags and miss the kernels that were built. Probing once, beforehand, avoids that."""
+def detect_vector_isa() -> None:
+    """Inductor extends its compiler flags as it first detects the CPU's ISA. vLLM loads graphs on several threads,
+    which then see different flags and miss the kernels that were built. Detecting it beforehand avoids that."""
     importlib.import_module("torch._inductor.cpu_vec_isa").pick_vec_isa()
 
 
 def skip_precompiled_header() -> Callable[[], None]:
-    """Inductor builds a 150 MB header even to load a kernel that exists. Returns the way to undo this."""
+    """Inductor builds a 150 MB header even to load a kernel that exists. Returns a function that undoes this."""
     codecache: Any = importlib.import_module("torch._inductor.codecache")
     original = codecache._precompile_header
     codecache._precompile_header = lambda *arguments, **options: None

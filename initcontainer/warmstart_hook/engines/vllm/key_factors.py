@@ -1,4 +1,4 @@
-"""Measures who a vLLM worker is, from its resolved configuration. Everything counts unless it is listed here."""
+"""Measures a vLLM worker's key factors from its resolved configuration. Every setting counts unless listed here."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ import sys
 from typing import Any
 
 from warmstart_hook import redaction
-from warmstart_hook.engines.vllm import compile_hash, patch_points
+from warmstart_hook.adapter import SkipError
+from warmstart_hook.engines.vllm import compile_hash
 from warmstart_hook.factors import machine
-from warmstart_hook.factors.flattening import flatten, matcher
+from warmstart_hook.factors.flattening import NOTHING, flatten, matcher
 
 _PER_POD = (
     "instance_id",
@@ -65,76 +66,38 @@ _FILLED_LATER = (
 )
 _IGNORED_CONFIG = matcher("config." + pattern for pattern in (*_PER_POD, *_FRONTEND, *_FILLED_LATER))
 
-# Per node too. Stored keys hold them, so they count with the value that most pods have.
+# These differ by node. Leaving them out would change existing keys, so they always count with their usual value.
 _PER_NODE = {"config.parallel_config.numa_bind": "false", "config.parallel_config._numa_bind_auto": "false"}
-# Up to 0.11.0 this is no field of the model's config.
+# Up to 0.11.0 this is an attribute but not a dataclass field, so `flatten` does not find it.
 _ARCHITECTURE = "config.model_config.hf_config"
-# vLLM makes these lists of layers from sets, unless the checkpoint has them.
+# Unless the checkpoint lists these layers, vLLM takes them from a set, so their order changes with each process.
 _LAYER_SETS = ("modules_to_not_convert", "modules_in_block_to_quantize")
-# With this function, ranks load FlashInfer's autotuning only if all of them have it.
-_AUTOTUNING_VOTE = "_all_ranks_have_matching_cache"
-# A plain completion is safe with these. Some other connectors crash on a request that no router prepared.
-_PROBED_CONNECTORS = (None, "NixlConnector", "ExampleConnector", "SharedStorageConnector", "OffloadingConnector")
 
 
-def package() -> str:
-    return str(sys.modules["vllm"].__path__[0])
-
-
-def release() -> str:
-    return str(getattr(sys.modules["vllm"], "__version__", "of an unknown version"))[:60]
-
-
-def identity(root: str, config: Any, worker: Any) -> dict[str, Any]:
+def measure(root: str, config: Any, worker: Any) -> dict[str, str]:
+    """Raises SkipError if the engine's settings or accelerator rule out a shared cache."""
     if sys.modules["vllm.envs"].VLLM_DISABLE_COMPILE_CACHE:
-        return {"skip": "cache-disabled"}
+        raise SkipError("cache-disabled")
     if config.compilation_config.cache_dir:
-        return {"skip": "fixed-cache-dir"}
+        raise SkipError("fixed-cache-dir")
     redaction.remember([config.model_config.hf_token])
-    try:
-        factors = machine.measure(root, config.device_config.device_type)
-    except LookupError as error:
-        return {"skip": "unknown-accelerator", "detail": str(error)}
-    parallel, transfer = config.parallel_config, config.kv_transfer_config
-    connector = transfer.kv_connector if transfer else None
+    factors = machine.measure(root, config.device_config.device_type)
     factors.update(_config(config))
-    factors.update(flatten("env", compile_hash.variables(), machine.NOTHING))
-    factors.update(_place(parallel, worker, machine.gpus(factors)))
-    if transfer:
-        factors.update(flatten("role", {"connector": connector, "kv_role": transfer.kv_role}, machine.NOTHING))
-    single_rank = parallel.world_size * parallel.data_parallel_size == 1
-    return {
-        "factors": factors,
-        "gpus": machine.gpus(factors),
-        "single_rank": single_rank,
-        "ranks_agree": single_rank or ranks_agree(package()),
-        "release": release(),
-        "missing": patch_points.missing(package()),
-        **_question(config.model_config, connector),
-    }
+    factors.update(flatten("env", compile_hash.variables(), NOTHING))
+    factors.update(_place(config.parallel_config, worker, machine.gpus(factors)))
+    if transfer := config.kv_transfer_config:
+        factors.update(flatten("role", {"connector": transfer.kv_connector, "kv_role": transfer.kv_role}, NOTHING))
+    return factors
 
 
 def data_parallel_rank(parallel: Any) -> int:
     return int(getattr(parallel, "data_parallel_index", parallel.data_parallel_rank))
 
 
-def ranks_agree(vllm: str) -> bool:
-    return bool(patch_points.defined(vllm, ("model_executor.warmup",), {_AUTOTUNING_VOTE}))
-
-
-def _question(model: Any, connector: str | None) -> dict[str, Any]:
-    if model.runner_type != "generate":
-        return {"unasked": "the model generates no text"}
-    if connector not in _PROBED_CONNECTORS:
-        return {"unasked": f"{connector} may not take a request that no router prepared"[:200]}
-    logprobs = 5 if model.max_logprobs < 0 else min(model.max_logprobs, 5)
-    return {"question": {"logprobs": logprobs, "tokenizer": not model.skip_tokenizer_init}}
-
-
 def _config(config: Any) -> dict[str, str]:
     view = copy.copy(config)
     if getattr(config, "quant_config", None):
-        vars(view)["quant_config"] = _in_steady_order(config.quant_config, config.model_config)
+        vars(view)["quant_config"] = _with_sorted_layers(config.quant_config, config.model_config)
     if getattr(config, "ec_events_config", None):
         vars(view)["ec_events_config"] = None  # It holds the pod's addresses.
     found = flatten("config", view, _IGNORED_CONFIG)
@@ -143,20 +106,21 @@ def _config(config: Any) -> dict[str, str]:
     return {**found, **{name: usual for name, usual in _PER_NODE.items() if found.get(name) == "true"}}
 
 
-def _in_steady_order(quantization: Any, model: Any) -> Any:
+def _with_sorted_layers(quantization: Any, model: Any) -> Any:
     checkpoint = getattr(model.hf_config, "quantization_config", None)
-    steady = copy.copy(quantization)
+    ordered = copy.copy(quantization)
     for name in _LAYER_SETS:
         layers = getattr(quantization, name, None)
         if isinstance(layers, list) and not (isinstance(checkpoint, dict) and checkpoint.get(name)):
-            setattr(steady, name, sorted(layers, key=str))
-    return steady
+            setattr(ordered, name, sorted(layers, key=str))
+    return ordered
 
 
 def _place(parallel: Any, worker: Any, gpus: int) -> dict[str, str]:
+    """The `place.*` factors: which ranks and devices this pod has. They are the same for all of its workers."""
     devices, local_index = _devices(parallel), parallel.data_parallel_rank_local or 0
     if devices and getattr(parallel, "data_parallel_external_lb", False):
-        # With a port for each rank, every rank of a pod takes itself for the first, and only its devices tell.
+        # With an external load balancer every rank has local index 0, so the real one is derived from its devices.
         local_index = min(devices[0] // parallel.world_size, data_parallel_rank(parallel))
     first_rank = worker.rank - worker.local_rank
     spans = (
@@ -170,7 +134,7 @@ def _place(parallel: Any, worker: Any, gpus: int) -> dict[str, str]:
         "place.first_data_parallel_index": str(data_parallel_rank(parallel) - local_index),
         "place.spans_pods": "true" if spans else "false",
     }
-    # Generated code names its device. A list for one data-parallel rank alone is taken as the first rank would have it.
+    # Generated code embeds its device's index. A list for one data-parallel rank is shifted to the pod's first rank.
     shift = local_index * parallel.world_size if len(devices) <= parallel.world_size else 0
     if any(device - shift != position for position, device in enumerate(devices)):
         place["place.devices"] = ",".join(str(device - shift) for device in devices)[:240]

@@ -25,9 +25,8 @@ POINTS = {
     SERVE_HTTP: ("entrypoints",),
     RAY_VARIABLES: ("ray",),
 }
-# Either of these tells that a server is starting, and so that a probe will come.
+# Either of these shows that a server is starting, and so that a probe will come.
 ANNOUNCEMENTS = (SERVE_COMMAND, SERVER_SETUP)
-MODULE_PREFIXES = tuple({f"vllm.{package}." for packages in POINTS.values() for package in packages})
 
 # The methods of a worker that are wrapped, in the order in which vLLM calls them.
 LOAD_MODEL = "load_model"

@@ -1,4 +1,4 @@
-"""A digest of all of a model's weights. Answers are compared only between starts that agree in it."""
+"""A digest of all of a model's weights. Answers are compared only between starts with the same digest."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import hashlib
 import sys
 from typing import Any
 
-# A prime, so that rows of a weight that trade places land in other columns.
+# A prime, so that swapping two rows of a weight changes the column sums.
 _COLUMNS = 4093
 
 

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from warmstart_hook.engines.vllm import compile_hash
 from warmstart_hook.engines.vllm.key_factors import _config, _place
 
 ALONE = {"data_parallel_rank": 0, "data_parallel_rank_local": None, "data_parallel_size": 1, "world_size": 8}
@@ -84,46 +83,3 @@ def test_a_node_s_numa_binding_and_a_pod_s_event_endpoint_do_not_count():
 
     assert on(True, SimpleNamespace(endpoint="tcp://10.0.0.7")) == on(False, None)
     assert on(False, None)["config.parallel_config.numa_bind"] == "false"
-
-
-@pytest.fixture
-def envs(monkeypatch):
-    declared = {"VLLM_USE_X": True, "VLLM_RAY_DP_PLACEMENT_NODE_IPS": "10.0.0.7"}
-    made = SimpleNamespace(environment_variables={**declared, "VLLM_LOGGING_LEVEL": ""}, compile_factors=declared.copy)
-    monkeypatch.setitem(sys.modules, "vllm.envs", made)
-    return made
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "counts"),
-    [
-        ("VLLM_PLUGIN_KERNEL", "marlin-v2", True),
-        ("VLLM_PLUGIN_LOGITS_FUSION", "2", True),
-        ("VLLM_PLUGIN_ON_HOST", "1", True),
-        ("VLLM_SERVICE_HOST", "10.0.0.7", False),
-        ("VLLM_DECODE_PORT_8000_TCP_PROTO", "tcp", False),
-        ("VLLM_PLUGIN_API_KEY", "sesame", False),
-        ("VLLM_BUILD_COMMIT", "abc", False),
-        ("VLLM_LOGGING_LEVEL", "DEBUG", False),
-    ],
-)
-def test_a_variable_that_vllm_does_not_declare_counts_and_its_text_is_not_stored(
-    envs, monkeypatch, name, value, counts
-):
-    before = compile_hash.variables()
-    monkeypatch.setenv(name, value)
-    after = compile_hash.variables()
-    assert (after != before) is counts
-    assert value == "1" or value not in after.values()
-
-
-def test_what_the_key_ignores_leaves_vllm_s_own_hash_too(envs):
-    class Config(SimpleNamespace):
-        def compute_hash(self):
-            return repr(self.additional_config)
-
-    config = Config(additional_config={"id": "start-7", "kernel": "fast"})
-    compile_hash.steady(config, ["config.additional_config.id", "env.VLLM_USE_X"])
-    assert config.compute_hash() == "{'kernel': 'fast'}"
-    assert config.additional_config["id"] == "start-7"
-    assert envs.compile_factors() == {"VLLM_RAY_DP_PLACEMENT_NODE_IPS": ""}

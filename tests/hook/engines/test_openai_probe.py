@@ -3,13 +3,11 @@
 import asyncio
 import json
 import threading
-from types import SimpleNamespace
 
 import pytest
 
 from warmstart_hook import redaction
-from warmstart_hook.engines import probe
-from warmstart_hook.engines.vllm import api_server
+from warmstart_hook.engines import openai_probe
 
 LOGPROBS = {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}
 
@@ -36,7 +34,8 @@ def ask(reply, ranks=(None,)):
     app = Application(reply)
 
     async def scenario():
-        return await asyncio.to_thread(probe.probe, probe.Client(app, asyncio.get_running_loop()), ranks, 5, True)
+        client = openai_probe.Client(app, asyncio.get_running_loop())
+        return await asyncio.to_thread(openai_probe.probe, client, ranks, {"logprobs": 5, "tokenizer": True})
 
     message = asyncio.run(scenario())
     assert app.user_middleware == ["authentication"]
@@ -47,7 +46,7 @@ def test_each_data_parallel_rank_is_asked_below_the_middleware_by_the_server_s_o
     completion = {"choices": [{"logprobs": LOGPROBS, "prompt_token_ids": [7, 8]}]}
     message, asked = ask((200, json.dumps(completion).encode()), ranks=[4, 5])
     answers = 2 * [[{"token": "a", "top": {"a": -1.0, "b": None}}]]
-    assert message == {"result": "answered", "answers": answers, "prompt": [7, 8]}
+    assert (message["result"], message["answers"], message["prompt_tokens"]) == ("answered", answers, [7, 8])
     assert [(headers[b"x-data-parallel-rank"], body["model"], body["temperature"]) for headers, body in asked] == [
         (rank, "served-name", 0) for rank in (b"4", b"5")
     ]
@@ -56,10 +55,10 @@ def test_each_data_parallel_rank_is_asked_below_the_middleware_by_the_server_s_o
 @pytest.mark.parametrize(
     ("reply", "result"),
     [
-        ((500, b"EngineDeadError"), "broken"),
-        ((400, b"Out of range float values are not JSON compliant: nan"), "broken"),
-        ((401, b"sesame-key is wrong"), "absent"),
-        ((404, b"Not Found"), "absent"),
+        ((500, b"EngineDeadError"), "failed"),
+        ((400, b"Out of range float values are not JSON compliant: nan"), "failed"),
+        ((401, b"sesame-key is wrong"), "unsupported"),
+        ((404, b"Not Found"), "unsupported"),
         ((429, b"busy"), "inconclusive"),
         ((503, b"scaling"), "inconclusive"),
         ((200, b"<html>"), "inconclusive"),
@@ -69,37 +68,22 @@ def test_each_data_parallel_rank_is_asked_below_the_middleware_by_the_server_s_o
 )
 def test_a_failure_is_a_verdict_a_refusal_leaves_it_to_the_warm_up_and_silence_is_none(reply, result, monkeypatch):
     monkeypatch.setattr(redaction, "_known", {"sesame-key"})
-    monkeypatch.setattr(probe, "_TIMEOUT_SECONDS", 60 if reply else 0.5)
+    monkeypatch.setattr(openai_probe, "_TIMEOUT_SECONDS", 60 if reply else 0.5)
     message, _ = ask(reply)
     assert message["result"] == result
     assert "sesame-key" not in message["detail"]
 
 
-@pytest.mark.parametrize(
-    ("size", "first", "balancing", "ranks", "expected"),
-    [
-        (1, 0, "", [0], {0: None}),
-        (2, 0, "", [0], {0: 0}),  # Without a number, the request could go to the headless pod.
-        (8, 4, "hybrid", [4, 5, 6, 7], {4: 0, 5: 1, 6: 2, 7: 3}),
-        (8, 5, "external", [4, 5, 6, 7], {5: None}),
-    ],
-)
-def test_a_server_asks_its_own_ranks_by_the_numbers_that_it_knows(size, first, balancing, ranks, expected):
-    modes = {f"data_parallel_{mode}_lb": mode == balancing for mode in ("hybrid", "external")}
-    parallel = SimpleNamespace(data_parallel_size=size, data_parallel_rank=first, **modes)
-    assert api_server.routes(parallel, ranks) == expected
-
-
 @pytest.mark.parametrize("verdict_comes", [True, False])
 def test_clients_wait_for_the_verdict_but_not_for_ever(monkeypatch, verdict_comes):
-    monkeypatch.setattr(probe, "_GATE_SECONDS", 600 if verdict_comes else 0.3)
+    monkeypatch.setattr(openai_probe, "_HOLD_SECONDS", 600 if verdict_comes else 0.3)
     judged, served = threading.Event(), []
 
     async def app(scope, receive, send):
         served.append(scope["type"])
 
     async def scenario():
-        gated = probe.gate(app, judged)
+        gated = openai_probe.hold_requests(app, judged)
         client = asyncio.create_task(gated({"type": "http"}, None, None))
         await asyncio.sleep(0)
         await gated({"type": "lifespan"}, None, None)

@@ -1,4 +1,4 @@
-"""Asks the engine one short question from inside its own server, below TLS and all middleware."""
+"""Probes an OpenAI-compatible server with one short completion, from inside its process and past all middleware."""
 
 from __future__ import annotations
 
@@ -10,26 +10,27 @@ from concurrent import futures
 from threading import Event
 from typing import Any
 
-from warmstart_hook import redaction
+from warmstart_hook import messages
+from warmstart_hook.messages import ProbeOptions, ProbeResult, TokenLogprobs
 from warmstart_hook.shared_dir import finite
 
 _PROMPT = "The capital of France is"
 _TOKEN_IDS = [11, 23, 37, 41, 53]
 _TIMEOUT_SECONDS = 120
-_GATE_SECONDS = 10
+_HOLD_SECONDS = 10
 _BUSY = (408, 429)
 
 
-class _RefusedError(Exception):
-    """The server takes no such question."""
+class _UnsupportedError(Exception):
+    """The server does not accept such a request."""
 
 
-class _NoVerdictError(Exception):
+class _InconclusiveError(Exception):
     """The server is busy or slow, which says nothing about the cache."""
 
 
-class _BrokenError(Exception):
-    """The engine took the question, and failed."""
+class _FailedError(Exception):
+    """The engine accepted the request, and failed."""
 
 
 class Client:
@@ -48,14 +49,16 @@ class Client:
             status, text = request.result(_TIMEOUT_SECONDS)
         except (futures.TimeoutError, futures.CancelledError) as error:
             request.cancel()
-            raise _NoVerdictError(f"{path} gave no answer in {_TIMEOUT_SECONDS} s") from error
+            raise _InconclusiveError(f"{path} gave no answer in {_TIMEOUT_SECONDS} s") from error
         if status == 200:
             return json.loads(text)
         problem = f"{path} answered HTTP {status}: {text[:200]}"
-        # A NaN in the answer surfaces as the JSON encoder's complaint, under any status.
+        # A NaN in the answer makes the server's JSON encoder fail. That has no status or error code of its own.
         if body and (status == 500 or "Out of range float" in text):
-            raise _BrokenError(problem)
-        raise (_RefusedError if status in (*range(400, 500), 501) and status not in _BUSY else _NoVerdictError)(problem)
+            raise _FailedError(problem)
+        if status in (*range(400, 500), 501) and status not in _BUSY:
+            raise _UnsupportedError(problem)
+        raise _InconclusiveError(problem)
 
     async def _request(self, path: str, body: object, rank: int | None) -> tuple[int, str]:
         headers = {"host": "localhost", "content-type": "application/json"}
@@ -87,48 +90,44 @@ class Client:
         return sent[0]["status"], b"".join(each.get("body", b"") for each in sent).decode(errors="replace")
 
 
-def probe(client: Client, ranks: list[int | None], logprobs: int, tokenizer: bool) -> dict[str, Any]:
+def probe(client: Client, ranks: list[int | None], options: ProbeOptions) -> ProbeResult:
     """The message for the agent: an answer from each data-parallel rank, or why there is none."""
     try:
-        question = {
+        request = {
             "model": client.call("/v1/models")["data"][0]["id"],
-            "prompt": _PROMPT if tokenizer else _TOKEN_IDS,
+            "prompt": _PROMPT if options["tokenizer"] else _TOKEN_IDS,
             "max_tokens": 4,
             "temperature": 0,
             "repetition_penalty": 1,
             "ignore_eos": True,
-            "logprobs": logprobs,
+            "logprobs": options["logprobs"],
             "return_tokens_as_token_ids": True,
             "return_token_ids": True,
         }
-        choices = [client.call("/v1/completions", question, rank)["choices"][0] for rank in ranks]
+        choices = [client.call("/v1/completions", request, rank)["choices"][0] for rank in ranks]
         answers = [_steps(choice["logprobs"]) for choice in choices]
-        return {"result": "answered", "answers": answers, "prompt": (choices[0].get("prompt_token_ids") or [])[:256]}
-    except _RefusedError as error:
-        return unasked(str(error))
-    except _BrokenError as error:
-        return {"result": "broken", "detail": redaction.scrub(str(error))}
-    except (_NoVerdictError, LookupError, TypeError, ValueError) as error:
-        return {"result": "inconclusive", "detail": redaction.scrub(str(error))}
+        return messages.answered(answers, choices[0].get("prompt_token_ids") or [])
+    except _UnsupportedError as error:
+        return messages.unanswered("unsupported", str(error))
+    except _FailedError as error:
+        return messages.unanswered("failed", str(error))
+    except (_InconclusiveError, LookupError, TypeError, ValueError) as error:
+        return messages.unanswered("inconclusive", str(error))
 
 
-def unasked(why: str) -> dict[str, Any]:
-    return {"result": "absent", "detail": redaction.scrub(why)}
-
-
-def gate(app: Any, judged: Event) -> Any:
+def hold_requests(app: Any, judged: Event) -> Any:
     """Holds an ASGI application's requests until the probe is judged, so that no client sees a bad cache's answer."""
-    opens_at = time.monotonic() + _GATE_SECONDS
+    opens_at = time.monotonic() + _HOLD_SECONDS
 
-    async def gated(scope: Any, receive: Any, send: Any) -> None:
+    async def holding(scope: Any, receive: Any, send: Any) -> None:
         while not judged.is_set() and scope["type"] == "http" and time.monotonic() < opens_at:
             await asyncio.sleep(0.01)
         await app(scope, receive, send)
 
-    return gated
+    return holding
 
 
-def _steps(found: Any) -> list[dict[str, Any]]:
+def _steps(found: Any) -> list[TokenLogprobs]:
     return [
         {"token": token, "top": {name: finite(value) for name, value in {**(top or {}), token: chosen}.items()}}
         for token, chosen, top in zip(found["tokens"], found["token_logprobs"], found["top_logprobs"])

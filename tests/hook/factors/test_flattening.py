@@ -1,4 +1,4 @@
-"""How settings and installed files become factors."""
+"""How settings become factors."""
 
 import array
 import collections
@@ -10,7 +10,6 @@ import fractions
 import functools
 import json
 import re
-import sys
 from pathlib import Path
 
 import msgspec
@@ -20,9 +19,7 @@ from hypothesis import strategies as st
 
 from warmstart.model.messages import BoundedFactors
 from warmstart_hook import redaction
-from warmstart_hook.factors import builds, machine
-from warmstart_hook.factors.flattening import flatten, matcher
-from warmstart_hook.factors.machine import NOTHING
+from warmstart_hook.factors.flattening import NOTHING, flatten, matcher
 
 
 @pytest.fixture(autouse=True)
@@ -87,34 +84,6 @@ def test_the_agent_accepts_the_factors_of_any_configuration(value):
     assert msgspec.json.decode(msgspec.json.encode(found), type=BoundedFactors) == found
 
 
-def test_a_compiler_variable_counts_and_a_service_s_address_does_not(monkeypatch):
-    before = machine.measure("/shared", "cpu")
-    for name in ("TRITON_SERVICE_HOST", "TRITON_PORT_8000_TCP", "TRITON_CACHE_DIR", "HOSTNAME", "TRITON_F32_DEFAULT"):
-        monkeypatch.setenv(name, "x")
-    assert machine.measure("/shared", "cpu") == {**before, "env.TRITON_F32_DEFAULT": "x"}
-
-
-def test_a_reinstall_or_a_patch_of_the_same_version_is_another_build(tmp_path, monkeypatch):
-    record = tmp_path / "flashinfer_python-0.6.12.dist-info/RECORD"
-    source = tmp_path / "flashinfer/__init__.py"
-    for path in (record, source):
-        path.parent.mkdir()
-        path.write_text("flashinfer/core.so,sha256=one,1\n")
-    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-
-    def changed(path, text):
-        before = builds.measure()
-        path.parent.mkdir(exist_ok=True)
-        with path.open("a") as file:
-            file.write(text)
-        return [name for name, value in builds.measure().items() if before[name] != value]
-
-    assert changed(record, "../../bin/flashinfer,sha256=shebang,1\n") == []
-    assert changed(source.parent / "__pycache__/x.pyc", "bytecode") == []
-    assert changed(record, "flashinfer/more.so,sha256=two,1\n") == ["build.flashinfer_python"]
-    assert changed(source, "# patched") == ["build.flashinfer.files"]
-
-
 class Hidden:
     def __init__(self, bits):
         self.name, self._bits = "same", bits
@@ -175,14 +144,3 @@ def test_a_url_s_query_is_not_stored_and_its_signature_does_not_count():
     ours, theirs = (flatten("c", f"https://b/m?revision=secret-7&X-Amz-Signature={n}", NOTHING) for n in (1, 2))
     assert ours == theirs
     assert "secret-7" not in ours["c"]
-
-
-@pytest.mark.parametrize(("version", "counts"), [("0.1.10", False), ("0.1.11", True)])
-def test_humming_counts_unless_it_is_the_version_that_vllm_requires(tmp_path, monkeypatch, version, counts):
-    for name in ("vllm-0.26.0", f"humming_kernels-{version}"):
-        (tmp_path / f"{name}.dist-info").mkdir()
-    (tmp_path / "vllm-0.26.0.dist-info/METADATA").write_text(
-        "Name: vllm\nRequires-Dist: humming-kernels[cu13]==0.1.10\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    assert ("build.humming_kernels" in builds.measure()) is counts

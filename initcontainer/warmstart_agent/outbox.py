@@ -1,0 +1,158 @@
+"""Sends queued reports to the registry and then publishes, on a thread that no start waits for."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+
+import tenacity
+from msgspec.structs import replace
+
+from warmstart.errors import TYPED_REFUSALS, LimitError, RefusedError, UnsafeStoreError, WarmstartError
+from warmstart.model.messages import PublishReport, Receipt, RegistryClient, Report
+from warmstart.reasons import Publication
+from warmstart_agent.background import in_background
+from warmstart_agent.journal import Journal
+from warmstart_agent.publish import schedule
+from warmstart_agent.publish.upload import Publisher
+from warmstart_agent.state import AgentState, QueuedReport
+from warmstart_agent.workspace import Workspace
+
+log = logging.getLogger("warmstart")
+# Shows a start's outcome to the user. It is called once for each start, even if the registry cannot be reached.
+Listener = Callable[[Report, Receipt], None]
+
+_REPORTS_KEPT = 64
+_POLL_SECONDS = 0.5
+_MAX_BACK_OFF_SECONDS = 30
+_RECEIPT_SECONDS = 5
+_STALLED_SECONDS = 15
+
+
+def with_queued(state: AgentState, *reports: QueuedReport) -> AgentState:
+    return replace(state, outbox=[*state.outbox, *reports][-_REPORTS_KEPT:])
+
+
+class Outbox:
+    """The thread that sends queued reports in order, and publishes when that is due."""
+
+    def __init__(self, workspace: Workspace, registry: RegistryClient, journal: Journal, listener: Listener) -> None:
+        self._workspace = workspace
+        self._registry = registry
+        self._journal = journal
+        self._listener = listener
+        self._shown: set[str] = set()
+        self._shown_lock = threading.Lock()
+        self._work = threading.Event()
+        self._closing = False
+        self._last_round = False
+        self._thread = threading.Thread(target=self._run, name="outbox", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def post(self, queued: QueuedReport) -> None:
+        self._journal.update(lambda state: with_queued(state, queued))
+        self.wake()
+
+    def wake(self) -> None:
+        """Ends any back-off, since there is something new to send."""
+        self._work.set()
+
+    def close(self, seconds: float) -> None:
+        """Makes one last attempt at all that is due. It gives up early if the registry accepts no report."""
+        self._closing = True
+        self.wake()
+        waiting = self._journal.state.outbox[:1]
+        self._thread.join(min(seconds, _STALLED_SECONDS))
+        if not waiting or waiting != self._journal.state.outbox[:1]:
+            self._thread.join(max(seconds - _STALLED_SECONDS, 0))
+        self._show_unsent()
+
+    def _run(self) -> None:
+        with_back_off = tenacity.Retrying(
+            wait=tenacity.wait_exponential(max=_MAX_BACK_OFF_SECONDS),
+            sleep=self._sleep,
+            after=self._round_failed,
+            stop=lambda _: self._last_round,
+            retry_error_callback=lambda _: None,
+        )
+        while True:
+            with_back_off(self._round)
+            if self._last_round:
+                return
+            self._sleep(_POLL_SECONDS)
+
+    def _sleep(self, seconds: float) -> None:
+        self._work.wait(seconds)
+
+    def _round(self) -> None:
+        self._work.clear()
+        self._last_round = self._closing
+        self._send_queued()
+        self._publish()
+        self._send_queued()
+
+    def _round_failed(self, attempt: tenacity.RetryCallState) -> None:
+        self._show_unsent()
+        if attempt.attempt_number == 1 and attempt.outcome:
+            error = attempt.outcome.exception()
+            unexpected = None if isinstance(error, WarmstartError) else error
+            log.warning("could not report to the registry, and will try again: %s", error, exc_info=unexpected)
+
+    def _send_queued(self) -> None:
+        """In order, so that a strike is in the record before the same pod asks to publish."""
+        while queue := self._journal.state.outbox:
+            self._send(queue[0])
+
+    def _send(self, queued: QueuedReport) -> None:
+        try:
+            if queued.report:
+                self._show(queued.report, self._receipt_for(queued.report))
+            if queued.published:
+                self._registry.published(queued.published)
+        except (RefusedError, *TYPED_REFUSALS) as error:
+            self._show_unsent()
+            log.warning("a report was refused: %s", error)
+        self._journal.update(lambda state: replace(state, outbox=[each for each in state.outbox if each is not queued]))
+
+    def _receipt_for(self, report: Report) -> Receipt:
+        """The receipt explains a miss better. If the registry is slow, the outcome is shown without it."""
+        receipt = in_background(lambda: self._registry.report(report))
+        if not wait([receipt], _RECEIPT_SECONDS).done:
+            self._show_unsent()
+        return receipt.result()
+
+    def _show(self, report: Report, receipt: Receipt) -> None:
+        with self._shown_lock:  # `close` may get here while the thread still runs.
+            if report.start not in self._shown:
+                self._shown.add(report.start)
+                self._listener(report, receipt)
+
+    def _show_unsent(self) -> None:
+        for queued in self._journal.state.outbox:
+            if queued.report:
+                self._show(queued.report, Receipt(queued.report.message()))
+
+    def _publish(self) -> None:
+        state = self._journal.state
+        task = state.start.publish_task if state.start else None
+        if state.start is None or task is None or task.due_at > time.time() or state.outbox:
+            return
+        plan, report, can_retry = state.start.plan, None, True
+        try:
+            publisher = Publisher(self._workspace, self._registry, plan, task)
+            if publisher.has_new_files():
+                report, reduced = publisher.publish()
+                task = replace(task, reduced=reduced)
+        except (WarmstartError, OSError) as error:
+            can_retry = not isinstance(error, (LimitError, UnsafeStoreError))
+            reason = error.reason.sentence(str(error)) if isinstance(error, WarmstartError) else str(error)
+            report = PublishReport(plan.start, plan.grant.key, Publication.ERROR, reason[:1000])
+        result = report.result if report else None
+        following = schedule.next_task(task, result, plan.grant.limits, time.time()) if can_retry else None
+        self._journal.update_start(plan.start, lambda start: replace(start, publish_task=following))
+        if report and (result is Publication.PUBLISHED or result != task.last_result):
+            log.info("publishing: %s", ": ".join(filter(None, (report.result, report.detail))))
+            self.post(QueuedReport(published=report))

@@ -1,0 +1,110 @@
+"""What the agent knows. Every type here is immutable, and only `Journal.update` replaces the current state."""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from warmstart.model.keys import Factors
+from warmstart.model.messages import Grant, PublisherInfo, PublishReport, Report, Suspect
+from warmstart.reasons import Publication
+from warmstart_hook import messages
+from warmstart_hook.messages import EngineInfo, Verdict
+
+
+class Phase(StrEnum):
+    """Where the latest start is. A new start begins again at WARMING_UP, from any phase.
+
+    IDLE -> WARMING_UP -> PROBING -> JUDGED -> ENDED
+                 |           |
+                 +-----------+-----> FAILED_WARM
+
+    A start that fails, or is skipped, may be judged without PROBING.
+    """
+
+    # No worker has asked for a cache yet.
+    IDLE = "idle"
+    # The hook has its decision, and the workers load weights and compile.
+    WARMING_UP = "warming-up"
+    # All workers are warm, and the probe's result is awaited.
+    PROBING = "probing"
+    # The report is queued, and blames no cache. If the start worked, its cache may be published from now on.
+    JUDGED = "judged"
+    # As JUDGED, and all of its workers have exited.
+    ENDED = "ended"
+    # It crashed, hung or answered wrongly on a restored cache.
+    FAILED_WARM = "failed-warm"
+
+    @property
+    def awaits_verdict(self) -> bool:
+        return self in (Phase.WARMING_UP, Phase.PROBING)
+
+
+class Plan(Struct, frozen=True):
+    """What was decided for a start."""
+
+    start: str
+    factors: Factors
+    # If its offer did not arrive, its reason and detail say why not.
+    grant: Grant
+    engine: EngineInfo = field(default_factory=messages.unpatched_engine)
+    gpus: int = 0
+    launched_at: float = 0.0
+    # The failure that this start is the cold retry of.
+    suspect: Suspect | None = None
+    # Whether the offered generation was verified and handed to the hook.
+    staged: bool = False
+    restore_seconds: float = 0.0
+    restored_bytes: int = 0
+    # The digest of an object that failed verification.
+    damaged: str | None = None
+
+
+class PublishTask(Struct, frozen=True):
+    """A proven start's cache is to be published, and again whenever it has grown."""
+
+    publisher: PublisherInfo
+    # The id of the next upload. It stays the same across attempts, so that they keep one lease.
+    generation: str
+    proven_at: float
+    # The generation that was restored, or published last.
+    parent: str | None
+    due_at: float
+    # Whether the parent lacks torch.compile's cache on purpose, so that those files do not count as new.
+    reduced: bool = False
+    # Whether graphs were compiled that the parent lacks. That counts as growth even without a new kernel.
+    has_new_graphs: bool = False
+    failures: int = 0
+    last_result: Publication | None = None
+
+
+class StartState(Struct, frozen=True):
+    """All that belongs to one start. The next start replaces it whole."""
+
+    plan: Plan
+    phase: Phase = Phase.WARMING_UP
+    # The node's count of OOM kills, and when it last rose during this start.
+    oom_kills: int = 0
+    oom_kill_at: float = 0.0
+    # Set once the phase no longer awaits it.
+    verdict: Verdict | None = None
+    publish_task: PublishTask | None = None
+
+
+class QueuedReport(Struct, frozen=True):
+    """A report that the registry has not accepted yet, of a start or of an attempt to publish."""
+
+    report: Report | None = None
+    published: PublishReport | None = None
+
+
+class AgentState(Struct, frozen=True, forbid_unknown_fields=True):
+    """The latest start, and what outlasts it."""
+
+    start: StartState | None = None
+    # After a start fails with a cache, all starts are cold until one works.
+    next_start_cold: bool = False
+    # That failure, until a cold start shows whether the cache caused it.
+    suspect: Suspect | None = None
+    # Generations that have failed in this pod.
+    avoid: list[str] = []
+    outbox: list[QueuedReport] = []

@@ -1,0 +1,96 @@
+"""The interface between the hook and an inference engine. Nothing outside `engines/` knows a particular engine.
+
+An engine is a folder in `engines/` whose `adapter.py` defines `ENGINE`, an `Engine`. Its patches then:
+
+1. Give an `EngineWorker` to `start.Worker`, in each worker process and before anything compiles.
+2. Call that object's `begin_compiling` and `end_compiling`, and then `warmed_up` or `failed`.
+3. In a server, call `start.announce_frontend` at its launch, and `start.send_probe` once it can answer.
+
+`api.py` takes the same steps for a program that calls the hook itself, and so needs no patches.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from importlib import import_module
+
+# Every Python process in the pod imports this module, and importing `typing` would slow each of them.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from types import ModuleType
+
+    from warmstart_hook.cache.family import Family
+    from warmstart_hook.messages import EngineInfo, SkipReason
+
+
+class Engine(ABC):
+    """What the hook must know about an engine before that is imported. Its module must be as cheap as this one.
+
+    Families and builds apply in every process, since the hook cannot yet tell which engine a process will run.
+    """
+
+    # The top-level package. Every file in it counts in the key, as does each distribution named after it.
+    package: str
+    # Each function or class to patch, with the subpackages in which to look for it.
+    patch_points: Mapping[str, tuple[str, ...]]
+    # The engine's own caches. Those of compilers and kernel libraries are in `cache/families.py`.
+    families: tuple[Family, ...] = ()
+    # Patterns for the names of files that must never leave the pod.
+    private_names: tuple[str, ...] = ()
+    # Distributions that count in the key only if their version is not the one that the engine requires.
+    pinned_distributions: tuple[str, ...] = ()
+    # Subpackages in which an exception is a compile failure.
+    compiler_packages: tuple[str, ...] = ()
+
+    @abstractmethod
+    def patch(self, root: str, module: ModuleType) -> None:
+        """Called after a module with a patch point has been imported. `root` is the shared folder."""
+
+
+class EngineWorker(ABC):
+    """What the hook asks one worker process of an engine: the first three methods at once, the rest after warm-up."""
+
+    @abstractmethod
+    def key_factors(self, root: str) -> dict[str, str]:
+        """Those of `factors.machine.measure`, and all settings that shape the compiled code. May raise SkipError."""
+
+    @abstractmethod
+    def info(self) -> EngineInfo:
+        """May raise SkipError."""
+
+    def data_parallel_rank(self) -> int:
+        return 0
+
+    @abstractmethod
+    def graph_counts(self) -> tuple[int, int]:
+        """How many graphs were loaded, and how many compiled, that torch's own counters do not show."""
+
+    @abstractmethod
+    def weights_digest(self) -> str:
+        """Answers are compared only between starts with the same digest. Empty if it is unknown."""
+
+    def reached(self) -> list[str]:
+        """The patch points that this worker has passed."""
+        return []
+
+
+class SkipError(Exception):
+    """warmstart cannot cache this start, so the engine runs untouched and the start is reported as skipped."""
+
+    def __init__(self, reason: SkipReason, detail: str = "") -> None:
+        super().__init__(detail)
+        self.reason: SkipReason = reason
+
+
+_engines: list[Engine] = []
+
+
+def engines() -> list[Engine]:
+    """One for each folder in `engines/` that has an `adapter.py`."""
+    if not _engines:
+        top = os.path.join(os.path.dirname(__file__), "engines")
+        names = [name for name in sorted(os.listdir(top)) if os.path.isfile(os.path.join(top, name, "adapter.py"))]
+        _engines[:] = [import_module(f"warmstart_hook.engines.{name}.adapter").ENGINE for name in names]
+    return _engines

@@ -1,0 +1,47 @@
+"""What the hook must know about vLLM before that is imported. Every Python process in the pod imports this."""
+
+from __future__ import annotations
+
+from warmstart_hook.adapter import Engine
+from warmstart_hook.cache.family import Family
+from warmstart_hook.engines.vllm import patch_points
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+
+class Vllm(Engine):
+    """vLLM, in all releases that have the patch points."""
+
+    package = "vllm"
+    patch_points = patch_points.POINTS
+    families = (
+        Family(
+            "torch.compile",
+            ("vllm/torch_compile_cache", "vllm/torch_aot_compile"),
+            {"VLLM_CACHE_ROOT": "vllm"},
+            torch_compile=True,
+        ),
+        # vLLM keeps this library's cache within its own.
+        Family(
+            "DeepGEMM",
+            ("vllm/deep_gemm/cache",),
+            {"DG_JIT_CACHE_DIR": "vllm/deep_gemm"},
+            required_files=("kernel.cu", "kernel.cubin"),
+        ),
+        Family("FlashInfer autotuning", ("vllm/flashinfer_autotune_cache",), ranks_agree=True),
+        Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",)),
+        Family("modelinfos", ("vllm/modelinfos",), early_suffix=".json"),
+    )
+    private_names = ("cache_key_factors.json",)  # It can hold the API key.
+    pinned_distributions = ("humming_kernels",)
+    compiler_packages = ("compilation",)
+
+    def patch(self, root: str, module: ModuleType) -> None:
+        from warmstart_hook.engines.vllm import patches
+
+        patches.apply(root, module)
+
+
+ENGINE = Vllm()

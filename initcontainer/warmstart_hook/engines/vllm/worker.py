@@ -1,0 +1,143 @@
+"""Follows a vLLM worker from `init_device` to the end of its warm-up."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from warmstart_hook import layout, start
+from warmstart_hook.adapter import EngineWorker, SkipError
+from warmstart_hook.engines.vllm import compile_hash, engine_info, inductor_cpu, key_factors, patch_points, weights
+from warmstart_hook.messages import EngineInfo
+from warmstart_hook.start import Worker, warn_on_error
+
+_GRAPHS = f"{layout.CACHE}/vllm/torch_compile_cache/*"
+# By process id, since a forked child inherits this.
+_workers: dict[int, VllmWorker | None] = {}
+
+
+def wrap_init_device(root: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes the first worker of each process join the pod's start."""
+
+    @functools.wraps(original)
+    def init_device(self: Any, *arguments: Any, **options: Any) -> Any:
+        call = original
+        if os.getpid() not in _workers:
+            _workers[os.getpid()] = None
+            with start.skip_on_error():
+                worker = _workers[os.getpid()] = VllmWorker(root, self)
+                call = worker.wrap_step(original, "init_device")
+        return call(self, *arguments, **options)
+
+    return init_device
+
+
+def on_weights(root: str, model: Any, *_: Any, **__: Any) -> None:
+    worker = _workers.get(os.getpid())
+    if worker:
+        worker.weights_loaded(model)
+
+
+@contextmanager
+def _skip_if_unrecognised() -> Iterator[None]:
+    """An error while reading vLLM's objects means that this release has changed them."""
+    try:
+        yield
+    except SkipError:
+        raise
+    except Exception as error:
+        raise SkipError("unknown-engine", f"{engine_info.release()}: {error!r}") from error
+
+
+class VllmWorker(EngineWorker):
+    """One `WorkerWrapperBase`. Making this object joins the start, and wraps the worker's later steps."""
+
+    def __init__(self, root: str, wrapper: Any) -> None:
+        self._wrapper = wrapper
+        self._steps: dict[str, Callable[..., Any]] = {}
+        self._reached: list[str] = []
+        self._digests: list[str] = []
+        self._unwrap = ExitStack()
+        self._start = Worker(root, self)
+        if not self._start.skipped:
+            compile_hash.stabilize(wrapper.vllm_config, self._start.decision["ignored_factors"])
+        for name, step in self._steps.items():
+            setattr(wrapper.worker, name, self.wrap_step(step, name))
+            self._unwrap.callback(setattr, wrapper.worker, name, step)
+
+    def key_factors(self, root: str) -> dict[str, str]:
+        with _skip_if_unrecognised():
+            config, worker = self._wrapper.vllm_config, self._wrapper.worker
+            names = (patch_points.LOAD_MODEL, *patch_points.COMPILE_STEPS)
+            self._steps = {name: getattr(worker, name) for name in names}
+            return key_factors.measure(root, config, worker)
+
+    def info(self) -> EngineInfo:
+        with _skip_if_unrecognised():
+            return engine_info.describe(self._wrapper.vllm_config)
+
+    def data_parallel_rank(self) -> int:
+        return key_factors.data_parallel_rank(self._wrapper.vllm_config.parallel_config)
+
+    def graph_counts(self) -> tuple[int, int]:
+        counter = getattr(sys.modules.get("vllm.compilation.counter"), "compilation_counter", None)
+
+        def count(name: str) -> int:
+            return int(getattr(counter, "num_" + name, 0))
+
+        # A piece that went to neither compiler was loaded from vLLM's own cache, which torch does not count.
+        pieces = count("backend_compilations") - count("inductor_compiles") - count("eager_compiles")
+        # `inductor_compiles` includes Inductor's cache hits, and a graph that vLLM cannot save is traced at every
+        # start. So only a saved artifact shows a compile.
+        return count("aot_artifacts_loaded") + max(pieces, 0), count("aot_artifacts_saved")
+
+    def weights_digest(self) -> str:
+        return weights.combined(self._digests)
+
+    def reached(self) -> list[str]:
+        return list(dict.fromkeys(self._reached))
+
+    def wrap_step(self, step: Callable[..., Any], name: str) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def run(*arguments: Any, **options: Any) -> Any:
+            if name in patch_points.COMPILE_STEPS and not set(self._reached) & set(patch_points.COMPILE_STEPS):
+                with warn_on_error("prepare the warm-up"):
+                    self._before_compiling()
+            self._reached.append(name)
+            try:
+                result = step(*arguments, **options)
+            except Exception as error:
+                with warn_on_error("report the failure"):
+                    self._start.failed(error)
+                raise
+            if name == patch_points.WARM_UP:
+                with warn_on_error("report the warm-up"):
+                    self._start.end_compiling()
+                    self._unwrap.close()
+                    self._start.warmed_up()
+            return result
+
+        return run
+
+    def weights_loaded(self, model: Any) -> None:
+        """Called for the model and any draft model, before kernels repack weights where torch cannot read them."""
+        if not self._start.skipped and patch_points.WARM_UP not in self._reached:
+            self._reached.append(patch_points.WEIGHTS)
+            self._digests.append("")  # It stays empty if the digest fails, and then no answer is compared.
+            self._digests[-1] = weights.digest(model)
+
+    def _before_compiling(self) -> None:
+        self._start.begin_compiling()
+        config = self._wrapper.vllm_config
+        if not self._start.skipped and config.device_config.device_type == "cpu":
+            if not config.model_config.enforce_eager:
+                inductor_cpu.detect_vector_isa()
+            # With no graphs to load, the header is worth building, since it speeds up their compilation.
+            has_graphs = glob.glob(os.path.join(glob.escape(self._start.root), _GRAPHS))
+            if self._start.restored and "torch" in sys.modules and (has_graphs or config.model_config.enforce_eager):
+                self._start.until_verdict.callback(inductor_cpu.skip_precompiled_header())

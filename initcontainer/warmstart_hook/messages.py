@@ -1,0 +1,218 @@
+"""Every message between the hook and the agent. Each is a JSON file in the folder of one start.
+
+The agent installs the hook, so both are of one release. The engine's user can write to that folder, so the agent
+checks each message against its type here, limits included.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Annotated, Generic, Literal, NamedTuple, TypedDict, TypeVar, cast
+
+from warmstart_hook import layout, redaction
+from warmstart_hook.shared_dir import SharedDir
+
+T = TypeVar("T")
+MAX_WORKERS = 256
+
+
+class AtMost(NamedTuple):
+    """The greatest length of a string, list or dict, or the greatest value of a number that is never negative."""
+
+    limit: int
+
+
+Name = Annotated[str, AtMost(300)]
+Names = Annotated[list[Name], AtMost(32)]
+Text = Annotated[str, AtMost(8000)]
+Count = Annotated[int, AtMost(1 << 53)]
+Seconds = Annotated[float, AtMost(10**7)]
+UnixTime = Annotated[float, AtMost(10**11)]
+Token = Annotated[str, AtMost(200)]
+SkipReason = Literal["unknown-accelerator", "unknown-engine", "cache-disabled", "fixed-cache-dir"]
+
+
+class ProbeOptions(TypedDict):
+    """What the engine's settings allow the probe's request to ask for."""
+
+    logprobs: Count
+    # Without a tokenizer the prompt is sent as token ids.
+    tokenizer: bool
+
+
+class PatchPoints(TypedDict):
+    """The engine's own names for the steps of a start, so that a report can say which one was never reached."""
+
+    # Any one of these shows that a server is starting, and so that a probe will come.
+    server: Names
+    weights: Name
+    warm_up: Name
+    probe: Name
+    # Those that the installed release lacks.
+    missing: Names
+
+
+class EngineInfo(TypedDict):
+    """What the agent and the probe must know about the engine, besides its key."""
+
+    # As messages name it, such as "vLLM 0.35.0".
+    release: Name
+    patch_points: PatchPoints
+    single_rank: bool
+    # Whether ranks load a cache only if all of them have it. See `Family.ranks_agree`.
+    ranks_agree: bool
+    # None if the engine's server must not be probed. `why_no_probe` then says why.
+    probe: ProbeOptions | None
+    why_no_probe: Text
+
+
+class StartRequest(TypedDict):
+    """The first worker asks for a cache."""
+
+    launched_at: UnixTime
+    # When the hook stops waiting for a decision.
+    deadline: UnixTime
+    factors: Annotated[dict[Name, Name], AtMost(4000)]
+    gpus: Annotated[int, AtMost(1024)]
+    engine: EngineInfo
+    # Set if warmstart cannot cache this start. There are no factors then.
+    skip: SkipReason | None
+    skip_detail: Text
+
+
+class Joined(TypedDict):
+    """A worker has joined the start."""
+
+    data_parallel_rank: Count
+    # Factors in which it differs from the first worker. If there are any, it does not use the start's cache.
+    differs: Annotated[list[Name], AtMost(8)]
+
+
+class Decision(TypedDict):
+    """Whether the start gets a cache. The agent sends it, or a worker that has stopped waiting."""
+
+    # The name of the tree in the `staged` folder, or None for a cold start.
+    staged: str | None
+    # How long a warm-up on that cache may take.
+    hang_seconds: float
+    ignored_factors: list[str]
+    # Whether the engine gets its own cache folders back.
+    skip: bool
+
+
+class Applied(TypedDict):
+    """A worker has put the decision into effect, for all workers."""
+
+    at: UnixTime
+    restored: bool
+    # Why a staged cache could not be moved into place.
+    problem: Text
+    # The families into which the engine had compiled before it asked for a cache.
+    compiled_early: Names
+
+
+class WarmedUp(TypedDict):
+    """A worker has finished its warm-up."""
+
+    at: UnixTime
+    wait_seconds: Seconds
+    compile_seconds: Seconds
+    # Graphs that the engine loaded from its own cache.
+    loaded: Count
+    # Graphs that torch found in its caches. Unlike those `loaded`, this very start may have put them there.
+    found: Count
+    compiled: Count
+    # What was compiled outside the shared families, as phrases for the user.
+    compiled_elsewhere: Names
+    weights: Name
+    reached: Names
+
+
+class WorkerError(TypedDict):
+    """A worker raised an exception."""
+
+    at: UnixTime
+    # A summary on one line, then the traceback.
+    trace: Text
+    in_compiler: bool
+    out_of_memory: bool
+
+
+class TokenLogprobs(TypedDict):
+    """One greedy token, with the log-probabilities of the likeliest tokens. None stands for NaN or infinity."""
+
+    token: Token
+    top: Annotated[dict[Token, float | None], AtMost(32)]
+
+
+class ProbeResult(TypedDict):
+    """The engine's answers to the probe, or why there are none."""
+
+    at: UnixTime
+    # unsupported: it takes no such request. inconclusive: it was busy or slow. failed: it took the request and failed.
+    result: Literal["answered", "unsupported", "inconclusive", "failed"]
+    detail: Text
+    answers: Annotated[list[Annotated[list[TokenLogprobs], AtMost(32)]], AtMost(MAX_WORKERS)]
+    # The data-parallel ranks that were asked. Empty if the result holds for all.
+    ranks: Annotated[list[Count], AtMost(MAX_WORKERS)]
+    prompt_tokens: Annotated[list[Count], AtMost(256)]
+
+
+class Verdict(TypedDict):
+    """The agent has judged the start."""
+
+    end_engine: bool
+    why: str
+
+
+class MessageFile(Generic[T]):
+    """The file that holds one type of message. If its name ends with a dash, each sender has its own."""
+
+    def __init__(self, name: str, kind: type[T]) -> None:
+        self.name = name
+        self.kind = kind
+        self._per_sender = name.endswith("-")
+
+    def send(self, start: SharedDir, message: T, sender: str = "") -> bool:
+        """A file is never replaced. Returns whether this call wrote it."""
+        return start.send(self.name + sender if self._per_sender else self.name, message)
+
+    def is_in(self, start: SharedDir) -> bool:
+        return start.has(self.name)
+
+    def receive(self, start: SharedDir) -> T:
+        """For the hook, which checks nothing. The file must exist."""
+        return cast(T, start.receive(self.name))
+
+    def receive_all(self, start: SharedDir) -> list[T]:
+        return [start.receive(name) for name in start.names(self.name)]
+
+
+# In the order in which a start writes them.
+START_REQUEST = MessageFile(layout.IDENTITY, StartRequest)
+JOINED = MessageFile(layout.JOINED, Joined)
+DECISION = MessageFile(layout.DECISION, Decision)
+APPLIED = MessageFile(layout.APPLIED, Applied)
+WARMED_UP = MessageFile(layout.WARM, WarmedUp)
+WORKER_ERROR = MessageFile(layout.ERROR, WorkerError)
+PROBE_RESULT = MessageFile(layout.PROBE, ProbeResult)
+VERDICT = MessageFile(layout.VERDICT, Verdict)
+
+
+def unpatched_engine(release: str = "the engine") -> EngineInfo:
+    """For an engine of which the hook has patched nothing."""
+    points = PatchPoints(server=[], weights="", warm_up="the end of its warm-up", probe="its answer", missing=[])
+    return EngineInfo(
+        release=release, patch_points=points, single_rank=False, ranks_agree=False, probe=None, why_no_probe=""
+    )
+
+
+def answered(answers: list[list[TokenLogprobs]], prompt_tokens: Sequence[int] = ()) -> ProbeResult:
+    tokens = list(prompt_tokens[:256])
+    return ProbeResult(at=time.time(), result="answered", detail="", answers=answers, ranks=[], prompt_tokens=tokens)
+
+
+def unanswered(result: Literal["unsupported", "inconclusive", "failed"], why: str) -> ProbeResult:
+    detail = redaction.printable(why)[:1000]
+    return ProbeResult(at=time.time(), result=result, detail=detail, answers=[], ranks=[], prompt_tokens=[])

@@ -1,0 +1,41 @@
+"""Describes an exception of the engine for the agent."""
+
+from __future__ import annotations
+
+import time
+import traceback
+
+from warmstart_hook import adapter, redaction
+from warmstart_hook.messages import WorkerError
+
+_COMPILER_PACKAGES = (
+    *("torch._dynamo", "torch._inductor", "triton", "flashinfer.jit", "aiter.jit"),
+    *(f"{engine.package}.{name}" for engine in adapter.engines() for name in engine.compiler_packages),
+)
+_COMPILER_FOLDERS = tuple(f"/{package.replace('.', '/')}/" for package in _COMPILER_PACKAGES)
+_TRACEBACK_CHARACTERS = 3000
+
+
+def describe(error: BaseException) -> WorkerError:
+    shown = _chain(error, suppressed=False)
+    summary = redaction.scrub(f"{type(shown[-1]).__name__}: {' '.join(str(shown[-1]).split())}")[:400]
+    trace = redaction.scrub("".join(traceback.format_exception(type(error), error, error.__traceback__)))
+    files = {frame.f_code.co_filename for each in shown for frame, _ in traceback.walk_tb(each.__traceback__)}
+    return WorkerError(
+        at=time.time(),
+        trace=f"{summary}\n{trace[-_TRACEBACK_CHARACTERS:]}".encode(errors="replace").decode(),
+        in_compiler=any(folder in file for folder in _COMPILER_FOLDERS for file in files),
+        # Dynamo and Inductor wrap the errors that they meet, with `raise ... from None`.
+        out_of_memory=any(type(each).__name__ == "OutOfMemoryError" for each in _chain(error, suppressed=True)),
+    )
+
+
+def _chain(error: BaseException, *, suppressed: bool) -> list[BaseException]:
+    """The error and its causes, with the root cause last. `suppressed` includes those that a traceback leaves out."""
+    chain = [error]
+    while True:
+        last = chain[-1]
+        cause = last.__cause__ or (last.__context__ if suppressed or not last.__suppress_context__ else None)
+        if cause is None or cause in chain:
+            return chain
+        chain.append(cause)

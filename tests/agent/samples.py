@@ -1,0 +1,42 @@
+"""A valid message of each type that the hook sends. Keyword arguments replace its fields."""
+
+import time
+
+from warmstart_hook import messages
+
+
+def engine(missing=()):
+    points = messages.PatchPoints(
+        server=["validate_parsed_serve_args", "setup_server"],
+        weights="process_weights_after_loading",
+        warm_up="compile_or_warm_up_model",
+        probe="serve_http",
+        missing=list(missing),
+    )
+    return {**messages.unpatched_engine("vLLM 9.9"), "patch_points": points}
+
+
+def request(**fields):
+    times = {"launched_at": time.time(), "deadline": time.time() + 12}
+    return {**times, "factors": {"a": "b"}, "gpus": 1, "engine": engine(), "skip": None, "skip_detail": "", **fields}
+
+
+def joined(**fields):
+    return {"data_parallel_rank": 0, "differs": [], **fields}
+
+
+def applied(**fields):
+    return {"at": 0, "restored": False, "problem": "", "compiled_early": [], **fields}
+
+
+def warmed_up(**fields):
+    graphs = {"loaded": 1, "found": 0, "compiled": 0, "compiled_elsewhere": []}
+    return {"at": 10, "wait_seconds": 0, "compile_seconds": 1, **graphs, "weights": "w", "reached": [], **fields}
+
+
+def probe(**fields):
+    return {**messages.answered([[{"token": "t", "top": {"t": -1.0}}]]), "at": 11, **fields}
+
+
+def error(**fields):
+    return {"at": 1, "trace": "Error", "in_compiler": False, "out_of_memory": False, **fields}
