@@ -62,6 +62,7 @@ rules:
   verbs:
   - get
   - list
+  - watch
   - create
   - delete
 - apiGroups:
@@ -70,6 +71,7 @@ rules:
   - compilecaches
   verbs:
   - list
+  - watch
 - apiGroups:
   - warmstart.dev
   resources:
@@ -127,6 +129,7 @@ rules:
   - compilecaches
   verbs:
   - list
+  - watch
 - apiGroups:
   - admissionregistration.k8s.io
   resources:
@@ -135,6 +138,8 @@ rules:
   - warmstart
   verbs:
   - get
+  - list
+  - watch
   - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -236,6 +241,8 @@ rules:
   - secrets
   verbs:
   - get
+  - list
+  - watch
 - apiGroups:
   - ''
   resources:
@@ -283,6 +290,8 @@ rules:
   - secrets
   verbs:
   - get
+  - list
+  - watch
   - create
 - apiGroups:
   - ''
@@ -301,6 +310,8 @@ rules:
   - warmstart-state
   verbs:
   - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

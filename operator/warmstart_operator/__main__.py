@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import sys
 import urllib.request
 
@@ -10,10 +9,6 @@ import msgspec
 
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
-
-
-def _connect() -> Kube:
-    return Kube.from_kubeconfig(path) if (path := os.environ.get("KUBECONFIG")) else Kube.in_cluster()
 
 
 def main(part: str = "", request: str = "") -> None:
@@ -24,22 +19,28 @@ def main(part: str = "", request: str = "") -> None:
         sys.exit("usage: python -m warmstart_operator gateway | controller | admin REQUEST | selftest")
     settings = Settings.from_environment()
     if part == "gateway":
+        import uvloop
+
         from warmstart_operator.gateway.server import Gateway
 
-        asyncio.run(Gateway(_connect(), settings).serve())
+        # asyncio's own loop fills a buffer of 256 KiB for each TLS connection, and every pod of a fleet connects.
+        uvloop.run(Gateway(_connect(settings), settings).serve())
     elif part == "controller":
         from warmstart_operator.controller import process
 
-        asyncio.run(process.serve(_connect(), settings))
+        asyncio.run(process.serve(_connect(settings), settings))
     elif part == "admin":
         from warmstart_operator import admin
 
-        answer = admin.perform(_connect(), settings, msgspec.json.decode(request, type=admin.AdminRequest))
-        sys.stdout.buffer.write(msgspec.json.encode(answer))
+        sys.stdout.buffer.write(msgspec.json.encode(admin.perform(_connect(settings), settings, request)))
     else:
-        url = f"http://{settings.name}-metrics.{settings.namespace}.svc:8080/healthz"
+        url = f"http://{settings.name}-metrics.{settings.namespace}.svc:{settings.metrics_port}/healthz"
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
             print(response.read().decode())
+
+
+def _connect(settings: Settings) -> Kube:
+    return Kube.from_kubeconfig(settings.kubeconfig) if settings.kubeconfig else Kube.in_cluster()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The cluster's CompileCaches, each with its store opened."""
+"""Opens the store of each CompileCache."""
 
 import threading
 from dataclasses import dataclass, field
@@ -20,15 +20,19 @@ from warmstart_operator.signing_keys import SigningKeys
 _REQUIRED = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
-@dataclass
+class UnreadableSpecError(WarmstartError):
+    """A CompileCache's spec is not one that this release understands."""
+
+
+@dataclass(frozen=True)
 class Cache:
     """One CompileCache, with its registry or the reason that it cannot be opened."""
 
     name: str
-    body: Json
+    uid: str
     spec: CacheSpec
-    # All that the registry was made from. It is made anew when any of that changes.
-    inputs: object = field(default=None, repr=False)
+    # The signing keys and credentials that the registry was opened with.
+    secrets: object = field(default=None, repr=False)
     opened: Registry | None = None
     problem: str = ""
 
@@ -52,7 +56,7 @@ class Cache:
 
 
 class Caches:
-    """Keeps the CompileCaches open, and reopens one when its inputs change."""
+    """All of the cluster's CompileCaches, as of the last `refresh`."""
 
     def __init__(self, kube: Kube, settings: Settings, *, makes_keys: bool = False) -> None:
         self._kube = kube
@@ -60,9 +64,15 @@ class Caches:
         self._makes_keys = makes_keys
         self._lock = threading.Lock()
         self.by_name: dict[str, Cache] = {}
-        self.public_keys: list[str] = []
+        # The others, each with what is wrong with its spec.
+        self.unreadable: dict[str, str] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.by_name or name in self.unreadable
 
     def find(self, name: str, namespace: str) -> Cache:
+        if problem := self.unreadable.get(name):
+            raise RefusedError(problem, Reason.STORE_UNAVAILABLE)
         cache = self.by_name.get(name)
         if cache is None:
             raise RefusedError(f"{name[:63]!r}", Reason.UNKNOWN_CACHE)
@@ -71,52 +81,61 @@ class Caches:
         return cache
 
     def refresh(self) -> None:
-        """If Kubernetes does not answer, this raises and what was known stays in force."""
+        """If Kubernetes does not answer, this raises and changes nothing."""
         with self._lock:
-            keys: SigningKeys | str
-            try:
-                keys = signing_keys.load(self._kube, self._settings, create=self._makes_keys)
-                self.public_keys = keys.public
-            except KubeError:
-                raise
-            except WarmstartError as error:
-                keys, self.public_keys = str(error), []
-            opened = (self._open(body, keys) for body in self._kube.items(CACHES, None))
-            self.by_name = {cache.name: cache for cache in opened if cache}
+            keys = load_keys(self._kube, self._settings, create=self._makes_keys)
+            by_name, unreadable = {}, {}
+            for body in self._kube.items(CACHES, None):
+                name = body["metadata"]["name"]
+                try:
+                    by_name[name] = open_cache(self._kube, self._settings, body, keys, self.by_name.get(name))
+                except UnreadableSpecError as error:
+                    unreadable[name] = str(error)
+            self.by_name, self.unreadable = by_name, unreadable
 
-    def _open(self, body: Json, keys: SigningKeys | str) -> Cache | None:
-        name = body["metadata"]["name"]
-        try:
-            spec = msgspec.convert(body.get("spec"), CacheSpec)
-        except msgspec.ValidationError:
-            return None  # The CRD refuses these, unless it is another release's.
-        try:
-            if isinstance(keys, str):
-                raise WarmstartError(keys)
-            credentials = self._credentials(spec.store.credentials_secret)
-            inputs, known = (spec, keys, credentials), self.by_name.get(name)
-            if known and known.inputs == inputs:
-                return Cache(name, body, spec, inputs, known.opened)
-            registry = Registry(S3Store(spec.store, credentials), keys.keyring(spec.trusted_keys), spec)
-            return Cache(name, body, spec, inputs, registry)
-        except KubeError:
-            raise
-        except WarmstartError as error:
-            return Cache(name, body, spec, problem=str(error))
 
-    def _credentials(self, name: str) -> dict[str, str] | None:
-        if not name:
-            return None
-        secret = self._kube.get("secrets", self._settings.namespace, name)
-        data = secret_data(secret or {})
-        if not all(data.get(key, b"").strip() for key in _REQUIRED):
-            fault = "is missing" if secret is None else "lacks a key"
-            raise WarmstartError(
-                f"the Secret {self._settings.namespace}/{name} {fault}; it needs {' and '.join(_REQUIRED)}"
-            )
-        found = {key.lower(): data[key].strip() for key in (*_REQUIRED, "AWS_SESSION_TOKEN") if key in data}
-        if not all(value.isascii() and value.decode().isprintable() for value in found.values()):
-            raise WarmstartError(
-                f"the Secret {self._settings.namespace}/{name} holds more than one line of ASCII in a key"
-            )
-        return {key: value.decode() for key, value in found.items()}
+def load_keys(kube: Kube, settings: Settings, *, create: bool = False) -> SigningKeys | str:
+    """The signing keys, or what is wrong with their Secret."""
+    try:
+        return signing_keys.load(kube, settings, create=create)
+    except KubeError:
+        raise
+    except WarmstartError as error:
+        return str(error)
+
+
+def open_cache(kube: Kube, settings: Settings, body: Json, keys: SigningKeys | str, before: Cache | None) -> Cache:
+    """Keeps the registry of `before`, with its connections, if the spec and the Secrets are still the same."""
+    name, uid = body["metadata"]["name"], body["metadata"]["uid"]
+    try:
+        spec = msgspec.convert(body.get("spec"), CacheSpec)
+    except msgspec.ValidationError as error:  # The CRD may be that of another release.
+        raise UnreadableSpecError(
+            f"the spec of the CompileCache {name} cannot be read ({error}); correct that field, or upgrade the operator"
+        ) from error
+    if isinstance(keys, str):
+        return Cache(name, uid, spec, problem=keys)
+    try:
+        credentials = _credentials(kube, settings.namespace, spec.store.credentials_secret)
+        if before and (before.uid, before.spec, before.secrets) == (uid, spec, (keys, credentials)):
+            return before
+        registry = Registry(S3Store(spec.store, credentials), keys.keyring(spec.trusted_keys), spec)
+        return Cache(name, uid, spec, (keys, credentials), registry)
+    except KubeError:
+        raise
+    except WarmstartError as error:
+        return Cache(name, uid, spec, problem=str(error))
+
+
+def _credentials(kube: Kube, namespace: str, name: str) -> dict[str, str] | None:
+    if not name:
+        return None
+    secret = kube.get("secrets", namespace, name)
+    data = secret_data(secret or {})
+    if not all(data.get(key, b"").strip() for key in _REQUIRED):
+        fault = "is missing" if secret is None else "lacks a key"
+        raise WarmstartError(f"the Secret {namespace}/{name} {fault}; it needs {' and '.join(_REQUIRED)}")
+    found = {key.lower(): data[key].strip() for key in (*_REQUIRED, "AWS_SESSION_TOKEN") if key in data}
+    if not all(value.isascii() and value.decode().isprintable() for value in found.values()):
+        raise WarmstartError(f"each value in the Secret {namespace}/{name} must be a single line of ASCII")
+    return {key: value.decode() for key, value in found.items()}

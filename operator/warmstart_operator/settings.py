@@ -13,7 +13,7 @@ class Settings:
     """The operator's settings, from its environment."""
 
     namespace: str
-    # Of the Service and the webhook, and the stem of every other object's name.
+    # The name of the Service and of the webhook, and the prefix of the other objects' names.
     name: str
     agent_image: str
     agent_pull_policy: str = "IfNotPresent"
@@ -22,6 +22,7 @@ class Settings:
     address: str | None = None
     https_port: int = 8443
     metrics_port: int = 8080
+    kubeconfig: str = ""
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -34,9 +35,27 @@ class Settings:
             os.environ.get("WARMSTART_ADDRESS"),
             int(os.environ.get("WARMSTART_HTTPS_PORT", cls.https_port)),
             int(os.environ.get("WARMSTART_METRICS_PORT", cls.metrics_port)),
+            os.environ.get("KUBECONFIG", ""),
         )
 
     @property
     def host(self) -> str:
         """Where pods and the API server reach the gateway."""
         return self.address or f"{self.name}.{self.namespace}.svc"
+
+    @property
+    def port_suffix(self) -> str:
+        """What follows the host in the gateway's URL. The Service has the default port."""
+        return f":{self.https_port}" if self.address else ""
+
+    @property
+    def signing_secret(self) -> str:
+        return f"{self.name}-signing"
+
+    @property
+    def tls_secret(self) -> str:
+        return f"{self.name}-tls"
+
+    @property
+    def state_config_map(self) -> str:
+        return f"{self.name}-state"

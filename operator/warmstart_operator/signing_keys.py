@@ -17,7 +17,6 @@ class SigningKeys:
 
     current: bytes
     next: bytes
-    # Public keys that once signed.
     retired: tuple[str, ...] = ()
 
     @property
@@ -32,7 +31,7 @@ class SigningKeys:
 
 
 def load(kube: Kube, settings: Settings, *, create: bool = False) -> SigningKeys:
-    name = f"{settings.name}-signing"
+    name = settings.signing_secret
     if create and kube.get("secrets", settings.namespace, name) is None:
         fresh = SigningKeys(new_private_key(), new_private_key())
         kube.create("secrets", settings.namespace, with_data({"metadata": {"name": name}}, fresh.data()))
@@ -48,9 +47,9 @@ def rotate(kube: Kube, settings: Settings) -> SigningKeys:
 
 
 def _secret(kube: Kube, settings: Settings) -> Json:
-    secret = kube.get("secrets", settings.namespace, f"{settings.name}-signing")
+    secret = kube.get("secrets", settings.namespace, settings.signing_secret)
     if secret is None:
-        raise WarmstartError(f"the Secret {settings.name}-signing is missing; the gateway makes it once it runs")
+        raise WarmstartError(f"the Secret {settings.signing_secret} is missing; a gateway creates it when it runs")
     return secret
 
 
@@ -58,5 +57,5 @@ def _parse(secret: Json) -> SigningKeys:
     data = secret_data(secret)
     current = data.get("current.pem", b"")
     keys = SigningKeys(current, data.get("next.pem", current), tuple(data.get("retired", b"").decode().split()))
-    keys.keyring([])
+    keys.keyring([])  # Raises if a key is malformed.
     return keys

@@ -110,13 +110,13 @@ def test_the_gateway_may_do_only_this(plain):
         "pods: get",
         "pods/status: patch",
         "events: create",
-        "compilecaches: list",
-        "mutatingwebhookconfigurations warmstart: get patch",
+        "compilecaches: list watch",
+        "mutatingwebhookconfigurations warmstart: get list watch patch",
     }
     assert grants(plain, "Role", "warmstart-gateway") == {
-        "secrets: get create",
+        "secrets: get list watch create",
         "secrets warmstart-tls warmstart-signing: update",
-        "configmaps warmstart-state: get",
+        "configmaps warmstart-state: get list watch",
     }
 
 
@@ -128,13 +128,13 @@ def test_the_controller_may_do_only_this(plain):
         "events: create",
         "deployments: get list watch",
         "deployments/status: patch",
-        "jobs: get list create delete",
-        "compilecaches: list",
+        "jobs: get list watch create delete",
+        "compilecaches: list watch",
         "compilecaches/status: patch",
         "compilecacheentries: get list create update patch delete",
     }
     assert grants(plain, "Role", "warmstart-controller") == {
-        "secrets: get",
+        "secrets: get list watch",
         "secrets warmstart-signing: update",
         "configmaps: create",
         "configmaps warmstart-state: get update patch",

@@ -50,6 +50,14 @@ _AUDIT_POLICY = {
     "kind": "Policy",
     "rules": [{"level": "Metadata", "userGroups": [f"system:serviceaccounts:{NAMESPACE}"]}],
 }
+_WITH_CONSTANTS = """
+import sys
+from warmstart_operator.__main__ import main
+from warmstart_operator.controller import dispatch
+assert {0}.keys() <= vars(dispatch).keys()
+vars(dispatch).update({0})
+main(sys.argv[1])
+"""
 
 
 @functools.cache
@@ -178,8 +186,15 @@ class ControlPlane:
             *(f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}", f"--listen-peer-urls={peer}"),
             *(f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}"),
         )
-        server = self.spawn(
-            *("kube-apiserver", f"--etcd-servers={etcd}", f"--secure-port={self.url.rpartition(':')[2]}"),
+        self._etcd, self._server = etcd, None
+        self.restart_api_server()
+
+    def restart_api_server(self):
+        if self._server:
+            self._server.kill()
+            self._server.wait()
+        server = self._server = self.spawn(
+            *("kube-apiserver", f"--etcd-servers={self._etcd}", f"--secure-port={self.url.rpartition(':')[2]}"),
             *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
             *("--tls-cert-file=apiserver.crt", "--tls-private-key-file=apiserver.key", "--token-auth-file=tokens.csv"),
             *("--service-account-key-file=apiserver.key", "--service-account-signing-key-file=apiserver.key"),
@@ -243,19 +258,24 @@ class OperatorProcess:
 
     @property
     def log(self):
-        return self._log.read_text()
+        return self._log.read_text() if self._log.exists() else ""
 
-    def start(self):
-        """Returns once it is ready, and for the gateway once the API server calls it. Does nothing if it runs."""
+    def start(self, **constants):
+        """Returns once it is ready, and for the gateway once the API server calls it. Does nothing if it runs.
+
+        `constants` replace those of the controller's dispatcher, whose periods are too long for a test.
+        """
         if self.process:
             return self
         with self._log.open("a") as log:
             command = [sys.executable, "-m", "warmstart_operator", self._part]
+            if constants:
+                command[1:3] = ["-c", _WITH_CONSTANTS.format(constants)]
             self.process = subprocess.Popen(command, env=os.environ | self.environment, stdout=log, stderr=log)
 
         def is_ready():
             assert self.process.poll() is None, self.log[-3000:]
-            return self.get("/healthz")[0] == 200 and (self is not self._plane.gateway or self._is_called())
+            return self.get("/healthz")[0] == 200 and (self is not self._plane.gateway or self.is_called())
 
         eventually(is_ready, 120, f"the {self._part} is ready")
         return self
@@ -284,7 +304,7 @@ class OperatorProcess:
             return 0, ""
         return response.status, response.data.decode()
 
-    def _is_called(self):
+    def is_called(self):
         metadata = {"name": "probe", "annotations": {names.CACHE: ""}}
         pod = {"metadata": metadata, "spec": {"containers": [{"name": "engine", "image": "vllm"}]}}
         self._plane.kube.create("serviceaccounts", "default", {"metadata": {"name": "default"}})

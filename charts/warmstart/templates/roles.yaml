@@ -8,11 +8,11 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [warmstart.dev], resources: [compilecaches], verbs: [list]}
+  - {apiGroups: [warmstart.dev], resources: [compilecaches], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -20,9 +20,9 @@ metadata:
   {{- include "warmstart.metadata" (list . "-gateway") | nindent 2 }}
 rules:
   # A CompileCache may name any Secret of this namespace, and RBAC cannot limit `create` by name.
-  - {apiGroups: [""], resources: [secrets], verbs: [get, create]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-tls, {{ $name }}-signing], verbs: [update]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-state], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-state], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -35,8 +35,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments/status], verbs: [patch]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
-  - {apiGroups: [warmstart.dev], resources: [compilecaches], verbs: [list]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [warmstart.dev], resources: [compilecaches], verbs: [list, watch]}
   - {apiGroups: [warmstart.dev], resources: [compilecaches/status], verbs: [patch]}
   - {apiGroups: [warmstart.dev], resources: [compilecacheentries], verbs: [get, list, create, update, patch, delete]}
 ---
@@ -45,7 +45,7 @@ kind: Role
 metadata:
   {{- include "warmstart.metadata" (list . "-controller") | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}-signing], verbs: [update]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-state], verbs: [get, update, patch]}

@@ -13,11 +13,9 @@ from warmstart_cli.output import EXIT_FAULT, json_option, note, print_json, say
 from warmstart_cli.targets import kubeconfig
 from warmstart_cli.targets.options import context_option
 from warmstart_operator.api import names
-from warmstart_operator.jobs.engine_jobs import Progress, Stage
+from warmstart_operator.jobs.engine_jobs import Progress, Stage, why_not_alone
 from warmstart_operator.jobs.prewarming import Prewarm
 from warmstart_operator.kube.client import Kube, KubeError, dig
-
-_ALONE = ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "CronJob", "Pod", "Rollout")
 
 
 @click.command()
@@ -39,9 +37,9 @@ def prewarm(file: str, namespace: str | None, context: str | None, timeout: int,
     if not templates:
         raise WarmstartError(f"no pod template in {file} has the annotation {names.CACHE}; add it")
     for template in templates:
-        if template.owner.get("kind") not in _ALONE or dig(template.owner, "spec", "volumeClaimTemplates"):
+        if why := why_not_alone(template.body, template.owner):
             raise WarmstartError(
-                f"a pod of {template.workload} cannot run alone in a Job; "
+                f"a pod of {template.workload} cannot run alone in a Job, because {why}; "
                 "roll out one replica first, and the next one validates its cache"
             )
     kube, default = kubeconfig.connect(context)
@@ -72,7 +70,7 @@ def _prewarm(kube: Kube, namespace: str, template: Template, timeout: int) -> Pr
             if waited > timeout:
                 return Progress(Stage.FAILED, f"Not done in {timeout} s (--timeout). {last}")
             time.sleep(1)
-        if Reason.HOOK_NEVER_RAN in found.message:
+        if found.reason is Reason.HOOK_NEVER_RAN:
             with suppress(KubeError):
                 tail = kube.log(namespace, found.pod, container=found.container, tailLines="15")
                 note(f"the engine's log ends:\n{tail}")

@@ -13,8 +13,17 @@ from warmstart.model.records import PastStart
 from warmstart.registry.catalog import EntryView
 from warmstart_cli.targets import kubeconfig
 from warmstart_cli.targets.base import latest_start, user
-from warmstart_operator.admin import AdminReply, AdminRequest
 from warmstart_operator.api import names
+from warmstart_operator.api.admin_messages import (
+    AdminReply,
+    AdminRequest,
+    Collect,
+    Doctor,
+    Keys,
+    Quarantine,
+    Release,
+    Verify,
+)
 from warmstart_operator.api.crds import CACHES, ENTRIES
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Json, KubeError, dig
@@ -41,37 +50,35 @@ class ClusterTarget:
         return [entry for entry, _ in self._listed]
 
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
-        """The pod knows while it lives, its events for an hour, and its key's entry after that."""
-        told = [
+        """Looks at the pod, at its events, which last an hour, and then at the entries' latest starts."""
+        annotated = [
             *self._kube.items("pods", self._namespace, fieldSelector=f"metadata.name={pod}"),
             *self._kube.items("events", self._namespace, fieldSelector=f"involvedObject.name={pod}"),
         ]
-        found = [notice for each in told if (notice := start_status.read(each, names.START, StartStatus))]
+        found = [start for each in annotated if (start := start_status.read(each, names.START, StartStatus))]
         starts = [(n.key, [PastStart(n.at, pod, n.outcome, n.reason, n.message, n.differences)]) for n in found]
         return latest_start(pod, starts or [(entry.key, entry.starts) for entry in self.entries()])
 
     def quarantine(self, entry: EntryView, why: str) -> None:
-        self._ask(AdminRequest("quarantine", *self._address(entry), user(), why), object)
+        self._ask(Quarantine(*self._address(entry), user(), why), object)
 
     def release(self, entry: EntryView, discard: bool) -> None:
-        self._ask(AdminRequest("release", *self._address(entry), user(), flag=discard), object)
+        self._ask(Release(*self._address(entry), user(), discard), object)
 
     def verify(self, entry: EntryView | None) -> list[Finding]:
-        return self._ask(
-            AdminRequest("verify", *(self._address(entry) if entry else (self._cache, self._chosen or "", ""))), Finding
-        )
+        return self._ask(Verify(*(self._address(entry) if entry else (self._cache, self._chosen or "", ""))), Finding)
 
     def collect(self, dry_run: bool) -> list[Removal]:
-        return self._ask(AdminRequest("gc", self._cache, self._chosen or "", flag=dry_run), Removal)
+        return self._ask(Collect(self._cache, self._chosen or "", dry_run=dry_run), Removal)
 
     def public_keys(self, rotate: bool) -> list[str]:
-        return self._ask(AdminRequest("keys", flag=rotate), str)
+        return self._ask(Keys(rotate=rotate), str)
 
     def examine(self) -> list[Finding]:
         findings = [attempt("CRDs", _INSTALL, self._check_resources)]
         if findings[0].ok:
             findings += [
-                attempt("webhook", "Run `helm upgrade` to put it back.", lambda: self._webhook()["name"]),
+                attempt("webhook", "Run `helm upgrade` to create it again.", lambda: self._webhook()["name"]),
                 attempt("gateway", "Read its pods' events and logs.", lambda: f"{len(self._ready('gateway'))} Ready"),
                 attempt(
                     "controller", "Read its pod's events and log.", lambda: f"{len(self._ready('controller'))} Ready"
@@ -79,7 +86,7 @@ class ClusterTarget:
             ]
         if all(finding.ok for finding in findings):
             bundle = self._webhook()["clientConfig"].get("caBundle", "")
-            findings += self._ask(AdminRequest("doctor", self._cache, ca_bundle=bundle), Finding)
+            findings += self._ask(Doctor(self._cache, ca_bundle=bundle), Finding)
         return findings
 
     def _address(self, entry: EntryView) -> tuple[str, str, str]:
@@ -133,9 +140,9 @@ class ClusterTarget:
             cause = str(error.reason).partition(" -+-+- ")[0]
             raise WarmstartError(f"this needs the right to exec in the pod {namespace}/{name} ({cause})") from error
         try:
-            answer = msgspec.json.decode(session.read_stdout(), type=AdminReply)
+            answer = msgspec.json.decode(session.read_stdout(), type=AdminReply[msgspec.Raw])
         except ValueError as error:
             raise WarmstartError(f"the controller gave no answer: {session.read_stderr()[-500:]}") from error
         if answer.error:
             raise WarmstartError(answer.error)
-        return [msgspec.convert(each, kind) for each in answer.results]
+        return [msgspec.json.decode(each, type=kind) for each in answer.results]

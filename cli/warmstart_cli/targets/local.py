@@ -77,7 +77,7 @@ def _home(variable: str, default: str) -> Path:
 
 
 def _own_key() -> Path:
-    """Made on first use. Of two commands that race, both take the one that was linked first."""
+    """Created on first use. If two commands race, both use the key that was linked first."""
     path = _home("XDG_CONFIG_HOME", ".config") / "signing-key.pem"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -66,6 +66,11 @@ class Entry(Struct, frozen=True):
     # Why only a newer release may change the record.
     needs_upgrade: str = ""
 
+    @classmethod
+    def of(cls, scope: Scope, key: str, record: Loaded[Record], usage: Loaded[Usage]) -> "Entry":
+        distrust = record.distrust if record.is_readable else record.needs_upgrade
+        return cls(scope, key, record.document, usage.document, distrust, record.needs_upgrade)
+
     @property
     def last_used(self) -> float:
         return max([self.usage.last_used, *(evidence.at for evidence in self.record.evidence)])
@@ -161,7 +166,7 @@ class Catalog:
         for scope in scopes:
             records, usage = self._records.read(scope.folder("records")), self._usage.read(scope.folder("usage"))
             for key in sorted(records.keys() | usage.keys()):
-                found, used = records.get(key, Loaded(Record())), usage.get(key, Loaded(Usage())).document
-                distrust = found.distrust if found.is_readable else found.needs_upgrade
-                entries.append(Entry(scope, key, found.document, used, distrust, found.needs_upgrade))
+                entries.append(
+                    Entry.of(scope, key, records.get(key, Loaded(Record())), usage.get(key, Loaded(Usage())))
+                )
         return entries

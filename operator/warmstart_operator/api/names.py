@@ -7,17 +7,21 @@ ROLE = "warmstart.dev/role"
 # Users set this on a Deployment.
 PREWARM = "warmstart.dev/prewarm"
 
-# A label on every annotated pod that the webhook saw: "true", or "false" with the annotation SKIPPED.
+# A label on every annotated pod that the webhook saw: "true", or "false" with the two annotations below.
 INJECTED = "warmstart.dev/injected"
+# Why a pod was not injected: as a Reason, and as a message for people.
+SKIP_REASON = "warmstart.dev/skip-reason"
 SKIPPED = "warmstart.dev/skipped"
 # How the latest start went, as JSON, on its pod and on its event.
 START = "warmstart.dev/start"
-# What became of that start's own cache, as JSON.
+# Whether that start published its cache, as JSON.
 PUBLISHED = "warmstart.dev/published"
 
-# A label on warmstart's own Jobs and their pods, and an annotation with the workload that they stand in for.
+# A label on warmstart's own Jobs and their pods, and an annotation with the workload whose pod they copy.
 JOB = "warmstart.dev/job"
 WORKLOAD = "warmstart.dev/workload"
+# An annotation on such a Job: the Candidate that it is to try, as JSON.
+CANDIDATE = "warmstart.dev/candidate"
 
 # Conditions in a Deployment's status.
 WARM_CONDITION = "warmstart.dev/Warm"

@@ -1,15 +1,18 @@
-"""The one place that writes to a Deployment. It touches only warmstart's own conditions, in the status."""
+"""Builds conditions, and is the one place that writes to a Deployment: only warmstart's conditions, in its status."""
 
 import time
 from typing import NamedTuple
 
-from warmstart_operator.controller.fleet import Deployment
+import msgspec
+
+from warmstart_operator.api.crds import Condition
+from warmstart_operator.controller.index import Deployment
 from warmstart_operator.kube import events
 from warmstart_operator.kube.client import STRATEGIC, Json, Kube, timestamp
 
 
 class ConditionUpdate(NamedTuple):
-    """A condition to set on a Deployment, and whether it is worth a warning event."""
+    """What a condition should say, and whether that is worth a warning event."""
 
     status: str
     reason: str
@@ -17,23 +20,20 @@ class ConditionUpdate(NamedTuple):
     warning: bool = False
 
 
-def condition(kind: str, verdict: ConditionUpdate, before: Json) -> Json:
-    since = before.get("lastTransitionTime") if before.get("status") == verdict.status else None
-    fields = {"type": kind, "status": verdict.status, "reason": verdict.reason, "message": verdict.message}
-    return {**fields, "lastTransitionTime": since or timestamp(time.time())}
+def condition(kind: str, update: ConditionUpdate, before: Json) -> Condition:
+    since = before.get("lastTransitionTime") if before.get("status") == update.status else None
+    return Condition(kind, update.status, update.reason, update.message, since or timestamp(time.time()))
 
 
-def write(kube: Kube, deployment: Deployment, kind: str, verdict: ConditionUpdate | None) -> None:
-    """None removes the condition."""
+def write(kube: Kube, deployment: Deployment, kind: str, update: ConditionUpdate | None) -> None:
+    """None removes the condition. Makes no request if the condition is as it should be."""
     subject, before = deployment.subject, deployment.conditions.get(kind, {})
-    wanted = condition(kind, verdict, before) if verdict else {}
+    wanted = msgspec.to_builtins(condition(kind, update, before)) if update else {}
     if wanted.items() <= before.items() and bool(wanted) == bool(before):
         return
     change = {"status": {"conditions": [wanted or {"type": kind, "$patch": "delete"}]}}
     kube.patch("deployments/status", subject.namespace, subject.name, change, STRATEGIC)
-    if verdict and verdict.status != "Unknown":
-        events.emit(
-            kube, subject, verdict.message, f"Warmstart{verdict.reason}", verdict.message, warning=verdict.warning
-        )
-    elif verdict and verdict.warning:
-        events.emit(kube, subject, verdict.reason, f"Warmstart{verdict.reason}", verdict.message, warning=True)
+    if update and update.status != "Unknown":
+        events.emit(kube, subject, update.message, f"Warmstart{update.reason}", update.message, warning=update.warning)
+    elif update and update.warning:
+        events.emit(kube, subject, update.reason, f"Warmstart{update.reason}", update.message, warning=True)

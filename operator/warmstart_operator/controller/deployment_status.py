@@ -1,5 +1,6 @@
-"""Sets each annotated Deployment's Warm condition, and annotates pods that sent no report."""
+"""Sets each annotated Deployment's Warm condition, and counts the pods of any workload that were not injected."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -8,17 +9,13 @@ from warmstart.reasons import Outcome, Reason
 from warmstart_operator.api import names
 from warmstart_operator.controller import conditions
 from warmstart_operator.controller.conditions import ConditionUpdate
-from warmstart_operator.controller.fleet import Deployment, Fleet, Pod
-from warmstart_operator.kube import start_status
+from warmstart_operator.controller.index import Deployment, Index, Pod, WorkloadRef
 from warmstart_operator.kube.client import Kube
-from warmstart_operator.kube.start_status import StartStatus
-from warmstart_operator.loops import surviving
 from warmstart_operator.metrics.collectors import ControllerMetrics
 
 _WARM = (Outcome.HIT, Outcome.TRIAL, Outcome.PARTIAL)
-# A Deployment's count of pods and the pods themselves arrive by different watches.
+# A Deployment's count of pods and the pods themselves arrive by different watches, so they may differ for a moment.
 _SETTLE_SECONDS = 10
-_OR_UNREACHABLE = "(if its agent's log shows one, the gateway is out of reach)"
 _MISPLACED = (
     f"The annotation {names.CACHE} is on the Deployment, where it does nothing. "
     "Move it to spec.template.metadata.annotations."
@@ -26,87 +23,62 @@ _MISPLACED = (
 
 
 def summarize(deployment: Deployment, pods: Sequence[Pod], missed: int) -> ConditionUpdate | None:
+    """`missed` is the number of its pods that the webhook never saw."""
     if deployment.misplaced:
         return ConditionUpdate("False", "AnnotationMisplaced", _MISPLACED, warning=True)
     if not deployment.annotated:
         return None
-    left_out = _left_out(pods, missed)
-    started = [pod for pod in pods if pod.outcome and not pod.skipped]
-    cold = Counter(pod.reason for pod in started if pod.outcome not in _WARM)
-    starting = sum(not pod.outcome and not pod.skipped for pod in pods)
-    parts = [f"{len(started) - cold.total()} warm", f"{cold.total()} cold{_reasons(cold)}"]
+    uninjected = _uninjected(pods, missed)
+    started = [pod for pod in pods if pod.outcome and not pod.skip]
+    cold = Counter(pod.reason for pod in started if pod.reason and pod.outcome not in _WARM)
+    starting = sum(not pod.outcome and not pod.skip for pod in pods)
+    parts = [f"{len(started) - cold.total()} warm", f"{cold.total()} cold{_listed(cold)}"]
     parts += [f"{starting} starting"] * bool(starting)
-    parts += [f"{left_out.total()} not injected{_reasons(left_out)}"] * bool(left_out)
+    parts += [f"{uninjected.total()} not injected{_listed(uninjected)}"] * bool(uninjected)
     message = f"Pods: {', '.join(parts)}."
-    if left_out:
-        why = min(
-            (pod.skipped.partition(": ")[2] for pod in pods if pod.skipped), default=Reason.WEBHOOK_MISSED.sentence()
-        )
-        return ConditionUpdate(
-            "False", "PodsNotInjected", f"{message} {why}", warning=set(left_out) != {Reason.MODE_OFF}
-        )
+    if uninjected:
+        why = min((pod.skip.message for pod in pods if pod.skip), default=Reason.WEBHOOK_MISSED.sentence())
+        warning = set(uninjected) != {Reason.MODE_OFF}
+        return ConditionUpdate("False", "PodsNotInjected", f"{message} {why}", warning)
     if starting or not started:
         return ConditionUpdate("Unknown", "PodsStarting" if starting else "NoPods", message)
     return ConditionUpdate("False", "PodsCold", message) if cold else ConditionUpdate("True", "PodsWarm", message)
 
 
 class DeploymentStatus:
-    """Keeps the Warm condition of each annotated Deployment up to date."""
+    """Reconciles one workload's Warm condition and its metric of uninjected pods."""
 
-    def __init__(self, kube: Kube, fleet: Fleet, metrics: ControllerMetrics) -> None:
+    def __init__(self, kube: Kube, index: Index, metrics: ControllerMetrics) -> None:
         self._kube = kube
-        self._fleet = fleet
+        self._index = index
         self._metrics = metrics
-        self._short_since: dict[str, float] = {}
+        self._missing_since: dict[WorkloadRef, float] = {}
+        self._uninjected: dict[WorkloadRef, Counter[Reason]] = {}
 
-    def tick(self) -> None:
-        serving, now = self._fleet.serving(), time.time()
-        missed: dict[tuple[str, str], int] = {}
-        short_since = {}
-        for deployment in self._fleet.deployments():
-            subject = deployment.subject
-            place = subject.namespace, f"Deployment/{subject.name}"
-            short = deployment.replicas - len(serving.get(place, []))
-            if short > 0 and deployment.annotated:
-                short_since[subject.uid] = self._short_since.get(subject.uid, now)
-                if now < short_since[subject.uid] + _SETTLE_SECONDS:
-                    continue
-                missed[place] = short
-            with surviving("report on a Deployment"):
-                verdict = summarize(deployment, serving.get(place, []), missed.get(place, 0))
-                conditions.write(self._kube, deployment, names.WARM_CONDITION, verdict)
-        self._short_since = short_since
-        self._metrics.set_uninjected(
-            {
-                (*place, reason): count
-                for place in {*serving, *missed}
-                for reason, count in _left_out(serving.get(place, []), missed.get(place, 0)).items()
-            }
-        )
-        for pod in self._fleet.pods():
-            with surviving("report on a pod"):
-                self._speak_for(pod, now)
+    async def reconcile(self, ref: WorkloadRef) -> float | None:
+        deployment, pods = self._index.deployment(ref), self._index.serving_pods(ref)
+        missed = max(deployment.replicas - len(pods), 0) if deployment and deployment.annotated else 0
+        if not missed:
+            self._missing_since.pop(ref, None)
+        elif (wait := self._missing_since.setdefault(ref, time.monotonic()) + _SETTLE_SECONDS - time.monotonic()) > 0:
+            return wait
+        self._count(ref, _uninjected(pods, missed))
+        if deployment:
+            update = summarize(deployment, pods, missed)
+            await asyncio.to_thread(conditions.write, self._kube, deployment, names.WARM_CONDITION, update)
+        return None
 
-    def _speak_for(self, pod: Pod, now: float) -> None:
-        if pod.skipped and not pod.outcome:
-            notice = StartStatus(Outcome.SKIPPED, _reason(pod), pod.skipped.partition(": ")[2], at=now)
-        elif pod.silence and now > pod.silence[0]:
-            detail = f"{pod.silence[1]} and has reported no start {_OR_UNREACHABLE}"
-            notice = StartStatus(Outcome.SKIPPED, Reason.HOOK_NEVER_RAN, Reason.HOOK_NEVER_RAN.sentence(detail), at=now)
-        else:
-            return
-        start_status.tell(self._kube, pod.subject, notice)
-        start_status.annotate(self._kube, pod.subject, names.START, notice)
+    def _count(self, ref: WorkloadRef, counts: Counter[Reason]) -> None:
+        if counts != self._uninjected.get(ref, Counter()):
+            self._uninjected = {each: found for each, found in (self._uninjected | {ref: counts}).items() if found}
+            self._metrics.set_uninjected(
+                {(*each, reason): count for each, found in self._uninjected.items() for reason, count in found.items()}
+            )
 
 
-def _reason(pod: Pod) -> Reason:
-    word = pod.skipped.partition(":")[0]
-    return Reason(word) if word in list(Reason) else Reason.WEBHOOK_MISSED
+def _uninjected(pods: Sequence[Pod], missed: int) -> Counter[Reason]:
+    return Counter([*(pod.skip.reason for pod in pods if pod.skip), *[Reason.WEBHOOK_MISSED] * missed])
 
 
-def _left_out(pods: Sequence[Pod], missed: int) -> Counter[str]:
-    return Counter([*(_reason(pod).value for pod in pods if pod.skipped), *[Reason.WEBHOOK_MISSED.value] * missed])
-
-
-def _reasons(counts: Counter[str]) -> str:
+def _listed(counts: Counter[Reason]) -> str:
     return f" ({', '.join(sorted(counts))})" if counts else ""

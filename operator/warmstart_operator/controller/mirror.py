@@ -1,7 +1,9 @@
 """Mirrors a store's entries as CompileCacheEntries. The bucket stays the source of truth."""
 
 import hashlib
-from collections.abc import Sequence
+import logging
+import time
+from collections.abc import Iterable
 
 import msgspec
 from rich.filesize import decimal
@@ -9,56 +11,87 @@ from rich.filesize import decimal
 from warmstart.model import keys
 from warmstart.registry.catalog import EntryView
 from warmstart.registry.paths import SHARED_SCOPE
-from warmstart_operator.api.crds import ENTRIES, GROUP, VERSION, EntrySpec
-from warmstart_operator.caches import Cache
+from warmstart_operator.api.crds import ENTRIES, GROUP, VERSION, EntrySpec, EntryStatus
 from warmstart_operator.kube.client import Json, Kube, KubeError, dig
 from warmstart_operator.settings import Settings
 
+log = logging.getLogger("warmstart")
+
 _DIGEST = f"{GROUP}/digest"
 _CACHE_UID = f"{GROUP}/cache-uid"
+# How long it may take to put back a CompileCacheEntry that someone deleted.
+_RELIST_SECONDS = 600
+# The API server refuses this one object, so a retry is useless and must not hold up the other entries.
+_INVALID = (400, 413, 422)
 
 
-def mirror(kube: Kube, settings: Settings, cache: Cache, views: Sequence[EntryView]) -> None:
-    listed = kube.items(
-        ENTRIES, None, metadata_only=True, labelSelector=f"{_CACHE_UID}={cache.body['metadata']['uid']}"
-    )
-    existing = {
-        (each["metadata"]["namespace"], each["metadata"]["name"]): dig(each, "metadata", "annotations", _DIGEST) or ""
-        for each in listed
-    }
-    absent: set[str] = set()
-    for view in views:
-        namespace = settings.namespace if view.namespace == SHARED_SCOPE else view.namespace
-        name = f"{cache.name[:200].rstrip('.-')}-{view.key[: keys.SHORT]}"
-        known, digest = (
-            existing.pop((namespace, name), None),
-            hashlib.sha256(msgspec.json.encode(view)).hexdigest()[:16],
-        )
-        if known == digest or namespace in absent:
-            continue
-        body = _entry(cache, view, name, digest)
+class Mirror:
+    """The CompileCacheEntries of one CompileCache. It remembers what it wrote, and writes only what has changed."""
+
+    def __init__(self, kube: Kube, settings: Settings, cache: str, uid: str) -> None:
+        self._kube = kube
+        self._settings = settings
+        self._cache = cache
+        self._uid = uid
+        # By namespace and name.
+        self._digests: dict[tuple[str, str], str] = {}
+        # Namespaces that take no objects: they are being deleted, or exist only in another cluster.
+        self._absent: set[str] = set()
+        self._relist_at = 0.0
+
+    def replace_all(self, views: Iterable[EntryView]) -> None:
+        if time.monotonic() >= self._relist_at:
+            self._relist()
+        surplus = set(self._digests)
+        for view in views:
+            surplus.discard(place := self._place(view))
+            if place[0] not in self._absent:
+                self.put(view)
+        for place in surplus:
+            self._kube.delete(ENTRIES, *place)
+            del self._digests[place]
+
+    def put(self, view: EntryView) -> None:
+        place, digest = self._place(view), hashlib.sha256(msgspec.json.encode(view)).hexdigest()[:16]
+        if self._digests.get(place) == digest:
+            return
+        body = self._entry(view, place[1], digest)
         try:
-            if known is not None or kube.create(ENTRIES, namespace, body) is None:
-                kube.patch(ENTRIES, namespace, name, body)
+            patched = place in self._digests and self._kube.patch(ENTRIES, *place, body)
+            if not patched and self._kube.create(ENTRIES, place[0], body) is None:
+                self._kube.patch(ENTRIES, *place, body)
         except KubeError as error:
-            if error.status not in (403, 404):
+            if error.status in (403, 404):
+                self._absent.add(place[0])
+                return
+            if error.status not in _INVALID:
                 raise
-            absent.add(namespace)  # It is another cluster's namespace, or on its way out.
-    for namespace, name in existing:
-        kube.delete(ENTRIES, namespace, name)
+            log.warning("could not write the CompileCacheEntry %s/%s: %s", *place, error)
+        self._digests[place] = digest
+        self._absent.discard(place[0])
 
+    def _relist(self) -> None:
+        listed = self._kube.items(ENTRIES, None, metadata_only=True, labelSelector=f"{_CACHE_UID}={self._uid}")
+        found = [each["metadata"] for each in listed]
+        self._digests = {(each["namespace"], each["name"]): dig(each, "annotations", _DIGEST) or "" for each in found}
+        self._absent, self._relist_at = set(), time.monotonic() + _RELIST_SECONDS
 
-def _entry(cache: Cache, view: EntryView, name: str, digest: str) -> Json:
-    uid, version = cache.body["metadata"]["uid"], f"{GROUP}/{VERSION}"
-    return {
-        "apiVersion": version,
-        "kind": "CompileCacheEntry",
-        "metadata": {
-            "name": name,
-            "labels": {_CACHE_UID: uid},
-            "annotations": {_DIGEST: digest},
-            "ownerReferences": [{"apiVersion": version, "kind": "CompileCache", "name": cache.name, "uid": uid}],
-        },
-        "spec": msgspec.to_builtins(EntrySpec(cache.name, view.key)),
-        "status": {**msgspec.to_builtins(view), "displaySize": decimal(view.size)},
-    }
+    def _place(self, view: EntryView) -> tuple[str, str]:
+        namespace = self._settings.namespace if view.namespace == SHARED_SCOPE else view.namespace
+        return namespace, f"{self._cache[:200].rstrip('.-')}-{view.key[: keys.SHORT]}"
+
+    def _entry(self, view: EntryView, name: str, digest: str) -> Json:
+        version = f"{GROUP}/{VERSION}"
+        owner = {"apiVersion": version, "kind": "CompileCache", "name": self._cache, "uid": self._uid}
+        return {
+            "apiVersion": version,
+            "kind": "CompileCacheEntry",
+            "metadata": {
+                "name": name,
+                "labels": {_CACHE_UID: self._uid},
+                "annotations": {_DIGEST: digest},
+                "ownerReferences": [owner],
+            },
+            "spec": msgspec.to_builtins(EntrySpec(self._cache, view.key)),
+            "status": msgspec.to_builtins(EntryStatus(**msgspec.structs.asdict(view), display_size=decimal(view.size))),
+        }

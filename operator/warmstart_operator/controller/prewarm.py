@@ -1,17 +1,24 @@
-"""Pre-warms each new revision of a Deployment that is at zero replicas and has asked for it."""
+"""Pre-warms each new pod template of a Deployment that is at zero replicas and has asked for it."""
+
+import asyncio
+from collections.abc import Collection, Sequence
 
 from warmstart_operator.api import names
 from warmstart_operator.controller import conditions
 from warmstart_operator.controller.conditions import ConditionUpdate
-from warmstart_operator.controller.fleet import Deployment, Fleet
-from warmstart_operator.jobs.engine_jobs import Stage
+from warmstart_operator.controller.index import Deployment, Index, Job, WorkloadRef
+from warmstart_operator.jobs import engine_jobs
+from warmstart_operator.jobs.engine_jobs import Progress, Stage
 from warmstart_operator.jobs.prewarming import Prewarm
-from warmstart_operator.kube import pods
-from warmstart_operator.kube.client import Json, Kube, dig
-from warmstart_operator.loops import surviving
+from warmstart_operator.kube import state
+from warmstart_operator.kube.client import Kube
+from warmstart_operator.settings import Settings
 
 _JOB_SECONDS = 3 * 3600
-_VERDICTS = {
+# Followed by a Deployment's UID, a key of the state ConfigMap. Its value is the fingerprint of the pod template whose
+# pre-warm ended last. A Deployment's condition has no field for that.
+_FINISHED = "prewarmed."
+_CONDITIONS = {
     Stage.WAITING: ("Unknown", "Prewarming"),
     Stage.UNSCHEDULABLE: ("Unknown", "NoGPUFree"),
     Stage.PROVEN: ("True", "Prewarmed"),
@@ -19,51 +26,60 @@ _VERDICTS = {
 }
 
 
-class RevisionPrewarmer:
-    """Runs the pre-warm Jobs that Deployments ask for."""
+class DeploymentPrewarm:
+    """Reconciles the pre-warm Jobs and the Prewarmed condition of one Deployment."""
 
-    def __init__(self, kube: Kube, fleet: Fleet) -> None:
+    def __init__(self, kube: Kube, settings: Settings, index: Index) -> None:
         self._kube = kube
-        self._fleet = fleet
+        self._settings = settings
+        self._index = index
 
-    def tick(self) -> None:
-        for deployment in self._fleet.deployments():
-            with surviving("pre-warm a Deployment"):
-                said = deployment.conditions.get(names.PREWARMED_CONDITION, {})
-                if not _is_current(said, deployment.prewarm) and said.get("status") == "Unknown":
-                    self._delete_jobs(deployment)
-                    conditions.write(self._kube, deployment, names.PREWARMED_CONDITION, None)
-                elif deployment.prewarm and not _is_done(said, deployment.prewarm):
-                    self._step(deployment)
+    async def reconcile(self, ref: WorkloadRef) -> None:
+        if deployment := self._index.deployment(ref):
+            jobs = [job for job in self._index.jobs(ref) if deployment.subject.uid in job.owners]
+            if deployment.prewarm or jobs or _status(deployment) == "Unknown":
+                await asyncio.to_thread(self._step, deployment, jobs)
 
-    def _step(self, deployment: Deployment) -> None:
-        subject = deployment.subject
+    def recorded(self) -> set[str]:
+        """The UIDs of the Deployments that the state ConfigMap names."""
+        stored = state.read(self._kube, self._settings)
+        return {key.removeprefix(_FINISHED) for key in stored if key.startswith(_FINISHED)}
+
+    def forget(self, uids: Collection[str]) -> None:
+        if uids:
+            state.write(self._kube, self._settings, {_FINISHED + uid: None for uid in uids})
+
+    def _step(self, indexed: Deployment, jobs: Sequence[Job]) -> None:
+        subject, workload = indexed.subject, indexed.ref.workload
+        # The index may lack this reconciler's own last write, and acting on that would start the Jobs over.
         body = self._kube.get("deployments", subject.namespace, subject.name)
-        if body is None or Deployment.of(body).prewarm != deployment.prewarm:
+        if body is None or body["metadata"]["uid"] != subject.uid:
             return
-        if _is_done(pods.condition(body, names.PREWARMED_CONDITION), deployment.prewarm):
-            return  # The watch has yet to bring our own last write.
+        deployment, template = Deployment.of(body), body["spec"]["template"]
         owner = {"apiVersion": subject.api_version, "kind": subject.kind, "name": subject.name, "uid": subject.uid}
-        workload = f"Deployment/{subject.name}"
-        prewarm = Prewarm(self._kube, subject.namespace, workload, body["spec"]["template"], _JOB_SECONDS, owner)
-        found = prewarm.step()
+        prewarm = Prewarm(self._kube, subject.namespace, workload, template, _JOB_SECONDS, owner)
+        is_due = bool(deployment.prewarm) and not self._has_finished(deployment)
+        for job in jobs:
+            if not is_due or job.label != prewarm.label:  # Real pods need the GPU, or the template has changed.
+                self._kube.delete("jobs", subject.namespace, job.subject.name)
+        if not is_due:
+            if _status(deployment) == "Unknown":
+                conditions.write(self._kube, deployment, names.PREWARMED_CONDITION, None)
+            return
+        why = engine_jobs.why_not_alone(template, {**body, "kind": subject.kind})
+        found = Progress(Stage.FAILED, f"No Job can pre-warm it, because {why}.") if why else prewarm.step()
         message = f"Template {deployment.prewarm}: {found.message}"
-        verdict = ConditionUpdate(*_VERDICTS[found.stage], message, found.stage in (Stage.UNSCHEDULABLE, Stage.FAILED))
-        conditions.write(self._kube, deployment, names.PREWARMED_CONDITION, verdict)
+        update = ConditionUpdate(*_CONDITIONS[found.stage], message, found.stage in (Stage.UNSCHEDULABLE, Stage.FAILED))
+        conditions.write(self._kube, deployment, names.PREWARMED_CONDITION, update)
         if not found.is_pending:
+            state.write(self._kube, self._settings, {_FINISHED + subject.uid: deployment.prewarm})
             prewarm.clean()
 
-    def _delete_jobs(self, deployment: Deployment) -> None:
-        """The template has changed, or real pods need the GPU."""
-        namespace = deployment.subject.namespace
-        for job in self._kube.items("jobs", namespace, labelSelector=names.JOB):
-            if any(owner["uid"] == deployment.subject.uid for owner in dig(job, "metadata", "ownerReferences") or []):
-                self._kube.delete("jobs", namespace, job["metadata"]["name"])
+    def _has_finished(self, deployment: Deployment) -> bool:
+        if _status(deployment) not in ("True", "False"):
+            return False
+        return state.read(self._kube, self._settings).get(_FINISHED + deployment.subject.uid) == deployment.prewarm
 
 
-def _is_current(said: Json, template: str) -> bool:
-    return str(said.get("message")).startswith(f"Template {template}:")
-
-
-def _is_done(said: Json, template: str) -> bool:
-    return _is_current(said, template) and said["status"] != "Unknown"
+def _status(deployment: Deployment) -> str | None:
+    return deployment.conditions.get(names.PREWARMED_CONDITION, {}).get("status")

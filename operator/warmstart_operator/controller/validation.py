@@ -1,96 +1,117 @@
 """Runs a Job to try each Candidate that no serving pod will."""
 
+import asyncio
 import time
 
 from warmstart.model.records import Generation
 from warmstart.rules import lifecycle
-from warmstart_operator.api import names
-from warmstart_operator.controller.fleet import Fleet, Pod
-from warmstart_operator.controller.stores import Stores
+from warmstart_operator.controller.compilecache import CompileCaches
+from warmstart_operator.controller.index import Index, Job, Pod, WorkloadRef
 from warmstart_operator.jobs import engine_jobs
-from warmstart_operator.jobs.engine_jobs import Progress, Stage
+from warmstart_operator.jobs.engine_jobs import Expected, Stage
 from warmstart_operator.jobs.prewarming import job_pods
-from warmstart_operator.kube import events, pods
-from warmstart_operator.kube.client import Json, Kube
-from warmstart_operator.kube.events import EventTarget
-from warmstart_operator.loops import surviving
+from warmstart_operator.kube import events
+from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
 
 _PREFIX = "validate-"
+# How long a Job may wait for a GPU.
 _QUEUE_SECONDS = 3600
-# A Job that settled nothing is not repeated sooner.
+# How long after a Job that validated nothing the next may be made for the same Candidate.
 _RETRY_SECONDS = 3600
+# How long the watch may take to show a Job that was just made.
+_WATCH_SECONDS = 60
+_EVENTS = {
+    Stage.UNSCHEDULABLE: "WarmstartNoGPUFree",
+    Stage.PROVEN: "WarmstartValidated",
+    Stage.BUILT: "WarmstartNotValidated",
+    Stage.FAILED: "WarmstartNotValidated",
+}
+
+
+def is_validation(label: str) -> bool:
+    return label.startswith(_PREFIX)
 
 
 class ValidationJobs:
-    """Creates, follows and deletes the Jobs that try Candidates."""
+    """Reconciles the Job of one Candidate. The key is the Job's label, which holds the generation's id."""
 
-    def __init__(self, kube: Kube, settings: Settings, fleet: Fleet, stores: Stores) -> None:
+    def __init__(self, kube: Kube, settings: Settings, index: Index, caches: CompileCaches) -> None:
         self._kube = kube
         self._settings = settings
-        self._fleet = fleet
-        self._stores = stores
+        self._index = index
+        self._caches = caches
         self._not_before: dict[str, float] = {}
+        # Jobs whose Candidate was still there when they were last looked at.
+        self._awaited: set[str] = set()
 
-    def tick(self) -> None:
-        listed, now = self._stores.listed(), time.time()
-        if listed is None:
-            return
-        running = {pods.labels(job)[names.JOB]: job for job in self._kube.items("jobs", None, labelSelector=names.JOB)}
-        candidates = {
-            _PREFIX + entry.record.candidate.id: (
-                entry.key,
-                entry.record.candidate,
-                lifecycle.wants_job(entry.record, cache.spec, now),
-            )
-            for cache, entries in listed
-            for entry in entries
-            if entry.record.candidate
+    def labels(self) -> set[str]:
+        """The keys on which a change in a store may bear."""
+        found = {
+            _PREFIX + entry.record.candidate.id for _, entry in self._caches.candidates() if entry.record.candidate
         }
-        self._not_before = {label: at for label, at in self._not_before.items() if at > now}
-        serving = self._fleet.serving()
-        for label, (key, candidate, wanted) in candidates.items():
-            if wanted and label not in running and label not in self._not_before:
-                with surviving("create a validation Job"):
-                    self._create(label, key, candidate, serving.get((candidate.namespace, candidate.workload), []))
-        for label, job in running.items():
-            if label.startswith(_PREFIX):
-                with surviving("follow a validation Job"):
-                    self._follow(label, job, label in candidates)
+        running = {job.label for job in self._index.all_jobs() if is_validation(job.label)}
+        self._awaited &= running
+        return (found - running) | (self._awaited - found)
 
-    def _create(self, label: str, key: str, candidate: Generation, siblings: list[Pod]) -> None:
-        """The Job copies the publisher or, if that is gone, another pod of its workload that had the same key."""
-        alike = sorted(
-            (pod for pod in siblings if pod.key == key), key=lambda pod: pod.subject.name != candidate.publisher
-        )
-        source = self._kube.get("pods", candidate.namespace, alike[0].subject.name) if alike else None
-        if source is None:
-            return
-        self._not_before[label] = time.time() + 60
-        if not pods.can_run_alone(source):
-            self._not_before[label] = time.time() + _RETRY_SECONDS
+    async def reconcile(self, label: str) -> float | None:
+        now, jobs = time.time(), [job for job in self._index.all_jobs() if job.label == label]
+        self._not_before = {each: at for each, at in self._not_before.items() if at > now}
+        found = [
+            (spec, entry, candidate)
+            for spec, entry in self._caches.candidates()
+            if (candidate := entry.record.candidate) and _PREFIX + candidate.id == label
+        ]
+        for job in jobs:
+            is_wanted = bool(found) or self._caches.awaits_listing(job.cache)
+            (self._awaited.add if is_wanted else self._awaited.discard)(label)
+            if await asyncio.to_thread(self._follow, job, is_wanted):
+                self._not_before[label] = now + _RETRY_SECONDS
+        if jobs or not found or label in self._not_before:
+            return None
+        spec, entry, candidate = found[0]
+        if not lifecycle.wants_job(entry.record, spec, now):
+            due = candidate.published_at + spec.limits.job_after_seconds
+            return due - now if due > now else None
+        # The Job copies the publisher or, if that is gone, another pod of its workload that had the same key.
+        siblings = self._index.serving_pods(WorkloadRef(candidate.namespace, candidate.workload))
+        if alike := [pod for pod in siblings if pod.key == entry.key]:
+            source = min(alike, key=lambda pod: pod.subject.name != candidate.publisher)
+            self._not_before[label] = now + await asyncio.to_thread(self._create, label, source, candidate)
+        return None
+
+    def _create(self, label: str, source: Pod, candidate: Generation) -> float:
+        """Returns how long to wait before another attempt."""
+        body = self._kube.get("pods", source.subject.namespace, source.subject.name)
+        if body is None:
+            return 0
+        if why := engine_jobs.why_not_alone(body):
             message = (
-                "No Job can try this pod's cache, since a copy would join its peers or router. Use Auto or Canary."
+                f"No Job can validate this pod's cache, because {why}. "
+                "With `validation: Auto` or `Canary` in the CompileCache, the next new pod validates it."
             )
-            events.emit(self._kube, alike[0].subject, label, "WarmstartNoJob", message, warning=False)
-            return
-        node = self._kube.get("nodes", None, source["spec"]["nodeName"]) or {}
+            events.emit(self._kube, source.subject, label, "WarmstartNoJob", message, warning=False)
+            return _RETRY_SECONDS
+        node = self._kube.get("nodes", None, name) if (name := body["spec"].get("nodeName")) else None
         seconds = int(_QUEUE_SECONDS + 3 * candidate.build.cold.ready_seconds)
-        job = engine_jobs.job_for(source, f"warmstart-{label}", label, candidate.workload, seconds)
-        self._kube.create("jobs", candidate.namespace, engine_jobs.pin(job, node, f"{self._settings.name}-lowest"))
+        expected = Expected(source.key, candidate.id)
+        job = engine_jobs.job_for(body, f"warmstart-{label}", label, candidate.workload, seconds, expected)
+        self._kube.create(
+            "jobs", candidate.namespace, engine_jobs.pin(job, node or {}, f"{self._settings.name}-lowest")
+        )
+        return _WATCH_SECONDS
 
-    def _follow(self, label: str, job: Json, is_open: bool) -> None:
-        namespace = job["metadata"]["namespace"]
-        found = engine_jobs.progress(job, job_pods(self._kube, namespace, job))
-        if found.stage is Stage.UNSCHEDULABLE:
-            self._tell(job, found, "WarmstartNoGPUFree")
-        # Once its pod has reported, a Job runs on for the cold retry and its publish, though the Candidate is gone.
-        if not found.is_pending or not (is_open or found.key):
-            self._not_before[label] = time.time() + _RETRY_SECONDS
-            if not found.is_pending:
-                self._tell(job, found, "WarmstartValidated" if found.stage is Stage.PROVEN else "WarmstartNotValidated")
-            self._kube.delete("jobs", namespace, job["metadata"]["name"])
-
-    def _tell(self, job: Json, found: Progress, reason: str) -> None:
-        subject = EventTarget("batch/v1", "Job", *(job["metadata"][field] for field in ("namespace", "name", "uid")))
-        events.emit(self._kube, subject, reason, reason, found.message, warning=found.stage is not Stage.PROVEN)
+    def _follow(self, job: Job, is_wanted: bool) -> bool:
+        """Returns whether the Job is over, and so has been deleted."""
+        namespace, name = job.subject.namespace, job.subject.name
+        body = self._kube.get("jobs", namespace, name)
+        if body is None:
+            return False
+        found = engine_jobs.progress(body, job_pods(self._kube, namespace, body))
+        if reason := _EVENTS.get(found.stage):
+            events.emit(self._kube, job.subject, reason, reason, found.message, warning=found.stage is not Stage.PROVEN)
+        # Once its pod has reported, a Job runs on without its Candidate: it still has to retry cold and publish.
+        if found.is_pending and (is_wanted or found.key):
+            return False
+        self._kube.delete("jobs", namespace, name)
+        return True

@@ -25,12 +25,12 @@ def cache_named(review: Json) -> str | None:
 
 
 def admit(review: Json, caches: Caches, wiring: Wiring, pauses: Pauses) -> tuple[Json, str]:
-    """The answer, and a word for the metrics."""
+    """The AdmissionReview to answer with, and the `result` label for the metrics."""
     response: Json = {"uid": dig(review, "request", "uid"), "allowed": True}
     try:
         patch, result = _patch(review, caches, wiring, pauses)
     except Exception:
-        log.exception("a pod is admitted as it is")
+        log.exception("injection failed, so the pod is admitted unchanged")
         patch, result = [], "error"
     if patch:
         response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}

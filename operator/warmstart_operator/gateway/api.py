@@ -1,5 +1,6 @@
-"""The registry's operations as agents call them."""
+"""The HTTP API through which agents use the registry."""
 
+import logging
 import time
 from collections.abc import Callable, Collection
 from typing import Any
@@ -24,20 +25,20 @@ from warmstart.reasons import Outcome, Reason
 from warmstart.registry.session import Session
 from warmstart_operator.api import names
 from warmstart_operator.caches import Caches
-from warmstart_operator.gateway.auth import AuthenticatedPod, Authenticator, UnknownCallerError
+from warmstart_operator.gateway.auth import AuthenticatedPod, UnknownCallerError
 from warmstart_operator.kube import pods, start_status
-from warmstart_operator.kube.client import Kube
+from warmstart_operator.kube.client import Kube, KubeError
 from warmstart_operator.kube.start_status import StartStatus
-from warmstart_operator.loops import surviving
 from warmstart_operator.metrics.collectors import GatewayMetrics
 
+log = logging.getLogger("warmstart")
 _DIFFERENCES_SHOWN = 12
 
 
 def error_response(error: WarmstartError, capabilities: Collection[str]) -> tuple[int, bytes]:
-    """An agent tries again after 401 and 5xx."""
-    passing = error.reason in (Reason.STORE_UNAVAILABLE, Reason.GATEWAY_UNAVAILABLE)
-    status = 503 if passing and not isinstance(error, RefusedError) else 403
+    """The HTTP status and body for an error. An agent retries after 401 and 5xx."""
+    is_transient = error.reason in (Reason.STORE_UNAVAILABLE, Reason.GATEWAY_UNAVAILABLE)
+    status = 503 if is_transient and not isinstance(error, RefusedError) else 403
     problem = Problem(compatibility.downgrade(error.reason, capabilities), str(error)[:1000])
     return 401 if isinstance(error, UnknownCallerError) else status, msgspec.json.encode(problem)
 
@@ -49,7 +50,6 @@ class Api:
         self._kube = kube
         self._caches = caches
         self._metrics = metrics
-        self._identities = Authenticator(kube)
         self._operations: dict[str, tuple[Any, Callable[[AuthenticatedPod, Any], object]]] = {
             "guess": (dict, lambda who, _: self._use(who, lambda session: session.prefetch())),
             "acquire": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.acquire(ask))),
@@ -60,22 +60,18 @@ class Api:
             "link": (LinkRequest, lambda who, request: self._session(who).link(request)),
         }
 
-    def handle(self, operation: str, token: str, body: bytes, capabilities: Collection[str]) -> tuple[int, bytes]:
-        """The status and body of the answer."""
+    def handle(self, operation: str, who: AuthenticatedPod, body: bytes, capabilities: Collection[str]) -> bytes:
+        """The body of the answer. Raises WarmstartError for `error_response`."""
+        if operation not in self._operations:
+            raise RefusedError(f"there is no operation {operation[:40]!r}; upgrade the operator")
+        kind, perform = self._operations[operation]
         try:
-            if operation not in self._operations:
-                raise RefusedError(f"there is no operation {operation[:40]!r}; upgrade the operator")
-            kind, perform = self._operations[operation]
-            who = self._identities.of(token)
-            try:
-                message = msgspec.json.decode(body, type=kind)
-            except (ValueError, RecursionError) as error:
-                raise RefusedError(f"the request is malformed: {error}") from error
-            if not compatibility.is_understood(message):  # The agent then sends it again, in older terms.
-                raise RefusedError("the request holds a value that this release does not know; upgrade the operator")
-            return 200, msgspec.json.encode(compatibility.downgrade(perform(who, message), capabilities))
-        except WarmstartError as error:
-            return error_response(error, capabilities)
+            message = msgspec.json.decode(body, type=kind)
+        except (ValueError, RecursionError) as error:
+            raise RefusedError(f"the request is malformed: {error}") from error
+        if not compatibility.is_understood(message):  # The agent then sends it again, in older terms.
+            raise RefusedError("the request holds a value that this release does not know; upgrade the operator")
+        return msgspec.json.encode(compatibility.downgrade(perform(who, message), capabilities))
 
     def _session(self, who: AuthenticatedPod) -> Session:
         cache = self._caches.find(who.cache, who.caller.namespace)
@@ -101,22 +97,33 @@ class Api:
         try:
             receipt = self._use(who, lambda session: session.report(report))
         except RefusedError:
-            pass  # There is no store to tell.
+            pass  # The pod may use no store, so the report is only shown.
         finally:
-            self._announce(who, report, receipt)  # Also while the store is down: that is when people look.
+            self._announce(who, report, receipt)  # Also if the store is down, so that users see why.
         return receipt
 
     def _announce(self, who: AuthenticatedPod, report: Report, receipt: Receipt) -> None:
-        differences = receipt.differences[:_DIFFERENCES_SHOWN]
-        now = round(time.time(), 3)
-        notice = StartStatus(report.outcome, report.reason, receipt.message, report.key, report.start, now, differences)
-        if start_status.tell(self._kube, who.pod, notice):
+        status = StartStatus(
+            outcome=report.outcome,
+            reason=report.reason,
+            message=receipt.message,
+            key=report.key,
+            start=report.start,
+            at=round(time.time(), 3),
+            differences=receipt.differences[:_DIFFERENCES_SHOWN],
+            generation=report.generation or "",
+        )
+        if start_status.emit_start(self._kube, who.pod, status):
             self._metrics.start(who.caller, report)
-        with surviving("annotate a pod"):
-            start_status.annotate(self._kube, who.pod, names.START, notice)
+        self._annotate(who, names.START, status)
 
     def _published(self, who: AuthenticatedPod, report: PublishReport) -> None:
-        if start_status.tell_publication(self._kube, who.pod, report):
+        if start_status.emit_publication(self._kube, who.pod, report):
             self._metrics.publish(who.caller, report)
-        with surviving("annotate a pod"):
-            start_status.annotate(self._kube, who.pod, names.PUBLISHED, report)
+        self._annotate(who, names.PUBLISHED, report)
+
+    def _annotate(self, who: AuthenticatedPod, name: str, value: StartStatus | PublishReport) -> None:
+        try:
+            start_status.annotate(self._kube, who.pod, name, value)
+        except KubeError as error:
+            log.warning("could not annotate the pod %s/%s: %s", who.pod.namespace, who.pod.name, error)

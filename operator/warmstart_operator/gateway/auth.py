@@ -1,9 +1,11 @@
 """Finds the pod behind a token. Nothing that an agent says about itself is believed."""
 
+import asyncio
 import hashlib
-import threading
-import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+
+from cachetools import TTLCache
 
 from warmstart.errors import WarmstartError
 from warmstart.model.messages import Caller
@@ -14,6 +16,7 @@ from warmstart_operator.kube.client import Kube, dig
 from warmstart_operator.kube.events import EventTarget
 
 _REMEMBERED_SECONDS = 120
+_MOST_REMEMBERED = 20_000
 _EXTRA = "authentication.kubernetes.io/"
 
 
@@ -33,25 +36,21 @@ class AuthenticatedPod:
 
 
 class Authenticator:
-    """Turns a service account token into its pod."""
+    """Turns a service account token into its pod. Use it from the event loop only."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._lock = threading.Lock()
-        # In the order of expiry.
-        self._known: dict[bytes, tuple[float, AuthenticatedPod]] = {}
+        self._threads = ThreadPoolExecutor(16)
+        self._known: TTLCache[bytes, AuthenticatedPod] = TTLCache(_MOST_REMEMBERED, _REMEMBERED_SECONDS)
 
-    def of(self, token: str) -> AuthenticatedPod:
-        digest, now = hashlib.sha256(token.encode(errors="replace")).digest(), time.monotonic()
-        with self._lock:
-            while self._known and self._known[oldest := next(iter(self._known))][0] < now:
-                del self._known[oldest]
-            if digest in self._known:
-                return self._known[digest][1]
-        identity = self._review(token)
-        with self._lock:
-            self._known.setdefault(digest, (time.monotonic() + _REMEMBERED_SECONDS, identity))
-        return identity
+    async def pod_of(self, token: str) -> AuthenticatedPod:
+        digest = hashlib.sha256(token.encode(errors="replace")).digest()
+        try:
+            return self._known[digest]
+        except KeyError:
+            found = await asyncio.get_running_loop().run_in_executor(self._threads, self._review, token)
+        self._known[digest] = found
+        return found
 
     def _review(self, token: str) -> AuthenticatedPod:
         if not token or not token.isascii():
@@ -63,7 +62,7 @@ class Authenticator:
         name, uid = (dig(status, "user", "extra", _EXTRA + part) for part in ("pod-name", "pod-uid"))
         is_ours = status.get("authenticated") and names.AUDIENCE in status.get("audiences", [])
         if not (is_ours and account[:2] == ["system", "serviceaccount"] and name and uid):
-            raise UnknownCallerError(f"the token is not one that is bound to a pod, for the audience {names.AUDIENCE}")
+            raise UnknownCallerError(f"the token must be bound to a pod, and have the audience {names.AUDIENCE}")
         pod = self._kube.get("pods", account[2], name[0])
         if pod is None or pod["metadata"]["uid"] != uid[0]:
             raise UnknownCallerError("the token's pod is gone")

@@ -1,6 +1,6 @@
 """The gateway's certificates, issued at run time and kept in a Secret.
 
-A pod trusts the authorities of the day it was made. So the next one is announced two years before it first signs.
+A pod trusts only the CAs that existed when it was created. So a new CA is published two years before it first signs.
 """
 
 import ipaddress
@@ -71,7 +71,7 @@ def _name(host: str) -> x509.GeneralName:
 
 
 def _load(data: Mapping[str, bytes], stem: str) -> list[Pair]:
-    """Whatever cannot be read counts as absent, and is issued anew."""
+    """A certificate that cannot be read counts as absent, so a new one is issued."""
     try:
         certificates = x509.load_pem_x509_certificates(data[f"{stem}.crt"])
         blocks = re.findall(rb"-----BEGIN.+?-----END[^\n]+", data[f"{stem}.key"], re.DOTALL)

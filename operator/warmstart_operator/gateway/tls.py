@@ -12,7 +12,7 @@ from warmstart_operator.injection.pod_patch import Wiring
 from warmstart_operator.kube.client import STRATEGIC, Kube, KubeError, secret_data, with_data
 from warmstart_operator.settings import Settings
 
-_WEBHOOKS = "mutatingwebhookconfigurations"
+WEBHOOKS = "mutatingwebhookconfigurations"
 
 
 class Tls:
@@ -44,8 +44,8 @@ class Tls:
         return self._register(base64.b64encode(data["ca.crt"]).decode())
 
     def _secret(self, hosts: list[str]) -> dict[str, bytes]:
-        """Of replicas that renew at once one wins, and the others find its certificates at their next refresh."""
-        namespace, name = self._settings.namespace, f"{self._settings.name}-tls"
+        """If replicas renew at the same time, one wins. The others fail here, and find its certificates on retry."""
+        namespace, name = self._settings.namespace, self._settings.tls_secret
         secret = self._kube.get("secrets", namespace, name)
         stored = secret_data(secret or {})
         data = certificates.renewed(stored, hosts, datetime.now(UTC))
@@ -57,11 +57,11 @@ class Tls:
         return data
 
     def _register(self, bundle: str) -> bool:
-        found = self._kube.get(_WEBHOOKS, None, self._settings.name)
+        found = self._kube.get(WEBHOOKS, None, self._settings.name)
         stale = [
             hook["name"] for hook in (found or {}).get("webhooks", []) if hook["clientConfig"].get("caBundle") != bundle
         ]
         if stale:
             hooks = [{"name": name, "clientConfig": {"caBundle": bundle}} for name in stale]
-            self._kube.patch(_WEBHOOKS, None, self._settings.name, {"webhooks": hooks}, STRATEGIC)
+            self._kube.patch(WEBHOOKS, None, self._settings.name, {"webhooks": hooks}, STRATEGIC)
         return found is not None

@@ -3,11 +3,12 @@
 import msgspec
 from msgspec import Struct
 
-from warmstart_operator.kube.client import Kube, dig
+from warmstart_operator.kube import state
+from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
 
 PAUSE_SECONDS = 900
-# Pull rights are a namespace's own, so a pause is too, until this many have one.
+# Pull secrets differ by namespace, so a pause covers one namespace. Once this many are paused, all are.
 _EVERYWHERE = 3
 
 
@@ -26,14 +27,11 @@ class Pauses(Struct, frozen=True):
 
 
 def load(kube: Kube, settings: Settings) -> Pauses:
-    text = dig(kube.get("configmaps", settings.namespace, f"{settings.name}-state"), "data", "pauses")
     try:
-        return msgspec.json.decode(text or "{}", type=Pauses)
+        return msgspec.json.decode(state.read(kube, settings).get("pauses", "{}"), type=Pauses)
     except ValueError:
         return Pauses()
 
 
 def save(kube: Kube, settings: Settings, pauses: Pauses) -> None:
-    name, data = f"{settings.name}-state", {"pauses": msgspec.json.encode(pauses).decode()}
-    if kube.create("configmaps", settings.namespace, {"metadata": {"name": name}, "data": data}) is None:
-        kube.patch("configmaps", settings.namespace, name, {"data": data})
+    state.write(kube, settings, {"pauses": msgspec.json.encode(pauses).decode()})

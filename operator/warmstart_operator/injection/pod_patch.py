@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from warmstart.errors import RefusedError
 from warmstart.reasons import Reason
+from warmstart_hook import layout
 from warmstart_operator.api import names
 from warmstart_operator.injection import sidecar
-from warmstart_operator.injection.sidecar import ENGINE_PATH
 from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Json, dig
 from warmstart_operator.settings import Settings
 
-_HOOK = f"{ENGINE_PATH}/hook"
+_HOOK = f"{layout.ENGINE_PATH}/{layout.HOOK}"
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Wiring:
         resolves = policy == "ClusterFirstWithHostNet" or (policy == "ClusterFirst" and not spec.get("hostNetwork"))
         host = self.settings.host if resolves or not self.address else self.address
         return {
-            "WARMSTART_GATEWAY": f"https://{f'[{host}]' if ':' in host else host}",
-            "WARMSTART_GATEWAY_CA": self.ca_pem,
+            layout.GATEWAY_VARIABLE: f"https://{f'[{host}]' if ':' in host else host}{self.settings.port_suffix}",
+            layout.GATEWAY_CA_VARIABLE: self.ca_pem,
         }
 
 
@@ -37,13 +37,13 @@ def inject(pod: Json, wiring: Wiring, wait_seconds: int) -> list[Json]:
     """Raises RefusedError for a pod that must be left alone."""
     spec = pod["spec"]
     if (at := _agent_index(spec)) is not None:
-        return [*_rewire(spec, at, wiring), *_mark(pod, "true", None)]
+        return [*_rewire(spec, at, wiring), *_mark(pod)]
     index = pods.engine_index(pod)
     engine = spec["containers"][index]
     _check(spec, engine)
     env, hides_image = _environment(engine.get("env") or [], wait_seconds)
-    # `$(…)` is expanded in a variable's value, and `$$` is how to say `$`.
-    variables = {**wiring.variables(spec), "WARMSTART_ROLE": pods.role(pod).replace("$", "$$")}
+    # Kubernetes expands `$(…)` in a variable's value, so `$` is escaped as `$$`.
+    variables = {**wiring.variables(spec), layout.ROLE_VARIABLE: pods.role(pod).replace("$", "$$")}
     added = [sidecar.agent(spec, engine, wiring.settings, variables)]
     if hides_image:
         added.append(sidecar.recorder(spec, engine, wiring.settings))
@@ -52,14 +52,12 @@ def inject(pod: Json, wiring: Wiring, wait_seconds: int) -> list[Json]:
         _set("/spec/volumes", [*(spec.get("volumes") or []), *sidecar.VOLUMES]),
         _set(f"/spec/containers/{index}/env", env),
         _set(f"/spec/containers/{index}/volumeMounts", [*(engine.get("volumeMounts") or []), sidecar.ENGINE_MOUNT]),
-        *_mark(pod, "true", None),
+        *_mark(pod),
     ]
 
 
 def skip(pod: Json, refusal: RefusedError) -> list[Json]:
-    if is_injected(pod):
-        return _mark(pod, "true", None)
-    return _mark(pod, "false", f"{refusal.reason}: {refusal.reason.sentence(str(refusal))}")
+    return _mark(pod, None if is_injected(pod) else refusal)
 
 
 def is_injected(pod: Json) -> bool:
@@ -68,7 +66,7 @@ def is_injected(pod: Json) -> bool:
 
 def _agent_index(spec: Json) -> int | None:
     for index, container in enumerate(spec.get("initContainers") or []):
-        if container.get("name") == names.AGENT and container.get("command") == sidecar.AGENT_COMMAND:
+        if container.get("name") == names.AGENT and container.get("command") == list(layout.AGENT_COMMAND):
             return index
     return None
 
@@ -82,7 +80,7 @@ def _check(spec: Json, engine: Json) -> None:
     clashes = [
         *(f"the container {name}" for name in sorted(containers & {names.AGENT, names.RECORDER})),
         *(f"the volume {name}" for name in sorted(volumes & {names.VOLUME, names.TOKEN_VOLUME})),
-        *(f"the mount {path}" for path in paths if f"{path}/".startswith(f"{ENGINE_PATH}/")),
+        *(f"the mount {path}" for path in paths if f"{path}/".startswith(f"{layout.ENGINE_PATH}/")),
     ]
     if clashes:
         raise RefusedError(", ".join(clashes), Reason.NAME_CLASH)
@@ -90,34 +88,36 @@ def _check(spec: Json, engine: Json) -> None:
 
 def _environment(given: list[Json], wait_seconds: int) -> tuple[list[Json], bool]:
     """The engine's variables, and whether they now hide a PYTHONPATH that its image or `envFrom` may set."""
-    ours = {"WARMSTART_DIR": ENGINE_PATH, "WARMSTART_WAIT_SECONDS": str(wait_seconds)}
+    ours = {layout.ROOT_VARIABLE: layout.ENGINE_PATH, layout.WAIT_VARIABLE: str(wait_seconds)}
     env = [each for each in given if each.get("name") not in ours] + sidecar.as_variables(ours)
     places = [index for index, each in enumerate(env) if each.get("name") == "PYTHONPATH"]
     if not places:
         return env + sidecar.as_variables({"PYTHONPATH": _HOOK}), True
     at = places[-1]
     if env[at].get("valueFrom"):
-        moved = {**env[at], "name": "WARMSTART_PYTHONPATH"}
-        env[at : at + 1] = [moved, {"name": "PYTHONPATH", "value": f"{_HOOK}:$(WARMSTART_PYTHONPATH)"}]
+        moved = {**env[at], "name": layout.PYTHONPATH_VARIABLE}
+        env[at : at + 1] = [moved, {"name": "PYTHONPATH", "value": f"{_HOOK}:$({layout.PYTHONPATH_VARIABLE})"}]
     else:
         env[at] = {"name": "PYTHONPATH", "value": ":".join(filter(None, (_HOOK, str(env[at].get("value") or ""))))}
     return env, False
 
 
 def _rewire(spec: Json, at: int, wiring: Wiring) -> list[Json]:
-    """A copy of an injected pod may come from another day or cluster. What other webhooks changed stays."""
+    """Updates the gateway's URL and CA in a pod that is a copy of an injected one. All else stays as it is."""
     wanted, env = wiring.variables(spec), spec["initContainers"][at].get("env") or []
     fresh = [{"name": e["name"], "value": wanted[e["name"]]} if wanted.get(e.get("name")) else e for e in env]
     return [] if fresh == env else [_set(f"/spec/initContainers/{at}/env", fresh)]
 
 
-def _mark(pod: Json, injected: str, skipped: str | None) -> list[Json]:
-    stale = (names.SKIPPED, names.START, names.PUBLISHED)
-    wanted = {
-        "labels": {**pods.labels(pod), names.INJECTED: injected},
-        "annotations": {name: value for name, value in pods.annotations(pod).items() if name not in stale}
-        | ({names.SKIPPED: skipped} if skipped else {}),
-    }
+def _mark(pod: Json, refusal: RefusedError | None = None) -> list[Json]:
+    """Labels the pod as injected or not, and drops the annotations that it may have copied from another pod."""
+    stale = (names.SKIPPED, names.SKIP_REASON, names.START, names.PUBLISHED)
+    annotations = {name: value for name, value in pods.annotations(pod).items() if name not in stale}
+    if refusal:
+        annotations[names.SKIP_REASON] = refusal.reason.value
+        annotations[names.SKIPPED] = f"{refusal.reason}: {refusal.reason.sentence(str(refusal))}"
+    labels = {**pods.labels(pod), names.INJECTED: "false" if refusal else "true"}
+    wanted = {"labels": labels, "annotations": annotations}
     return [_set(f"/metadata/{part}", value) for part, value in wanted.items() if value != dig(pod, "metadata", part)]
 
 

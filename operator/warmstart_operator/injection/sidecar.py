@@ -4,42 +4,40 @@ from collections.abc import Mapping
 
 from kubernetes.utils import parse_quantity
 
+from warmstart_hook import layout
 from warmstart_operator.api import names
 from warmstart_operator.kube.client import Json, dig
 from warmstart_operator.settings import Settings
 
-# Artifacts embed this path, so it is part of every key.
-ENGINE_PATH = "/warmstart"
-AGENT_COMMAND = ["python", "-m", "warmstart_agent"]
-_HOME = "/var/lib/warmstart"
-_TOKEN_FOLDER = "/var/run/warmstart"
-_IMAGE_USER = 65532
 _COUNTED = ("cpu", "memory")
 _FALLBACK_LIMITS = {"cpu": "500m", "memory": "256Mi"}
 
-ENGINE_MOUNT = {"name": names.VOLUME, "mountPath": ENGINE_PATH, "subPath": "shared"}
-_TOKEN = {"serviceAccountToken": {"audience": names.AUDIENCE, "expirationSeconds": 3600, "path": "token"}}
+ENGINE_MOUNT = {"name": names.VOLUME, "mountPath": layout.ENGINE_PATH, "subPath": layout.SHARED}
+_TOKEN = {"serviceAccountToken": {"audience": names.AUDIENCE, "expirationSeconds": 3600, "path": layout.TOKEN_FILE}}
 VOLUMES: list[Json] = [
     {"name": names.VOLUME, "emptyDir": {}},
     {"name": names.TOKEN_VOLUME, "projected": {"sources": [_TOKEN]}},
 ]
 
-# The next container starts when this ends: once the hook is in place, or after ten seconds. The copy is made only
-# before the engine has ever run, since the engine could put a link in its way.
+# The kubelet starts the next container when this ends: once the hook is in place, or after ten seconds. The shell is
+# copied only before the engine has ever run, since the engine could replace its folder with a symlink.
+_BIN = f"{layout.SHARED}/{layout.BIN}"
 _POST_START = (
-    f"cd {_HOME}; mkdir once && mkdir -p -m 777 shared && mkdir shared/bin && cp /bin/busybox shared/bin/; "
-    "for _ in `seq 500`; do [ -p shared/bell ] && break; sleep 0.02; done; true"
+    f"cd {layout.AGENT_HOME}; mkdir {layout.ONCE} && mkdir -p -m 777 {layout.SHARED} && mkdir {_BIN} && "
+    f"cp {layout.AGENT_BUSYBOX} {_BIN}/; "
+    f"for _ in `seq 500`; do [ -p {layout.SHARED}/{layout.WAKE_PIPE} ] && break; sleep 0.02; done; true"
 )
 
 
 def agent(spec: Json, engine: Json, settings: Settings, variables: Mapping[str, str]) -> Json:
+    token = f"{layout.TOKEN_FOLDER}/{layout.TOKEN_FILE}"
     return {
         "name": names.AGENT,
         "image": settings.agent_image,
         "imagePullPolicy": settings.agent_pull_policy,
         "restartPolicy": "Always",
-        "command": AGENT_COMMAND,
-        "env": as_variables({"WARMSTART_HOME": _HOME, "WARMSTART_TOKEN_FILE": f"{_TOKEN_FOLDER}/token", **variables}),
+        "command": list(layout.AGENT_COMMAND),
+        "env": as_variables({layout.HOME_VARIABLE: layout.AGENT_HOME, layout.TOKEN_FILE_VARIABLE: token, **variables}),
         "lifecycle": {"postStart": {"exec": {"command": ["/bin/sh", "-c", _POST_START]}}},
         "resources": _resources(spec, engine, settings.agent_resources),
         "securityContext": {
@@ -51,14 +49,14 @@ def agent(spec: Json, engine: Json, settings: Settings, variables: Mapping[str, 
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "volumeMounts": [
-            {"name": names.VOLUME, "mountPath": _HOME},
-            {"name": names.TOKEN_VOLUME, "mountPath": _TOKEN_FOLDER, "readOnly": True},
+            {"name": names.VOLUME, "mountPath": layout.AGENT_HOME},
+            {"name": names.TOKEN_VOLUME, "mountPath": layout.TOKEN_FOLDER, "readOnly": True},
         ],
     }
 
 
 def recorder(spec: Json, engine: Json, settings: Settings) -> Json:
-    """Notes the PYTHONPATH that the engine's image sets. It brings its own shell, since the image may have none."""
+    """Records the PYTHONPATH that the engine's image sets. It uses the agent's shell, as the image may have none."""
     return {
         "name": names.RECORDER,
         **{
@@ -67,10 +65,10 @@ def recorder(spec: Json, engine: Json, settings: Settings) -> Json:
             if engine.get(name)
         },
         "command": [
-            f"{ENGINE_PATH}/bin/busybox",
+            f"{layout.ENGINE_PATH}/{layout.BIN}/{layout.BUSYBOX}",
             "sh",
             "-c",
-            f'printf %s "$PYTHONPATH" >{ENGINE_PATH}/pythonpath; true',
+            f'printf %s "$PYTHONPATH" >{layout.ENGINE_PATH}/{layout.PYTHONPATH}; true',
         ],
         "env": as_variables({"NVIDIA_VISIBLE_DEVICES": "void"}),
         "workingDir": "/",
@@ -104,7 +102,7 @@ def _amount(container: Json, kind: str, name: str) -> object:
 
 
 def _resources(spec: Json, engine: Json, wanted: Json) -> Json:
-    """Keeps the pod's QoS class, and has each limit that the engine has, which a ResourceQuota may demand."""
+    """Keeps the pod's QoS class. Sets each limit that the engine sets, since a ResourceQuota may demand it."""
     qos = qos_class(spec)
     if qos == "BestEffort" or spec.get("resources"):
         return {}
@@ -119,4 +117,4 @@ def _user(spec: Json, engine: Json) -> Json:
     """The engine's user where that is known, so that its files are readable, but never root."""
     users = [dig(owner, "securityContext", "runAsUser") for owner in (engine, spec)]
     known = next((user for user in users if user is not None), None)
-    return {} if known is None else {"runAsUser": known or _IMAGE_USER}
+    return {} if known is None else {"runAsUser": known or layout.AGENT_USER}

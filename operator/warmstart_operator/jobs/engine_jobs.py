@@ -1,9 +1,13 @@
-"""Jobs that start one copy of an engine, and how far their pods have come. Pure functions."""
+"""Jobs that start one copy of an engine, and their progress. Pure functions."""
 
 import copy
 from dataclasses import dataclass
 from enum import Enum
 
+import msgspec
+from msgspec import Struct
+
+from warmstart.model import keys
 from warmstart.model.messages import PublishReport
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.rules import workload_history
@@ -28,6 +32,16 @@ _NODE_KIND = (
     ),
 )
 _BEING_PUBLISHED = (Publication.PUBLISHED, Publication.EXISTS)
+_GROUP_LABELS = (pods.LWS, "ray.io/", "nvidia.com/dynamo-")
+# The kinds whose pod template is the whole pod. The controllers of others may add what the pod needs to run.
+_PLAIN_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "CronJob", "Pod", "Rollout")
+
+
+class Expected(Struct, frozen=True):
+    """The Candidate that a Job is to try. Without a generation, any cache of the key will do."""
+
+    key: str
+    generation: str = ""
 
 
 class Stage(Enum):
@@ -50,13 +64,31 @@ class Progress:
     key: str = ""
     pod: str = ""
     container: str = ""
+    # The reason of the pod's latest start.
+    reason: Reason | None = None
 
     @property
     def is_pending(self) -> bool:
         return self.stage in (Stage.WAITING, Stage.UNSCHEDULABLE)
 
 
-def job_for(template: Json, name: str, label: str, workload: str, seconds: int) -> Json:
+def why_not_alone(pod: Json, owner: Json | None = None) -> str:
+    """Why a copy of a pod cannot run alone in a Job, or "" if it can. For a template, `owner` is its manifest."""
+    if owner and owner.get("kind") not in _PLAIN_KINDS:
+        return f"the pods of a {owner.get('kind')} need its controller"
+    if any(name.startswith(_GROUP_LABELS) for name in pods.labels(pod)):
+        return "a copy of the pod would join its peers or its router"
+    # A StatefulSet names a pod's own claim after the volume and the pod.
+    has_own_claim = "statefulset.kubernetes.io/pod-name" in pods.labels(pod) and any(
+        dig(volume, "persistentVolumeClaim", "claimName") == f"{volume.get('name')}-{dig(pod, 'metadata', 'name')}"
+        for volume in pod["spec"].get("volumes") or []
+    )
+    if has_own_claim or dig(owner, "spec", "volumeClaimTemplates"):
+        return "each pod has a volume of its own, from volumeClaimTemplates"
+    return ""
+
+
+def job_for(template: Json, name: str, label: str, workload: str, seconds: int, expected: Expected | None) -> Json:
     """The pod has none of the template's labels, so no Service selects it."""
     spec = {field: value for field, value in copy.deepcopy(template["spec"]).items() if field not in _DROPPED}
     spec["affinity"] = {"nodeAffinity": dig(spec, "affinity", "nodeAffinity")}
@@ -65,10 +97,11 @@ def job_for(template: Json, name: str, label: str, workload: str, seconds: int) 
     annotations |= {names.WORKLOAD: workload, names.ROLE: pods.role(template)}
     for stale in (names.START, names.PUBLISHED):
         annotations.pop(stale, None)
+    candidate = {names.CANDIDATE: msgspec.json.encode(expected).decode()} if expected else {}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": name, "labels": {names.JOB: label}},
+        "metadata": {"name": name, "labels": {names.JOB: label}, "annotations": candidate},
         "spec": {
             "backoffLimit": 3,
             "activeDeadlineSeconds": seconds,
@@ -79,7 +112,7 @@ def job_for(template: Json, name: str, label: str, workload: str, seconds: int) 
 
 
 def pin(job: Json, node: Json, priority_class: str) -> Json:
-    """Keeps the Job to the node's kind, behind every other pod."""
+    """Restricts the Job to nodes like this one, and gives it the priority class."""
     spec = job["spec"]["template"]["spec"]
     kind = {name: value for name, value in pods.labels(node).items() if name in _NODE_KIND}
     spec |= {"nodeSelector": {**(spec.get("nodeSelector") or {}), **kind}, "priorityClassName": priority_class}
@@ -88,22 +121,25 @@ def pin(job: Json, node: Json, priority_class: str) -> Json:
 
 def progress(job: Json, its_pods: list[Json]) -> Progress:
     pod = max(its_pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
-    found = _of_pod(pod) if pod else Progress(Stage.WAITING, "Waiting for the Job's pod")
+    expected = start_status.read(job, names.CANDIDATE, Expected)
+    found = _of_pod(pod, expected) if pod else Progress(Stage.WAITING, "Waiting for the Job's pod")
     failure = pods.condition(job, "Failed")
     if found.is_pending and failure.get("status") == "True":
         return Progress(Stage.FAILED, f"The Job failed: {failure.get('message')}")
     return found
 
 
-def _of_pod(pod: Json) -> Progress:
-    notice, container = start_status.read(pod, names.START, StartStatus), pods.engine(pod).get("name", "")
-    stage, message = _of_start(pod, notice) if notice else _before_start(pod, pods.container_status(pod, container))
-    return Progress(stage, message, notice.key if notice else "", pod["metadata"]["name"], container)
+def _of_pod(pod: Json, expected: Expected | None) -> Progress:
+    start, container = start_status.read(pod, names.START, StartStatus), pods.engine(pod).get("name", "")
+    name = pod["metadata"]["name"]
+    if start is None:
+        return Progress(*_before_start(pod, pods.container_status(pod, container)), pod=name, container=container)
+    return Progress(*_of_start(pod, start, expected), start.key, name, container, start.reason)
 
 
 def _before_start(pod: Json, engine: Json) -> tuple[Stage, str]:
-    if pods.labels(pod).get(names.INJECTED) != "true":
-        return Stage.FAILED, pods.annotations(pod).get(names.SKIPPED) or Reason.WEBHOOK_MISSED.sentence()
+    if skip := start_status.skip_of(pod):
+        return Stage.FAILED, f"{skip.reason}: {skip.message}"
     scheduled = pods.condition(pod, "PodScheduled")
     if scheduled.get("reason") == "Unschedulable":
         return Stage.UNSCHEDULABLE, f"No GPU is free, or no node fits: {scheduled.get('message')}"
@@ -116,16 +152,26 @@ def _before_start(pod: Json, engine: Json) -> tuple[Stage, str]:
     return Stage.WAITING, f"The pod is starting: {trouble}" if trouble else "The pod is starting"
 
 
-def _of_start(pod: Json, notice: StartStatus) -> tuple[Stage, str]:
-    message = f"{notice.outcome} ({notice.reason}): {notice.message}"
-    if notice.reason in workload_history.WARM_FAILURES or notice.reason is Reason.INTERRUPTED:
+def _of_start(pod: Json, start: StartStatus, expected: Expected | None) -> tuple[Stage, str]:
+    message = f"{start.outcome} ({start.reason}): {start.message}"
+    if start.reason in workload_history.WARM_FAILURES or start.reason is Reason.INTERRUPTED:
         return Stage.WAITING, message
-    if notice.outcome in (Outcome.HIT, Outcome.PARTIAL) or notice.reason is Reason.TRIAL_PASSED:
+    is_warm = start.outcome in (Outcome.HIT, Outcome.PARTIAL) or start.reason is Reason.TRIAL_PASSED
+    # A pre-warm Job that misses on another key may go on to build that one.
+    if expected and start.key not in ("", expected.key) and (is_warm or expected.generation):
+        got, wanted = start.key[: keys.SHORT], expected.key[: keys.SHORT]
+        return Stage.FAILED, (
+            f"The Job's engine had another key, so the Candidate of {wanted} is still untried. "
+            f"Run `warmstart explain {got} {wanted}` to see what differs."
+        )
+    if is_warm and expected and (start.key != expected.key or expected.generation not in ("", start.generation)):
+        return Stage.FAILED, f"The Job loaded another generation of {expected.key[: keys.SHORT]} than the Candidate."
+    if is_warm:
         return Stage.PROVEN, message
-    if notice.outcome is not Outcome.MISS:
+    if start.outcome is not Outcome.MISS:
         return Stage.FAILED, message
     published = start_status.read(pod, names.PUBLISHED, PublishReport)
-    if published is None or published.start != notice.start or published.result is Publication.LEASE_HELD:
+    if published is None or published.start != start.start or published.result is Publication.LEASE_HELD:
         return Stage.WAITING, f"{message} Publishing."
     if published.result in _BEING_PUBLISHED:
         return Stage.BUILT, "The cache is published, and awaits its trial"

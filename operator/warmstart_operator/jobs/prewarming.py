@@ -2,7 +2,7 @@
 
 from warmstart_operator.api import names
 from warmstart_operator.jobs import engine_jobs
-from warmstart_operator.jobs.engine_jobs import Progress, Stage
+from warmstart_operator.jobs.engine_jobs import Expected, Progress, Stage
 from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Json, Kube
 
@@ -30,10 +30,10 @@ class Prewarm:
         self.label = f"prewarm-{pods.fingerprint([workload, template, owner])}"
 
     def step(self) -> Progress:
-        """Does what is due. Once the stage is PROVEN or FAILED, the caller notes that and then calls `clean`."""
+        """Creates or replaces a Job if that is due. After PROVEN or FAILED, record the result and call `clean`."""
         existing = self._jobs()
         if not existing:
-            return self._begin(1)
+            return self._begin(1, None)
         for old in existing[:-1]:
             self._kube.delete("jobs", self._namespace, old["metadata"]["name"])
         job = existing[-1]
@@ -45,7 +45,7 @@ class Prewarm:
             return Progress(
                 Stage.FAILED, f"No cache passed its trial in {number} Jobs; run `warmstart show KEY`", found.key
             )
-        self._begin(number + 1)
+        self._begin(number + 1, Expected(found.key) if found.key else None)
         self._kube.delete("jobs", self._namespace, job["metadata"]["name"])
         return Progress(Stage.WAITING, found.message, found.key)
 
@@ -57,10 +57,9 @@ class Prewarm:
         found = self._kube.items("jobs", self._namespace, labelSelector=f"{names.JOB}={self.label}")
         return sorted(found, key=lambda job: job["metadata"]["name"])
 
-    def _begin(self, number: int) -> Progress:
-        job = engine_jobs.job_for(
-            self._template, f"warmstart-{self.label}-{number}", self.label, self._workload, self._seconds
-        )
+    def _begin(self, number: int, expected: Expected | None) -> Progress:
+        name = f"warmstart-{self.label}-{number}"
+        job = engine_jobs.job_for(self._template, name, self.label, self._workload, self._seconds, expected)
         job["metadata"]["ownerReferences"] = [self._owner] if self._owner else []
         self._kube.create("jobs", self._namespace, job)
-        return Progress(Stage.WAITING, f"Created the Job {job['metadata']['name']}")
+        return Progress(Stage.WAITING, f"Created the Job {name}")

@@ -1,14 +1,16 @@
-"""The Kubernetes API as plain JSON. The official client does the connecting, and its slow models are left out."""
+"""The Kubernetes API as plain JSON. It uses the official dynamic client, which skips the slow generated models."""
 
 import base64
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
 import urllib3
-from kubernetes import client, config
+from kubernetes import client, config, dynamic
+from kubernetes.dynamic.exceptions import DynamicApiError
 
 from warmstart.errors import GatewayError
 from warmstart_operator.api.crds import CACHES, ENTRIES, GROUP, VERSION
@@ -17,7 +19,8 @@ Json = dict[str, Any]
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_JSON = "application/json"
+_METADATA_ONLY = "application/json;as={};g=meta.k8s.io;v=v1"
 _GROUPS = {
     "deployments": "apps/v1",
     "jobs": "batch/v1",
@@ -37,12 +40,14 @@ class KubeError(GatewayError):
 
 
 class Kube:
-    """A namespace of None means a cluster-scoped resource, or in a list all namespaces."""
+    """A connection to the API server. A namespace of None means a cluster-scoped resource, or all namespaces."""
 
     def __init__(self, configuration: Any) -> None:
         configuration.connection_pool_maxsize = 64
         configuration.retries = urllib3.Retry(total=2, read=1, backoff_factor=0.1)
         self.client = client.ApiClient(configuration)
+        # Discovery is left out. It would cost requests and a cache file, and the few resources in use are known.
+        self._dynamic = dynamic.DynamicClient(self.client, discoverer=lambda *_: None)
 
     @classmethod
     def in_cluster(cls) -> "Kube":
@@ -57,89 +62,97 @@ class Kube:
         return cls(configuration)
 
     def get(self, resource: str, namespace: str | None, name: str) -> Json | None:
-        try:
-            return self._json("GET", _path(resource, namespace, name))
-        except KubeError as error:
-            if error.status == 404:
-                return None
-            raise
+        return self._unless(404, "GET", _path(resource, namespace, name))
 
     def items(
         self, resource: str, namespace: str | None, *, metadata_only: bool = False, **query: str
     ) -> Iterator[Json]:
-        query = {**query, "limit": "200"}
+        query = {**query, "limit": "500" if metadata_only else "200"}
         while True:
-            headers = {"Accept": _METADATA_ONLY} if metadata_only else {}
-            page = self._json("GET", _path(resource, namespace), query=query, headers=headers)
+            accept = _METADATA_ONLY.format("PartialObjectMetadataList") if metadata_only else _JSON
+            page = self._json("GET", _path(resource, namespace), query=query, accept=accept)
             yield from page["items"] or []
             if not page["metadata"].get("continue"):
                 return
             query["continue"] = page["metadata"]["continue"]
 
+    def version(self, resource: str, namespace: str | None, name: str) -> str:
+        """The resourceVersion from which to watch. With an old etcd, a watch without one fails."""
+        query, accept = {"limit": "1", **_named(name)}, _METADATA_ONLY.format("PartialObjectMetadataList")
+        return str(
+            self._json("GET", _path(resource, namespace), query=query, accept=accept)["metadata"]["resourceVersion"]
+        )
+
+    def watch(self, resource: str, namespace: str | None, name: str, version: str) -> urllib3.HTTPResponse:
+        """A stream of events, one a line, with metadata only. An empty name means all objects."""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": "600", "resourceVersion": version}
+        query |= _named(name)
+        accept = _METADATA_ONLY.format("PartialObjectMetadata")
+        with self._errors():  # A live connection brings a bookmark every minute.
+            return self._request("GET", _path(resource, namespace), query=query, accept=accept, read_seconds=150)
+
     def create(self, resource: str, namespace: str | None, body: Json) -> Json | None:
         """None if it exists already."""
+        return self._unless(409, "POST", _path(resource, namespace), body=body)
+
+    def replace(self, resource: str, namespace: str | None, body: Json) -> Json:
+        return self._json("PUT", _path(resource, namespace, body["metadata"]["name"]), body=body)
+
+    def patch(self, resource: str, namespace: str | None, name: str, body: Json, kind: str = MERGE) -> bool:
+        """Returns whether the object exists."""
+        return self._unless(404, "PATCH", _path(resource, namespace, name), body=body, content_type=kind) is not None
+
+    def delete(self, resource: str, namespace: str | None, name: str) -> None:
+        self._unless(404, "DELETE", _path(resource, namespace, name), body={"propagationPolicy": "Background"})
+
+    def log(self, namespace: str, pod: str, **query: str) -> str:
+        with self._errors():
+            return self._request("GET", _path("pods/log", namespace, pod), query=query).data.decode(errors="replace")
+
+    def _unless(self, status: int, method: str, path: str, **options: Any) -> Json | None:
         try:
-            return self._json("POST", _path(resource, namespace), body)
+            return self._json(method, path, **options)
         except KubeError as error:
-            if error.status == 409:
+            if error.status == status:
                 return None
             raise
 
-    def replace(self, resource: str, namespace: str | None, body: Json) -> Json:
-        return self._json("PUT", _path(resource, namespace, body["metadata"]["name"]), body)
+    def _json(self, method: str, path: str, **options: Any) -> Json:
+        with self._errors():
+            return dict(json.loads(self._request(method, path, **options).data))
 
-    def patch(self, resource: str, namespace: str | None, name: str, body: Json, kind: str = MERGE) -> None:
-        """Does nothing to an object that is gone."""
-        self._unless_gone("PATCH", _path(resource, namespace, name), body, {"Content-Type": kind})
-
-    def delete(self, resource: str, namespace: str | None, name: str) -> None:
-        self._unless_gone("DELETE", _path(resource, namespace, name), {"propagationPolicy": "Background"}, {})
-
-    def log(self, namespace: str, pod: str, **query: str) -> str:
-        return self._call("GET", _path("pods/log", namespace, pod), None, query, {}).decode(errors="replace")
-
-    def _unless_gone(self, method: str, path: str, body: Json, headers: Mapping[str, str]) -> None:
-        try:
-            self._call(method, path, body, {}, headers)
-        except KubeError as error:
-            if error.status != 404:
-                raise
-
-    def _json(
+    def _request(
         self,
         method: str,
         path: str,
+        *,
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
-        headers: Mapping[str, str] | None = None,
-    ) -> Json:
-        return dict(json.loads(self._call(method, path, body, query or {}, headers or {})))
-
-    def _call(
-        self, method: str, path: str, body: Json | None, query: Mapping[str, str], headers: Mapping[str, str]
-    ) -> bytes:
-        _, url, signed, _, _ = self.client.param_serialize(
+        accept: str = _JSON,
+        content_type: str = _JSON,
+        read_seconds: float = 20,
+    ) -> urllib3.HTTPResponse:
+        response: urllib3.HTTPResponse = self._dynamic.request(
             method,
             path,
-            query_params=list(query.items()),
-            header_params={"Content-Type": "application/json", **headers},
-            auth_settings=["BearerToken"],
+            body,
+            query_params=[(name, value) for name, value in (query or {}).items() if value],
+            header_params={"Accept": accept},
+            content_type=content_type,
+            serialize=False,
+            _request_timeout=(3, read_seconds),
         )
+        return response
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
         try:
-            response = self.client.call_api(method, url, signed, body, _request_timeout=(3, 20))
-            data: bytes = response.read()
-        except (urllib3.exceptions.HTTPError, client.ApiException) as error:
-            cause = getattr(error, "reason", None) or error
-            raise KubeError(
-                f"the Kubernetes API at {self.client.configuration.host} did not answer: {cause}"
-            ) from error
-        if response.status >= 300:
-            try:
-                message = json.loads(data)["message"]
-            except (ValueError, LookupError, TypeError):
-                message = f"{path}: HTTP {response.status}"
-            raise KubeError(f"Kubernetes says: {message}", response.status)
-        return data
+            yield
+        except (urllib3.exceptions.HTTPError, DynamicApiError) as error:
+            if isinstance(error, DynamicApiError) and error.status:
+                raise KubeError(f"Kubernetes says: {str(error.summary()).strip()}", error.status) from error
+            host, cause = self.client.configuration.host, getattr(error, "reason", None) or error
+            raise KubeError(f"the Kubernetes API at {host} did not answer: {cause}") from error
 
 
 def dig(value: Any, *path: str) -> Any:
@@ -159,6 +172,10 @@ def secret_data(secret: Json) -> dict[str, bytes]:
 
 def with_data(secret: Json, data: Mapping[str, bytes]) -> Json:
     return {**secret, "data": {name: base64.b64encode(value).decode() for name, value in data.items()}}
+
+
+def _named(name: str) -> dict[str, str]:
+    return {"fieldSelector": f"metadata.name={name}"} if name else {}
 
 
 def _path(resource: str, namespace: str | None, name: str = "") -> str:

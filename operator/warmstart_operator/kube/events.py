@@ -19,6 +19,11 @@ class EventTarget(NamedTuple):
     name: str
     uid: str
 
+    @classmethod
+    def of(cls, api_version: str, kind: str, body: Json) -> "EventTarget":
+        metadata = body["metadata"]
+        return cls(api_version, kind, metadata.get("namespace", ""), metadata["name"], metadata["uid"])
+
 
 def emit(
     kube: Kube,
@@ -30,7 +35,7 @@ def emit(
     warning: bool,
     notes: Json | None = None,
 ) -> bool:
-    """Returns False if this was told before. Events are a courtesy, so failing to write one is only logged."""
+    """Returns False if the subject already has an event of this identity. A failure to write it is only logged."""
     now = timestamp(time.time())
     suffix = hashlib.sha256(f"{subject.uid} {identity}".encode()).hexdigest()[:16]
     event = {
@@ -47,5 +52,5 @@ def emit(
     try:
         return kube.create("events", subject.namespace, event) is not None
     except KubeError as error:
-        log.warning("an event was not written: %s", error)
+        log.warning("could not write an event: %s", error)
         return True

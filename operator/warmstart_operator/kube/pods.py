@@ -12,9 +12,9 @@ from warmstart_operator.api import names
 from warmstart_operator.kube.client import Json, dig
 from warmstart_operator.kube.events import EventTarget
 
-_LWS = "leaderworkerset.sigs.k8s.io/"
+LWS = "leaderworkerset.sigs.k8s.io/"
 _ROLE_LABELS = ("llm-d.ai/role", "nvidia.com/dynamo-sub-component-type")
-_REVISION_LABELS = (_LWS + "template-revision-hash", "pod-template-hash", "controller-revision-hash")
+_REVISION_LABELS = (LWS + "template-revision-hash", "pod-template-hash", "controller-revision-hash")
 _GPU = re.compile(r"(nvidia|amd)\.com/(gpu|mig-)")
 _OTHER_ACCELERATOR = re.compile(
     r"google\.com/tpu|aws\.amazon\.com/neuron|habana\.ai/gaudi|huawei\.com/[aA]scend|gpu\.intel\.com/|ibm\.com/(spyre|aiu)"
@@ -30,8 +30,7 @@ def annotations(pod: Json) -> dict[str, str]:
 
 
 def subject(pod: Json) -> EventTarget:
-    metadata = pod["metadata"]
-    return EventTarget("v1", "Pod", metadata["namespace"], metadata["name"], metadata["uid"])
+    return EventTarget.of("v1", "Pod", pod)
 
 
 def role(pod: Json) -> str:
@@ -40,20 +39,20 @@ def role(pod: Json) -> str:
 
 
 def engine_index(pod: Json) -> int:
-    """Which container runs the engine. Each sign narrows the field, unless no container shows it."""
+    """Which container runs the engine. Each test narrows the candidates, unless none of them passes it."""
     containers: list[Json] = pod["spec"]["containers"]
     listed = ", ".join(str(container.get("name")) for container in containers)
     if named := annotations(pod).get(names.CONTAINER):
         for index, container in enumerate(containers):
             if container.get("name") == named:
                 return index
-        raise RefusedError(f"{str(named)[:63]!r} is none of {listed}", Reason.NO_CONTAINER)
-    field = list(range(len(containers)))
-    for sign in (_has_accelerator, _runs_vllm, _is_called_vllm):
-        field = [index for index in field if sign(containers[index])] or field
-    if len(field) != 1:
+        raise RefusedError(f"{str(named)[:63]!r} is not one of the containers {listed}", Reason.NO_CONTAINER)
+    remaining = list(range(len(containers)))
+    for test in (_has_accelerator, _runs_vllm, _is_called_vllm):
+        remaining = [index for index in remaining if test(containers[index])] or remaining
+    if len(remaining) != 1:
         raise RefusedError(f"it may be any of {listed}", Reason.NO_CONTAINER)
-    return field[0]
+    return remaining[0]
 
 
 def other_accelerator(container: Json) -> str:
@@ -64,8 +63,8 @@ def workload(pod: Json) -> str:
     found = labels(pod)
     if names.JOB in found and names.WORKLOAD in annotations(pod):
         return annotations(pod)[names.WORKLOAD][:300]
-    if _LWS + "name" in found:
-        return f"LeaderWorkerSet/{found[_LWS + 'name']}"
+    if LWS + "name" in found:
+        return f"LeaderWorkerSet/{found[LWS + 'name']}"
     owner: Json = next((each for each in dig(pod, "metadata", "ownerReferences") or [] if each.get("controller")), {})
     if owner.get("kind") == "ReplicaSet" and "pod-template-hash" in found:
         return "Deployment/" + str(owner["name"]).removesuffix("-" + found["pod-template-hash"])
@@ -76,29 +75,24 @@ def workload(pod: Json) -> str:
 
 def caller(pod: Json) -> Caller:
     found = labels(pod)
-    group = found.get(_LWS + "group-index") or (ANY_POD if pod["spec"].get("restartPolicy") == "Never" else "")
+    group = found.get(LWS + "group-index") or (ANY_POD if pod["spec"].get("restartPolicy") == "Never" else "")
     return Caller(
         namespace=pod["metadata"]["namespace"],
         pod=pod["metadata"]["name"],
         workload=workload(pod),
         revision=next(filter(None, map(found.get, _REVISION_LABELS)), None) or found.get(names.JOB, ""),
-        member=found.get(_LWS + "worker-index") or found.get("ray.io/group", ""),
+        member=found.get(LWS + "worker-index") or found.get("ray.io/group", ""),
         group=group,
         is_job=names.JOB in found,
     )
 
 
-def can_run_alone(pod: Json) -> bool:
-    """Whether a copy of the pod would neither wait for peers nor announce itself to a router."""
-    return not any(name.startswith((_LWS, "ray.io/", "nvidia.com/dynamo-")) for name in labels(pod))
-
-
 def is_leaving(pod: Json) -> bool:
-    """Whether it is being evicted, preempted or deleted, other than for a restart of its own."""
+    """Whether it is being evicted, preempted or deleted. LeaderWorkerSet deleting it for a crash does not count."""
     if condition(pod, "DisruptionTarget").get("status") == "True":
         return True
     restarted = any(each.get("restartCount") for each in dig(pod, "status", "containerStatuses") or [])
-    return bool(pod["metadata"].get("deletionTimestamp")) and not (restarted and _LWS + "name" in labels(pod))
+    return bool(pod["metadata"].get("deletionTimestamp")) and not (restarted and LWS + "name" in labels(pod))
 
 
 def condition(body: Json, kind: str) -> Json:

@@ -1,6 +1,6 @@
-"""How a start went, as left on its pod and in an event for people, the controller and the CLI."""
+"""Records how a start went, in an annotation of its pod and in an event. Users, the controller and the CLI read it."""
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -9,16 +9,17 @@ from warmstart.model.keys import Difference
 from warmstart.model.messages import PublishReport
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart_operator.api import names
-from warmstart_operator.kube import events
+from warmstart_operator.kube import events, pods
 from warmstart_operator.kube.client import Json, Kube, dig
 from warmstart_operator.kube.events import EventTarget
 
 T = TypeVar("T")
-_ORDINARY = {
+# These are worth no warning.
+_ROUTINE_REASONS = {
     *(Reason.VALIDATED, Reason.TRIAL_PASSED, Reason.COMPILED_MORE, Reason.NO_ENTRY, Reason.AWAITING_TRIAL),
     *(Reason.INTERRUPTED, Reason.MODE_OFF, Reason.OBSERVE_ONLY),
 }
-_UNREMARKABLE = {Publication.EXISTS, Publication.LEASE_HELD, Publication.READ_ONLY, Publication.GENERATION_LIMIT}
+_ROUTINE_RESULTS = {Publication.EXISTS, Publication.LEASE_HELD, Publication.READ_ONLY, Publication.GENERATION_LIMIT}
 
 
 class StartStatus(Struct, frozen=True, omit_defaults=True):
@@ -31,6 +32,15 @@ class StartStatus(Struct, frozen=True, omit_defaults=True):
     start: str = ""
     at: float = 0.0
     differences: list[Difference] = []
+    # The generation that the start was granted, if any.
+    generation: str = ""
+
+
+class Skip(NamedTuple):
+    """Why a pod was not injected."""
+
+    reason: Reason
+    message: str
 
 
 def read(annotated: Json, name: str, kind: type[T]) -> T | None:
@@ -41,16 +51,29 @@ def read(annotated: Json, name: str, kind: type[T]) -> T | None:
         return None
 
 
-def tell(kube: Kube, pod: EventTarget, notice: StartStatus) -> bool:
-    """Writes the event. Returns False if this start was told before."""
-    message = f"{notice.outcome} ({notice.reason}): {notice.message}"
-    notes = {names.START: msgspec.json.encode(notice).decode()}
-    identity, reason = notice.start or notice.reason, f"Warmstart{notice.outcome.title()}"
-    return events.emit(kube, pod, identity, reason, message, warning=notice.reason not in _ORDINARY, notes=notes)
+def skip_of(pod: Json) -> Skip | None:
+    """None for an injected pod."""
+    if pods.labels(pod).get(names.INJECTED) == "true":
+        return None
+    annotations, status = pods.annotations(pod), read(pod, names.START, StartStatus)
+    if (named := annotations.get(names.SKIP_REASON, "")) in list(Reason):
+        reason = Reason(named)
+    else:  # The pod was admitted by an earlier release, or not seen by the webhook at all.
+        reason = status.reason if status else Reason.WEBHOOK_MISSED
+    return Skip(reason, annotations.get(names.SKIPPED, "")[:1000].removeprefix(f"{reason}: ") or reason.sentence())
 
 
-def tell_publication(kube: Kube, pod: EventTarget, report: PublishReport) -> bool:
-    if report.result in _UNREMARKABLE:
+def emit_start(kube: Kube, pod: EventTarget, status: StartStatus) -> bool:
+    """Writes the event. Returns False if this start already has one."""
+    message = f"{status.outcome} ({status.reason}): {status.message}"
+    notes = {names.START: msgspec.json.encode(status).decode()}
+    identity, reason = status.start or status.reason, f"Warmstart{status.outcome.title()}"
+    return events.emit(kube, pod, identity, reason, message, warning=status.reason not in _ROUTINE_REASONS, notes=notes)
+
+
+def emit_publication(kube: Kube, pod: EventTarget, report: PublishReport) -> bool:
+    """Writes an event, unless the result is routine. Returns False if this report already has one."""
+    if report.result in _ROUTINE_RESULTS:
         return True
     done = report.result is Publication.PUBLISHED
     message = ": ".join(filter(None, (report.result, report.detail)))
@@ -59,6 +82,6 @@ def tell_publication(kube: Kube, pod: EventTarget, report: PublishReport) -> boo
 
 
 def annotate(kube: Kube, pod: EventTarget, name: str, value: Struct) -> None:
-    """Through the status subresource, which cannot change what the pod runs."""
+    """Patches the status subresource, so that the operator needs no right to change what a pod runs."""
     metadata = {"uid": pod.uid, "annotations": {name: msgspec.json.encode(value).decode()}}
     kube.patch("pods/status", pod.namespace, pod.name, {"metadata": metadata})

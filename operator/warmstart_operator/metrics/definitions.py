@@ -9,7 +9,7 @@ PROCESS = "process"
 
 _MODEL = ("namespace", "model", "role")
 _WORKLOAD = ("namespace", "workload", "model", "role", "gpu")
-_SHELF = ("cache", "namespace", "model")
+_STORED = ("cache", "namespace", "model")
 _TRANSFER_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
 _START_SECONDS = (1, 2.5, 5, 10, 20, 30, 45, 60, 90, 120, 180, 300, 600, 1200, 2400)
 
@@ -95,25 +95,25 @@ GATEWAY = (
     ADMISSION_SECONDS,
 )
 
-ENTRIES = Definition("warmstart_entries", "gauge", "Entries, by state.", (*_SHELF, "state"))
-STORED_BYTES = Definition("warmstart_stored_bytes", "gauge", "Bytes that live generations take in the store.", _SHELF)
+ENTRIES = Definition("warmstart_entries", "gauge", "Entries, by state.", (*_STORED, "state"))
+STORED_BYTES = Definition("warmstart_stored_bytes", "gauge", "Bytes that live generations take in the store.", _STORED)
 QUARANTINES = Definition(
-    "warmstart_quarantines", "gauge", "Automatic quarantines that count against entries, until released.", _SHELF
+    "warmstart_quarantines", "gauge", "Automatic quarantines that count against entries, until released.", _STORED
 )
 LAST_QUARANTINE = Definition(
     "warmstart_last_quarantine_timestamp_seconds",
     "gauge",
     "When an entry or a generation was last quarantined, unless it has since been released.",
-    _SHELF,
+    _STORED,
 )
 OLDEST_CANDIDATE = Definition(
     "warmstart_oldest_candidate_timestamp_seconds",
     "gauge",
     "When the oldest Candidate of a key with no validated cache was published.",
-    _SHELF,
+    _STORED,
 )
 UNREUSED = Definition(
-    "warmstart_unreused_entries", "gauge", "Entries published over a day ago with no hit or partial since.", _SHELF
+    "warmstart_unreused_entries", "gauge", "Entries published over a day ago with no hit or partial since.", _STORED
 )
 UNINJECTED = Definition(
     "warmstart_uninjected_pods", "gauge", "Annotated pods that have no agent.", ("namespace", "workload", "reason")

@@ -8,9 +8,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from warmstart_operator.settings import Settings
 
 
-async def serve(settings: Settings, is_healthy: Callable[[], bool], render: Callable[[], bytes]) -> web.AppRunner:
+async def serve(settings: Settings, problems: Callable[[], list[str]], render: Callable[[], bytes]) -> web.AppRunner:
+    """`/healthz` fails while there are problems. The event loop serves it, so it also fails if that is blocked."""
+
     async def health(_: web.Request) -> web.Response:
-        return web.Response(text="ok") if is_healthy() else web.Response(status=503, text="not ready")
+        found = problems()
+        return web.Response(status=503, text="\n".join(found)) if found else web.Response(text="ok")
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

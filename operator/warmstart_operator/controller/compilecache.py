@@ -1,0 +1,160 @@
+"""Keeps each CompileCache's status, entries and metrics in step with its store."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import msgspec
+
+from warmstart.policy import Mode
+from warmstart.registry.catalog import Entry
+from warmstart_operator import caches
+from warmstart_operator.api.crds import CACHES, CacheSpec, CacheStatus
+from warmstart_operator.caches import UnreadableSpecError
+from warmstart_operator.controller.conditions import ConditionUpdate, condition
+from warmstart_operator.controller.index import CompileCache, Index
+from warmstart_operator.controller.mirror import Mirror
+from warmstart_operator.controller.store_sync import EntryRef, StoreSync
+from warmstart_operator.kube import pods
+from warmstart_operator.kube.client import Json, Kube, dig
+from warmstart_operator.metrics.collectors import ControllerMetrics
+from warmstart_operator.settings import Settings
+
+
+@dataclass
+class _State:
+    uid: str
+    mirror: Mirror
+    # Each CompileCache has a thread of its own, so that a stalled bucket delays no other.
+    thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+    # The generation of the spec that was opened. None if it must be opened again.
+    generation: int | None = None
+    store: StoreSync | None = None
+    spec_problem: str = ""
+    public_keys: list[str] = field(default_factory=list)
+    reported: set[EntryRef] = field(default_factory=set)
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list((self.store.entries or {}).values()) if self.store else []
+
+
+class CompileCaches:
+    """Reconciles one CompileCache, and holds the entries that were last read from each."""
+
+    def __init__(
+        self, kube: Kube, settings: Settings, index: Index, metrics: ControllerMetrics, synced: Callable[[], None]
+    ) -> None:
+        self._kube = kube
+        self._settings = settings
+        self._index = index
+        self._metrics = metrics
+        self._synced = synced
+        self._states: dict[str, _State] = {}
+
+    def note_report(self, name: str, entry: EntryRef) -> None:
+        if name in self._states:
+            self._states[name].reported.add(entry)
+
+    def note_secret(self, secret: str | None) -> list[str]:
+        """Has the CompileCaches that use the Secret opened again, and returns their names. None means any Secret."""
+        users = [
+            name
+            for name in self._states
+            if (cache := self._index.cache(name))
+            and secret in (None, self._settings.signing_secret, dig(cache.body, "spec", "store", "credentialsSecret"))
+        ]
+        for name in users:
+            self._states[name].generation = None
+        return users
+
+    def candidates(self) -> Iterator[tuple[CacheSpec, Entry]]:
+        """Each entry that has a Candidate, with the spec that governs it."""
+        for state in self._states.values():
+            if state.store:
+                yield from ((state.store.cache.spec, entry) for entry in state.entries if entry.record.candidate)
+
+    def awaits_listing(self, name: str) -> bool:
+        """Whether the CompileCache exists and may have Candidates that `candidates` does not know of yet."""
+        store = self._states[name].store if name in self._states else None
+        if store and store.cache.spec.mode is Mode.OFF:
+            return False
+        return self._index.cache(name) is not None and (store is None or store.entries is None)
+
+    async def reconcile(self, name: str) -> float | None:
+        found, state = self._index.cache(name), self._states.get(name)
+        if state and (found is None or found.subject.uid != state.uid):
+            self._states.pop(name).thread.shutdown(wait=False)
+            self._publish()
+        if found is None:
+            return None
+        if name not in self._states:
+            self._states[name] = _State(found.subject.uid, Mirror(self._kube, self._settings, name, found.subject.uid))
+        state, run = self._states[name], asyncio.get_running_loop().run_in_executor
+        if state.generation != found.body["metadata"]["generation"]:
+            state.generation = found.body["metadata"]["generation"]
+            try:
+                await run(state.thread, self._open, state, found.body)
+            except Exception:
+                state.generation = None
+                raise
+        reported, state.reported = state.reported, set()
+        try:
+            if state.store:
+                await run(state.thread, state.store.sync, reported)
+        except Exception:
+            state.reported |= reported
+            await self._show(state, found)
+            raise
+        await self._show(state, found)
+        if state.store is None:
+            return None
+        await run(state.thread, state.store.collect_if_due)
+        return state.store.seconds_until_due
+
+    async def _show(self, state: _State, cache: CompileCache) -> None:
+        """Updates the metrics and the CompileCache's status."""
+        self._publish()
+        await asyncio.get_running_loop().run_in_executor(state.thread, self._write_status, state, cache)
+
+    def _open(self, state: _State, body: Json) -> None:
+        keys, before = caches.load_keys(self._kube, self._settings), state.store
+        state.public_keys = [] if isinstance(keys, str) else keys.public
+        try:
+            cache = caches.open_cache(self._kube, self._settings, body, keys, before.cache if before else None)
+        except UnreadableSpecError as error:
+            state.store, state.spec_problem = None, str(error)
+            return
+        if before is None or cache != before.cache:
+            store = StoreSync(cache, state.mirror)
+            store.entries = before.entries if before else None
+            state.store = store
+
+    def _write_status(self, state: _State, cache: CompileCache) -> None:
+        ready = state.store.ready if state.store else ConditionUpdate("False", "SpecUnreadable", state.spec_problem)
+        status = CacheStatus(
+            observed_generation=cache.body["metadata"]["generation"],
+            conditions=[condition("Ready", ready, pods.condition(cache.body, "Ready"))],
+            public_keys=state.public_keys,
+            entries=len(state.entries),
+            stored_bytes=sum(entry.stored for entry in state.entries),
+        )
+        if (wanted := msgspec.to_builtins(status)) != cache.body.get("status"):
+            self._kube.patch(f"{CACHES}/status", None, cache.subject.name, {"status": wanted})
+
+    def _publish(self) -> None:
+        now, states = time.time(), self._states.items()
+        self._metrics.set_entries({name: [entry.view(now) for entry in state.entries] for name, state in states})
+        self._metrics.set_store_up({name: up for name, state in states if (up := _is_up(state)) is not None})
+        self._synced()
+
+
+def _is_up(state: _State) -> bool | None:
+    """None while that is not known, or does not matter."""
+    if state.store is None:
+        return False if state.spec_problem else None
+    if state.store.cache.spec.mode is Mode.OFF or state.store.ready.status == "Unknown":
+        return None
+    return state.store.works

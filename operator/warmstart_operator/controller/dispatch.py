@@ -1,0 +1,128 @@
+"""Decides which reconcilers run when an object changes."""
+
+import asyncio
+from typing import Any
+
+from warmstart_operator.api import names
+from warmstart_operator.api.crds import CACHES
+from warmstart_operator.controller import validation
+from warmstart_operator.controller.compilecache import CompileCaches
+from warmstart_operator.controller.deployment_status import DeploymentStatus
+from warmstart_operator.controller.image_pulls import ImagePulls
+from warmstart_operator.controller.index import CompileCache, Deployment, Index, Indexed, Job, Pod, WorkloadRef
+from warmstart_operator.controller.pod_status import PodRef, PodStatus
+from warmstart_operator.controller.prewarm import DeploymentPrewarm
+from warmstart_operator.controller.store_sync import EntryRef
+from warmstart_operator.controller.validation import ValidationJobs
+from warmstart_operator.kube.client import Kube
+from warmstart_operator.kube.watch import Watch
+from warmstart_operator.metrics.collectors import ControllerMetrics
+from warmstart_operator.settings import Settings
+from warmstart_operator.workqueue import WorkQueue
+
+# The watched resources, each with the label selector that the API server applies.
+SELECTORS = {"pods": names.INJECTED, "jobs": names.JOB, "deployments": "", CACHES: ""}
+# Changes that come within this time are reconciled together.
+_BATCH_SECONDS = 0.5
+_SWEEP_SECONDS = 300
+# Listing and collecting a large bucket may rightly take long.
+_STORE_STUCK_SECONDS = 3600
+_MOST_CACHES_AT_ONCE = 1000
+
+
+class Dispatcher:
+    """Owns the reconcilers and their queues."""
+
+    def __init__(self, kube: Kube, settings: Settings, index: Index, metrics: ControllerMetrics) -> None:
+        self._kube = kube
+        self._image = settings.agent_image
+        self._index = index
+        self._caches = CompileCaches(kube, settings, index, metrics, self._store_changed)
+        self._validation = ValidationJobs(kube, settings, index, self._caches)
+        self._prewarm = DeploymentPrewarm(kube, settings, index)
+        self._pulls = ImagePulls(kube, settings, index, metrics)
+        self._cache_queue = WorkQueue(
+            "sync the CompileCache",
+            self._caches.reconcile,
+            workers=_MOST_CACHES_AT_ONCE,
+            stuck_seconds=_STORE_STUCK_SECONDS,
+        )
+        self._status_queue = WorkQueue("set the status of", DeploymentStatus(kube, index, metrics).reconcile)
+        self._pod_queue = WorkQueue("annotate the pod", PodStatus(kube, index).reconcile)
+        self._validation_queue = WorkQueue("run the Job", self._validation.reconcile)
+        self._prewarm_queue = WorkQueue("pre-warm", self._prewarm.reconcile)
+        self._pull_queue = WorkQueue("check pulls of the image", self._pulls.reconcile)
+        self._sweep_queue = WorkQueue("look for", self._sweep)
+        self._queues: list[WorkQueue[Any]] = [
+            *(self._cache_queue, self._status_queue, self._pod_queue, self._validation_queue),
+            *(self._prewarm_queue, self._pull_queue, self._sweep_queue),
+        ]
+        # kopf could watch Secrets only in all namespaces, for which the controller has no right.
+        self._secrets = Watch(kube, "secrets", settings.namespace, self._secret_changed)
+        self._pull_queue.add(self._image)
+        self._sweep_queue.add("missed deletions", _SWEEP_SECONDS)
+
+    def stuck(self) -> list[str]:
+        return [problem for queue in self._queues for problem in queue.stuck()]
+
+    def close(self) -> None:
+        self._secrets.stop()
+        for queue in self._queues:
+            queue.close()
+
+    def changed(self, found: Indexed) -> None:
+        """The object was added, changed or deleted."""
+        match found:
+            case CompileCache():
+                self._cache_queue.add(found.subject.name)
+            case Deployment():
+                self._status_queue.add(found.ref, _BATCH_SECONDS)
+                self._prewarm_queue.add(found.ref)
+            case Job():
+                self._job_changed(found.ref, found.label)
+            case Pod():
+                self._status_queue.add(found.ref, _BATCH_SECONDS)
+                if found.deadline or (found.skip and not found.outcome):
+                    self._pod_queue.add(PodRef(found.ref, found.subject.name))
+                if self._pulls.concerns(found):
+                    self._pull_queue.add(self._image, _BATCH_SECONDS)
+                if found.job:
+                    self._job_changed(found.ref, found.job)
+
+    def reported(self, pod: Pod) -> None:
+        """The pod has reported a start or a publish, so its key's entry has probably changed."""
+        self._caches.note_report(pod.cache, EntryRef(pod.subject.namespace, pod.key))
+        self._cache_queue.add(pod.cache, _BATCH_SECONDS)
+
+    def _job_changed(self, ref: WorkloadRef, label: str) -> None:
+        if validation.is_validation(label):
+            self._validation_queue.add(label)
+        else:
+            self._prewarm_queue.add(ref)
+
+    def _store_changed(self) -> None:
+        for label in self._validation.labels():
+            self._validation_queue.add(label)
+
+    def _secret_changed(self, name: str | None) -> None:
+        for cache in self._caches.note_secret(name):
+            self._cache_queue.add(cache)
+
+    async def _sweep(self, _: str) -> float:
+        """A watch that starts over does not tell what was deleted meanwhile, so this compares with a list."""
+        indexed, recorded = self._index.everything(), await asyncio.to_thread(self._prewarm.recorded)
+        existing = await asyncio.to_thread(self._list_uids)
+        missed = {each.subject.uid for each in indexed} - existing
+        for each in self._index.everything():
+            if each.subject.uid in missed:
+                self._index.deleted.add(each.subject.uid)
+                self.changed(each)
+        await asyncio.to_thread(self._prewarm.forget, recorded - existing)
+        return _SWEEP_SECONDS
+
+    def _list_uids(self) -> set[str]:
+        return {
+            each["metadata"]["uid"]
+            for resource, selector in SELECTORS.items()
+            for each in self._kube.items(resource, None, metadata_only=True, labelSelector=selector)
+        }

@@ -1,0 +1,220 @@
+"""The few fields that the controller keeps of each watched object, and its view of kopf's indices."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+from warmstart.model.messages import PublishReport
+from warmstart.reasons import Outcome, Reason
+from warmstart_operator.api import names
+from warmstart_operator.kube import pods, start_status
+from warmstart_operator.kube.client import Json, dig
+from warmstart_operator.kube.events import EventTarget
+from warmstart_operator.kube.start_status import Skip, StartStatus
+
+_CANNOT_PULL = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+# A report is overdue this long after the engine became Ready or ended. Without a probe, Ready says little.
+_REPORT_SECONDS = 20
+_UNPROBED_REPORT_SECONDS = 1800
+
+
+class WorkloadRef(NamedTuple):
+    """A workload, such as `Deployment/llm`, and its namespace."""
+
+    namespace: str
+    workload: str
+
+    def __str__(self) -> str:
+        return f"{self.workload} in {self.namespace}"
+
+
+class ReportDeadline(NamedTuple):
+    """When a pod should have reported its start, and what shows that it has started."""
+
+    at: float
+    evidence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """What the controller needs of a pod."""
+
+    subject: EventTarget
+    ref: WorkloadRef
+    cache: str
+    # The label of warmstart's own Job, for a pod of one.
+    job: str
+    is_active: bool
+    skip: Skip | None
+    outcome: Outcome | None
+    reason: Reason | None
+    key: str
+    # Changes whenever the pod reports a start or a publish.
+    reports: int
+    agent_image: str
+    cannot_pull: bool
+    has_pulled: bool
+    deadline: ReportDeadline | None
+
+    @classmethod
+    def of(cls, body: Json) -> "Pod":
+        start, annotations = start_status.read(body, names.START, StartStatus), pods.annotations(body)
+        reported = start or start_status.read(body, names.PUBLISHED, PublishReport)
+        agent: Json = next((c for c in body["spec"].get("initContainers") or [] if c["name"] == names.AGENT), {})
+        agent_state, skip = pods.container_status(body, names.AGENT).get("state", {}), start_status.skip_of(body)
+        ended = dig(body, "status", "phase") in ("Succeeded", "Failed")
+        return cls(
+            subject=pods.subject(body),
+            ref=WorkloadRef(sys.intern(body["metadata"]["namespace"]), sys.intern(pods.workload(body))),
+            cache=sys.intern(annotations.get(names.CACHE, "")[:253]),
+            job=pods.labels(body).get(names.JOB, ""),
+            is_active=not ended and not body["metadata"].get("deletionTimestamp"),
+            skip=skip,
+            outcome=start.outcome if start else None,
+            reason=start.reason if start else None,
+            key=sys.intern(reported.key[:64]) if reported else "",
+            reports=hash((annotations.get(names.START), annotations.get(names.PUBLISHED))),
+            agent_image=sys.intern(agent.get("image", "")),
+            cannot_pull=dig(agent_state, "waiting", "reason") in _CANNOT_PULL,
+            has_pulled="running" in agent_state,
+            deadline=None if skip or start or pods.is_leaving(body) else _report_deadline(body),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    """What the controller needs of a Deployment."""
+
+    subject: EventTarget
+    ref: WorkloadRef
+    annotated: bool
+    # The annotation is on the Deployment itself, where it does nothing.
+    misplaced: bool
+    replicas: int
+    # warmstart's own conditions, by type.
+    conditions: dict[str, Json]
+    # The fingerprint of its pod template, if that is to be pre-warmed.
+    prewarm: str
+
+    @classmethod
+    def of(cls, body: Json) -> "Deployment":
+        metadata, template = body["metadata"], body["spec"]["template"]
+        annotated = names.CACHE in pods.annotations(template)
+        wanted = annotated and pods.annotations(body).get(names.PREWARM) == "true" and body["spec"].get("replicas") == 0
+        ours = (names.WARM_CONDITION, names.PREWARMED_CONDITION)
+        return cls(
+            subject=EventTarget.of("apps/v1", "Deployment", body),
+            ref=WorkloadRef(metadata["namespace"], f"Deployment/{metadata['name']}"),
+            annotated=annotated,
+            misplaced=not annotated and names.CACHE in pods.annotations(body),
+            replicas=dig(body, "status", "replicas") or 0,
+            conditions={kind: found for kind in ours if (found := pods.condition(body, kind))},
+            prewarm=pods.fingerprint(template) if wanted else "",
+        )
+
+    @property
+    def is_relevant(self) -> bool:
+        return self.annotated or self.misplaced or bool(self.conditions)
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """What the controller needs of a validation or pre-warm Job."""
+
+    subject: EventTarget
+    # The workload whose pod it copies.
+    ref: WorkloadRef
+    label: str
+    cache: str
+    owners: tuple[str, ...]
+
+    @classmethod
+    def of(cls, body: Json) -> "Job":
+        metadata, annotations = body["metadata"], pods.annotations(body["spec"]["template"])
+        return cls(
+            subject=EventTarget.of("batch/v1", "Job", body),
+            ref=WorkloadRef(metadata["namespace"], annotations.get(names.WORKLOAD, "")[:300]),
+            label=pods.labels(body).get(names.JOB, ""),
+            cache=annotations.get(names.CACHE, ""),
+            owners=tuple(owner["uid"] for owner in metadata.get("ownerReferences") or []),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class CompileCache:
+    """A CompileCache as the API server has it. Its spec may be unreadable."""
+
+    subject: EventTarget
+    body: Json
+
+    @classmethod
+    def of(cls, body: Json) -> "CompileCache":
+        return cls(EventTarget.of(body["apiVersion"], "CompileCache", body), body)
+
+
+Indexed = Pod | Deployment | Job | CompileCache
+T = TypeVar("T", Pod, Deployment, Job, CompileCache)
+
+
+@dataclass
+class Index:
+    """Looks objects up in kopf's indices. Use it from the event loop only, where kopf changes them."""
+
+    pods_by_workload: Mapping[WorkloadRef, Iterable[Pod]]
+    deployments_by_workload: Mapping[WorkloadRef, Iterable[Deployment]]
+    jobs_by_workload: Mapping[WorkloadRef, Iterable[Job]]
+    caches_by_name: Mapping[str, Iterable[CompileCache]]
+    # The UIDs of objects that were deleted while a watch was down. kopf keeps those for good.
+    deleted: set[str] = field(default_factory=set)
+
+    def pods(self, ref: WorkloadRef) -> list[Pod]:
+        return self._existing(self.pods_by_workload.get(ref, ()))
+
+    def serving_pods(self, ref: WorkloadRef) -> list[Pod]:
+        """The workload's active pods, without those of warmstart's own Jobs."""
+        return [pod for pod in self.pods(ref) if pod.is_active and not pod.job]
+
+    def all_pods(self) -> list[Pod]:
+        return [pod for ref in self.pods_by_workload for pod in self.pods(ref)]
+
+    def deployment(self, ref: WorkloadRef) -> Deployment | None:
+        return next(reversed(self._existing(self.deployments_by_workload.get(ref, ()))), None)
+
+    def jobs(self, ref: WorkloadRef) -> list[Job]:
+        return self._existing(self.jobs_by_workload.get(ref, ()))
+
+    def all_jobs(self) -> list[Job]:
+        return [job for ref in self.jobs_by_workload for job in self.jobs(ref)]
+
+    def cache(self, name: str) -> CompileCache | None:
+        return next(reversed(self._existing(self.caches_by_name.get(name, ()))), None)
+
+    def everything(self) -> list[Indexed]:
+        indices: list[Mapping[Any, Iterable[Any]]] = [
+            *(self.pods_by_workload, self.deployments_by_workload),
+            *(self.jobs_by_workload, self.caches_by_name),
+        ]
+        return [each for index in indices for found in index.values() for each in self._existing(found)]
+
+    def _existing(self, found: Iterable[T]) -> list[T]:
+        return [each for each in found if each.subject.uid not in self.deleted]
+
+
+def _report_deadline(body: Json) -> ReportDeadline | None:
+    engine = pods.engine(body)
+    status = pods.container_status(body, engine.get("name"))
+    ended = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
+    if ended and ended.get("finishedAt"):
+        evidence = f"the container ended with code {ended['exitCode']}"
+        return ReportDeadline(_seconds(ended["finishedAt"]) + _REPORT_SECONDS, evidence)
+    ready = pods.condition(body, "ContainersReady")
+    if ready.get("status") != "True" or not ready.get("lastTransitionTime"):
+        return None
+    wait = _REPORT_SECONDS if engine.get("readinessProbe") or engine.get("startupProbe") else _UNPROBED_REPORT_SECONDS
+    return ReportDeadline(_seconds(ready["lastTransitionTime"]) + wait, "the pod is Ready")
+
+
+def _seconds(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()

@@ -1,0 +1,101 @@
+"""The blocking work on one CompileCache's store: checking it, reading and mirroring its entries, collecting garbage."""
+
+import logging
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from warmstart.admin import actions, retention
+from warmstart.errors import WarmstartError
+from warmstart.policy import Mode
+from warmstart.registry.catalog import Entry
+from warmstart.registry.paths import KEY_PATTERN, SHARED_SCOPE, Scope
+from warmstart_operator.caches import Cache
+from warmstart_operator.controller.conditions import ConditionUpdate
+from warmstart_operator.controller.mirror import Mirror
+from warmstart_operator.workqueue import backoff
+
+log = logging.getLogger("warmstart")
+
+# Listing finds what other clusters and the command line wrote. It costs money, so a pod's report causes none.
+_LIST_SECONDS = 60
+_LONGEST_GC_SECONDS = 3600
+
+
+class EntryRef(NamedTuple):
+    """A key, and the namespace of a pod that used it."""
+
+    namespace: str
+    key: str
+
+
+class StoreSync:
+    """What is known of one opened store. Only one thread at a time may call it."""
+
+    def __init__(self, cache: Cache, mirror: Mirror) -> None:
+        self.cache = cache
+        # None until the store has been listed. It is replaced and never changed, so any thread may read it.
+        self.entries: dict[tuple[Scope, str], Entry] | None = None
+        self.ready = ConditionUpdate("Unknown", "Checking", "The store has not been checked yet.")
+        self._mirror = mirror
+        self._failures = 0
+        self._list_at = self._collect_at = 0.0
+
+    @property
+    def works(self) -> bool:
+        return self.ready.status == "True"
+
+    @property
+    def seconds_until_due(self) -> float:
+        collects = self.works and self.cache.registry.writes
+        return max(min(self._list_at, self._collect_at if collects else self._list_at) - time.monotonic(), 0)
+
+    def sync(self, reported: Iterable[EntryRef]) -> None:
+        """Lists the whole store if that is due, and otherwise reads only the entries that pods reported on."""
+        if self.cache.spec.mode is Mode.OFF:
+            self.ready = ConditionUpdate("False", "ModeOff", "The mode is Off, so the store is left alone.")
+            self._list_at = time.monotonic() + _LIST_SECONDS
+            return
+        lists = time.monotonic() >= self._list_at
+        if not lists and not self.works:
+            return
+        try:
+            found = self._list() if lists else self._read(reported)
+        except WarmstartError as error:
+            self._failures += 1
+            self._list_at = time.monotonic() + backoff(self._failures)
+            self.ready = ConditionUpdate("False", "StoreUnusable", str(error)[:1000])
+            return
+        listed = {(entry.scope, entry.key): entry for entry in found if entry.is_listed}
+        self.entries = listed if lists else (self.entries or {}) | listed
+        self.ready = ConditionUpdate("True", "StoreWorks", f"{self.cache.registry.store} can be used.")
+        self._failures, views = 0, (entry.view(time.time()) for entry in listed.values())
+        if lists:
+            self._mirror.replace_all(views)
+            self._list_at = time.monotonic() + _LIST_SECONDS
+        else:
+            for view in views:
+                self._mirror.put(view)
+
+    def collect_if_due(self) -> None:
+        if not (self.works and self.cache.registry.writes and time.monotonic() >= self._collect_at):
+            return
+        self._collect_at = time.monotonic() + min(self.cache.spec.retention.grace_seconds, _LONGEST_GC_SECONDS)
+        for removal in retention.collect(self.cache.registry, self.cache.scopes(), dry_run=False):
+            log.info("gc: %s %s/%s: %s", removal.action, removal.namespace, removal.key, removal.why)
+            self._list_at = 0
+
+    def _list(self) -> list[Entry]:
+        findings = [] if self.works else actions.examine(self.cache.registry, Scope(SHARED_SCOPE), links=True)
+        if fault := next((finding for finding in findings if not finding.ok), None):
+            raise WarmstartError(f"{fault.check}: {fault.detail.rstrip('.')}. {fault.remedy}")
+        return self.cache.registry.catalog.entries(self.cache.scopes())
+
+    def _read(self, reported: Iterable[EntryRef]) -> list[Entry]:
+        """Whoever may edit a pod can put any key in its annotation, so each is checked."""
+        cache, registry, entries = self.cache, self.cache.registry, []
+        valid = [ref for ref in reported if KEY_PATTERN.fullmatch(ref.key) and cache.allows(ref.namespace)]
+        for scope, key in {(cache.scope(ref.namespace), ref.key) for ref in valid}:
+            record = registry.records.read_with_problems(scope.record(key))
+            entries.append(Entry.of(scope, key, record, registry.usage.read_with_problems(scope.usage(key))))
+        return entries

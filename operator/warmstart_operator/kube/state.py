@@ -1,0 +1,16 @@
+"""The ConfigMap in which the controller keeps what must outlive its pod."""
+
+from collections.abc import Mapping
+
+from warmstart_operator.kube.client import Kube, dig
+from warmstart_operator.settings import Settings
+
+
+def read(kube: Kube, settings: Settings) -> dict[str, str]:
+    return dig(kube.get("configmaps", settings.namespace, settings.state_config_map), "data") or {}
+
+
+def write(kube: Kube, settings: Settings, changes: Mapping[str, str | None]) -> None:
+    """None removes a key. Other keys stay as they are."""
+    kube.create("configmaps", settings.namespace, {"metadata": {"name": settings.state_config_map}})
+    kube.patch("configmaps", settings.namespace, settings.state_config_map, {"data": dict(changes)})

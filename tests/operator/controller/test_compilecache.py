@@ -1,0 +1,115 @@
+"""A CompileCache's status and entries."""
+
+import json
+
+import pytest
+
+from tests.support.control_plane import NAMESPACE
+from tests.support.s3 import ACCESS_KEY, SECRET_KEY
+from warmstart.registry.paths import Scope
+from warmstart_operator.api.crds import CACHES, ENTRIES
+
+pytestmark = [pytest.mark.apiserver, pytest.mark.s3, pytest.mark.usefixtures("controller")]
+
+
+def test_reports_reach_the_entries_and_the_status_with_no_listing_of_the_bucket(tenant, proxy, controller):
+    def listings():
+        """Of namespaces, with which each of the controller's listings begins. The gateway makes none."""
+        return [path for _, path, _ in proxy.answered if "delimiter=" in path and "prefix=v1%2F&" in path]
+
+    # In ReadOnly mode the controller collects no garbage, which would list the bucket too.
+    store = {"bucket": tenant.bucket()}
+    writer, reader = tenant.cache(store), tenant.cache(store | {"endpoint": proxy.url}, mode="ReadOnly")
+    tenant.ready(reader, "StoreWorks")
+    before = listings()
+    assert before
+
+    key = tenant.validate(writer)
+    assert tenant.agent(reader).start().outcome == "hit"
+    tenant.until(lambda: tenant.kube.get(CACHES, None, reader)["status"]["entries"] == 1)
+    mirrored = tenant.kube.get(ENTRIES, tenant.name, f"{reader}-{key[:12]}")
+    assert (mirrored["status"]["state"], mirrored["status"]["model"]) == ("Validated", "tiny")
+    assert f'warmstart_store_up{{cache="{reader}"}} 1.0' in controller.get("/metrics")[1]
+    assert listings() == before
+
+
+def test_a_stalled_bucket_delays_no_other_compilecache(tenant, proxy, controller):
+    proxy.fail("stall")
+    stalled = tenant.cache({"endpoint": proxy.url})
+    tenant.until(lambda: proxy.failures)
+    key = tenant.validate(tenant.cache())
+    tenant.until(lambda: tenant.entry(key).get("state") == "Validated")
+    assert "status" not in tenant.kube.get(CACHES, None, stalled), "its first check is still waiting"
+    assert controller.get("/healthz")[0] == 200
+
+
+def test_the_status_names_a_fault_and_follows_its_repair(tenant, minio):
+    cache = tenant.cache({"bucket": tenant.name, "credentialsSecret": tenant.name})
+    assert f"{NAMESPACE}/{tenant.name} is missing" in tenant.ready(cache, "StoreUnusable")
+    keys = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+    tenant.kube.create("secrets", NAMESPACE, {"metadata": {"name": tenant.name}, "stringData": keys})
+    tenant.until(lambda: "NoSuchBucket" in tenant.ready(cache, "StoreUnusable"))
+    minio.client().create_bucket(Bucket=tenant.name)
+    tenant.ready(cache, "StoreWorks")
+    tenant.kube.patch(CACHES, None, cache, {"spec": {"mode": "Off"}})
+    tenant.ready(cache, "ModeOff")
+    body = tenant.kube.get(CACHES, None, cache)
+    assert (body["status"]["observedGeneration"], len(body["status"]["publicKeys"])) == (2, 2)
+    assert not {"finalizers", "annotations"} & body["metadata"].keys()
+
+
+def test_a_spec_that_only_a_later_release_can_read_shows_in_the_status_and_on_pods(tenant, plane):
+    def change_crd(**operation):
+        path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/mode/enum/0"
+        patch = json.dumps([{"path": path, **operation}])
+        plane.kubectl("patch", "crd", f"{CACHES}.warmstart.dev", "--type=json", "-p", patch)
+
+    cache = tenant.cache()
+    change_crd(op="add", value="Later")
+    try:
+        change = ("patch", "compilecache", cache, "--type=merge", "-p", '{"spec": {"mode": "Later"}}')
+        tenant.until(lambda: plane.kubectl(*change, check=False).returncode == 0)
+    finally:
+        change_crd(op="remove")
+    assert "'Later'" in tenant.ready(cache, "SpecUnreadable")
+    assert "cannot be read" in tenant.start_status(tenant.pod(cache))["message"]
+    tenant.kube.patch(CACHES, None, cache, {"spec": {"mode": "ReadWrite"}})
+    tenant.ready(cache, "StoreWorks")
+
+
+def test_the_store_is_kept_within_its_size(tenant, plane):
+    cache = tenant.cache()
+    old, new = (tenant.agent(cache, model).build() for model in ("old", "new"))
+    [generation] = tenant.until(lambda: tenant.entry(new).get("generations"))
+    retention = {"maxBytes": generation["stored"] * 3 // 2, "graceSeconds": 1}
+    tenant.kube.patch(CACHES, None, cache, {"spec": {"retention": retention}})
+    tenant.until(lambda: tenant.entry(old).get("state") == "Empty")
+
+    def stored():
+        return " ".join(item.name for item in plane.registry(cache).store.items(Scope(tenant.name).folder("data")))
+
+    tenant.until(lambda: old not in stored(), "the old entry's data goes")
+    assert new in stored()
+
+
+def test_a_restarted_controller_rebuilds_the_entries_from_the_bucket(tenant, controller):
+    key = tenant.validate(tenant.cache())
+    tenant.until(lambda: tenant.entry(key))
+    with controller.stopped():
+        tenant.plane.kubectl("delete", ENTRIES, "--all", "-n", tenant.name)
+    assert tenant.until(lambda: tenant.entry(key))["state"] == "Validated"
+
+
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [
+        ({"mode": "Sometimes"}, "spec.mode"),
+        ({"limits": {"maxTrials": 0}}, "maxTrials"),
+        ({"retension": {}}, "retension"),
+    ],
+)
+def test_a_wrong_compilecache_is_refused_with_its_fields_name(plane, spec, field):
+    body = {"apiVersion": "warmstart.dev/v1alpha1", "kind": "CompileCache", "metadata": {"name": "wrong"}}
+    body["spec"] = {"store": {"bucket": "caches"}, **spec}
+    done = plane.kubectl("apply", "-f", "-", stdin=json.dumps(body), check=False)
+    assert (done.returncode, field in done.stderr) == (1, True), done.stderr

@@ -1,0 +1,111 @@
+"""Validation and pre-warm Jobs."""
+
+import pytest
+
+from tests.support.workloads import toy
+from warmstart_operator.api import names
+
+pytestmark = [pytest.mark.apiserver, pytest.mark.s3, pytest.mark.usefixtures("controller")]
+
+PREWARM = {names.PREWARM: "true"}
+
+
+def next_job(tenant, after=None):
+    def found():
+        return [job for job in tenant.items("jobs") if not after or job["metadata"]["uid"] != after["metadata"]["uid"]]
+
+    [job] = tenant.until(found, "there is a new Job")
+    return job
+
+
+def await_no_jobs(tenant):
+    tenant.until(lambda: not tenant.items("jobs"), "the Jobs are gone")
+
+
+def test_a_job_copies_the_publisher_waits_for_a_gpu_validates_and_goes(tenant):
+    node = {"metadata": {"name": tenant.name, "labels": {"nvidia.com/gpu.product": "Imaginary", "rack": "7"}}}
+    tenant.kube.create("nodes", None, node)
+    key = tenant.agent(tenant.replica("llm", tenant.cache(validation="Job"), nodeName=tenant.name)).build()
+    pod = tenant.run_job(next_job(tenant))
+    assert "pod-template-hash" not in pod["metadata"]["labels"]
+    assert (pod["spec"]["priority"], pod["spec"]["preemptionPolicy"]) == (-1_000_000_000, "Never")
+    assert (pod["spec"]["nodeSelector"], pod["spec"].get("nodeName")) == ({"nvidia.com/gpu.product": "Imaginary"}, None)
+
+    unschedulable = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "Insufficient"}
+    tenant.set_status("pods", pod, conditions=[unschedulable])
+    assert "Insufficient" in tenant.until(lambda: tenant.events("WarmstartNoGPUFree"))[0]
+    assert tenant.agent(pod).start().reason == "trial-passed"
+    await_no_jobs(tenant)
+    assert tenant.events("WarmstartValidated")
+    tenant.until(lambda: tenant.entry(key)["state"] == "Validated")
+
+
+def test_a_job_that_hits_another_key_validates_nothing(tenant):
+    store = {"bucket": tenant.bucket()}
+    tenant.validate(tenant.cache(store, validation="Canary"), "other")
+    key = tenant.agent(tenant.replica("llm", tenant.cache(store, validation="Job"))).build()
+    assert tenant.agent(tenant.run_job(next_job(tenant)), "other").start().outcome == "hit"
+    assert "another key" in tenant.until(lambda: tenant.events("WarmstartNotValidated"))[0]
+    await_no_jobs(tenant)
+    assert (tenant.entry(key)["state"], tenant.events("WarmstartValidated")) == ("Candidate", [])
+
+
+def test_auto_falls_back_to_a_job_which_goes_when_a_pod_validates_first(tenant):
+    cache = tenant.cache(limits={"jobAfterSeconds": 2})
+    tenant.agent(tenant.replica("llm", cache)).build()
+    next_job(tenant)
+    assert tenant.agent(cache).start().reason == "trial-passed"
+    await_no_jobs(tenant)
+
+
+def test_a_job_outlives_a_restart_of_the_controller(tenant, controller):
+    tenant.agent(tenant.replica("llm", tenant.cache(validation="Job"))).build()
+    job = next_job(tenant)
+    with controller.stopped():
+        pod = tenant.run_job(job)
+    tenant.deployment("witness", "any")
+    tenant.reported("witness", "NoPods")
+    assert tenant.fresh("jobs", job)["metadata"]["uid"] == job["metadata"]["uid"]
+    tenant.agent(pod).start()
+    tenant.until(lambda: tenant.events("WarmstartValidated"))
+
+
+def test_no_job_copies_a_statefulsets_pod_with_its_own_claim(tenant):
+    options = {"name": "llm-0", "owner": "StatefulSet/llm", "labels": {"statefulset.kubernetes.io/pod-name": "llm-0"}}
+    volume = {"name": "models", "persistentVolumeClaim": {"claimName": "models-llm-0"}}
+    tenant.agent(tenant.pod(tenant.cache(validation="Job"), volumes=[volume], **options)).build()
+    assert "volumeClaimTemplates" in tenant.until(lambda: tenant.events("WarmstartNoJob"))[0]
+    assert tenant.items("jobs") == []
+
+
+def test_each_template_of_a_deployment_at_zero_replicas_is_prewarmed_once(tenant, controller):
+    def change(**spec):
+        tenant.kube.patch("deployments", tenant.name, "idle", {"spec": spec})
+
+    cache = tenant.cache()
+    tenant.deployment("idle", cache, 0, annotations=PREWARM)
+    builder = next_job(tenant)
+    tenant.agent(tenant.run_job(builder)).build()
+    assert tenant.agent(tenant.run_job(next_job(tenant, builder))).start().reason == "trial-passed"
+    tenant.reported("idle", "Prewarmed", names.PREWARMED_CONDITION)
+    await_no_jobs(tenant)
+
+    with controller.stopped():
+        tenant.replica("idle", cache)
+    tenant.reported("idle", "PodsStarting")
+    assert tenant.items("jobs") == []
+
+    change(template=toy(cache, model="second"))
+    next_job(tenant)
+    tenant.reported("idle", "Prewarming", names.PREWARMED_CONDITION)
+    change(replicas=1)
+    await_no_jobs(tenant)
+
+
+def test_a_prewarm_that_cannot_work_says_why(tenant):
+    tenant.deployment("ray", None, 0, toy(tenant.cache(), labels={"ray.io/group": "a"}), annotations=PREWARM)
+    assert "would join its peers" in tenant.reported("ray", "PrewarmFailed", names.PREWARMED_CONDITION)
+    tenant.deployment("lost", "absent", 0, annotations=PREWARM)
+    tenant.run_job(next_job(tenant))
+    assert "unknown-cache" in tenant.reported("lost", "PrewarmFailed", names.PREWARMED_CONDITION)
+    await_no_jobs(tenant)

@@ -1,0 +1,99 @@
+"""What the controller says about Deployments and pods, and when it pauses injection."""
+
+import time
+
+import pytest
+
+from tests.support.workloads import condition, toy
+from warmstart_operator.api import names
+from warmstart_operator.kube.client import timestamp
+
+pytestmark = [pytest.mark.apiserver, pytest.mark.s3, pytest.mark.usefixtures("controller")]
+
+
+def test_a_deployments_condition_follows_its_pods_and_nothing_else_is_written(tenant):
+    cache = tenant.cache(validation="Canary")
+    created = tenant.deployment("llm", cache)
+    tenant.reported("llm", "NoPods")
+    cold = tenant.agent(tenant.replica("llm", cache))
+    assert tenant.reported("llm", "PodsStarting") == "Pods: 0 warm, 0 cold, 1 starting."
+    cold.build()
+    assert tenant.reported("llm", "PodsCold") == "Pods: 0 warm, 1 cold (no-entry)."
+    warm = tenant.agent(tenant.replica("llm", cache))
+    warm.start()
+    tenant.kube.delete("pods", tenant.name, cold.pod["metadata"]["name"])
+    assert tenant.reported("llm", "PodsWarm") == "Pods: 1 warm, 0 cold."
+
+    after, pod = tenant.fresh("deployments", created)["metadata"], tenant.fresh("pods", warm.pod)["metadata"]
+    assert (after["generation"], after.get("finalizers"), after.get("annotations")) == (1, None, None)
+    assert (pod.get("finalizers"), set(pod["annotations"])) == (None, {names.CACHE, names.START})
+
+
+def test_another_kopf_operators_finalizer_is_left_alone(tenant, plane):
+    finalizers = ["kopf.zalando.org/KopfFinalizerMarker"]
+    created = tenant.deployment("llm", "absent")
+    tenant.kube.patch("deployments", tenant.name, "llm", {"metadata": {"finalizers": finalizers}})
+    tenant.replica("llm", "absent")
+    tenant.reported("llm", "PodsNotInjected")
+    assert tenant.fresh("deployments", created)["metadata"]["finalizers"] == finalizers
+    # The controller has no right to remove it, so an attempt would show only here.
+    writes = [event["objectRef"] for event in plane.audit_log() if event["verb"] in ("patch", "update")]
+    assert {each.get("subresource") for each in writes if each["resource"] == "deployments"} == {"status"}
+
+
+def test_a_misplaced_annotation_is_pointed_out_until_it_is_removed(tenant):
+    template = toy()
+    created = tenant.deployment("llm", None, template=template, annotations=template["metadata"].pop("annotations"))
+    assert "Move it to spec.template" in tenant.reported("llm", "AnnotationMisplaced")
+    tenant.until(lambda: tenant.events("WarmstartAnnotationMisplaced"))
+    tenant.kube.patch("deployments", tenant.name, "llm", {"metadata": {"annotations": None}})
+    tenant.until(lambda: not condition(tenant.fresh("deployments", created), names.WARM_CONDITION))
+
+
+def test_a_pod_that_was_not_injected_is_explained_and_counted(tenant, controller):
+    def counted():
+        return [line for line in controller.get("/metrics")[1].splitlines() if tenant.name in line]
+
+    tenant.deployment("llm", "absent")
+    pod = tenant.replica("llm", "absent")
+    assert "1 not injected (unknown-cache)" in tenant.reported("llm", "PodsNotInjected")
+    status = tenant.start_status(pod)
+    assert (status["outcome"], status["reason"], "'absent'" in status["message"]) == ("skipped", "unknown-cache", True)
+    assert ['reason="unknown-cache"' in line for line in counted()] == [True]
+    tenant.kube.delete("pods", tenant.name, pod["metadata"]["name"])
+    tenant.until(lambda: not counted())
+
+
+@pytest.mark.slow
+def test_a_replica_that_the_webhook_never_saw_is_reported(tenant):
+    tenant.set_status("deployments", tenant.deployment("llm", tenant.cache()), replicas=1)
+    assert "1 not injected (webhook-missed)" in tenant.reported("llm", "PodsNotInjected")
+
+
+def test_a_ready_pod_that_reports_nothing_is_told_that_the_hook_never_ran(tenant):
+    engine = {"name": "engine", "image": "vllm", "readinessProbe": {"exec": {"command": ["true"]}}}
+    pod = tenant.pod(tenant.cache(), containers=[engine])
+    since = timestamp(time.time() - 17)  # So the deadline passes with no event to announce it.
+    tenant.set_status(
+        "pods", pod, conditions=[{"type": "ContainersReady", "status": "True", "lastTransitionTime": since}]
+    )
+    assert tenant.start_status(pod)["reason"] == "hook-never-ran"
+
+
+def test_injection_pauses_in_a_namespace_while_a_pod_cannot_pull_the_agent(tenants, controller):
+    def set_agent(state):
+        status = {"name": names.AGENT, "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}
+        tenant.set_status("pods", stuck, initContainerStatuses=[status])
+
+    def skip_reason(where):
+        return where.pod(cache)["metadata"]["annotations"].get(names.SKIP_REASON)
+
+    tenant, other = tenants(), tenants()
+    cache = tenant.cache(namespaces=[tenant.name, other.name])
+    stuck = tenant.pod(cache)
+    set_agent({"waiting": {"reason": "ImagePullBackOff"}})
+    tenant.until(lambda: skip_reason(tenant) == "injection-paused")
+    assert skip_reason(other) is None
+    tenant.until(lambda: "\nwarmstart_injection_paused 1.0" in controller.get("/metrics")[1])
+    set_agent({"running": {}})
+    tenant.until(lambda: skip_reason(tenant) is None)

@@ -1,0 +1,44 @@
+import pytest
+
+from warmstart_operator.kube import pods
+
+LWS = "leaderworkerset.sigs.k8s.io/"
+
+
+def pod(labels=None, owner=None, annotations=None, status=None, **metadata):
+    owners = [dict(zip(("kind", "name"), owner.split("/"), strict=True), controller=True)] if owner else []
+    metadata |= {"name": "p", "namespace": "n", "creationTimestamp": "", "ownerReferences": owners}
+    metadata |= {"labels": labels or {}, "annotations": annotations or {}}
+    return {"metadata": metadata, "spec": {"containers": [{"name": "engine"}]}, "status": status or {}}
+
+
+@pytest.mark.parametrize(
+    ("body", "workload"),
+    [
+        (pod({"pod-template-hash": "5d9"}, "ReplicaSet/llm-5d9"), "Deployment/llm"),
+        (pod({LWS + "name": "big"}, "StatefulSet/big-0"), "LeaderWorkerSet/big"),
+        (pod(owner="Job/nightly-29000000"), "CronJob/nightly"),
+        (pod(owner="RayCluster/ray"), "RayCluster/ray"),
+        (pod({"warmstart.dev/job": "x"}, "Job/j", {"warmstart.dev/workload": "Deployment/llm"}), "Deployment/llm"),
+        (pod(), "Pod/p"),
+    ],
+)
+def test_a_workloads_name_outlives_its_pods(body, workload):
+    assert pods.workload(body) == workload
+
+
+@pytest.mark.parametrize(
+    ("body", "leaving"),
+    [
+        (pod(), False),
+        (pod(deletionTimestamp="now"), True),
+        (pod(status={"conditions": [{"type": "DisruptionTarget", "status": "True"}]}), True),
+        (pod({LWS + "name": "big"}, deletionTimestamp="now"), True),
+        (
+            pod({LWS + "name": "big"}, status={"containerStatuses": [{"restartCount": 1}]}, deletionTimestamp="now"),
+            False,
+        ),
+    ],
+)
+def test_a_pod_that_is_deleted_for_its_own_crash_is_not_excused(body, leaving):
+    assert pods.is_leaving(body) is leaving
