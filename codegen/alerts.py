@@ -40,7 +40,7 @@ def rules() -> dict[str, Any]:
             f"time() - {level(metrics.OLDEST_CANDIDATE, by=_MODEL, merge='min')} > {6 * _HOUR}",
             "15m",
             "A Candidate has waited 6 hours for its trial",
-            "A cache of {{ $labels.model }} in {{ $labels.namespace }} is still unproven, so restarts are cold.",
+            "A cache of {{ $labels.model }} in {{ $labels.namespace }} is not validated yet, so restarts compile.",
             severity="info",
         ),
         _alert(

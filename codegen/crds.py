@@ -5,6 +5,37 @@ from warmstart_operator.api import crds
 
 _AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 _READY = '.status.conditions[?(@.type=="Ready")]'
+_STATUS_FIELDS = {
+    "observedGeneration": "The `metadata.generation` that this status describes.",
+    "conditions": "`Ready` says whether the bucket can be used, and if not, why.",
+    "publicKeys": "This cluster's current signing key, and the one that the next rotation switches to.",
+    "entries": "The number of cache keys in the bucket.",
+    "storedBytes": "Their compressed size, in bytes.",
+    "key": "The cache key: the SHA-256 of `factors`.",
+    "namespace": "The namespace that owns the entry, or `_shared` with `shareAcrossNamespaces`.",
+    "state": "`Candidate`, `Validated`, `Quarantined`, `Uncacheable`, `Untrusted` or `Empty`.",
+    "model": "The model's name or path, as given to vLLM.",
+    "gpu": "The accelerator that the cache was built on.",
+    "role": "The publishing pod's role, such as `prefill` or `decode`.",
+    "size": "The cache's uncompressed size, in bytes.",
+    "displaySize": "`size`, with a unit.",
+    "hits": "The number of starts with the outcome `hit`.",
+    "lastUsed": "When it was last used or changed, in Unix time.",
+    "quarantines": "The number of automatic quarantines since it was last released.",
+    "uncacheableUntil": "When an Uncacheable key may be published again, in Unix time.",
+    "generations": "The published versions in use: the validated one and the Candidate.",
+    "evidence": "The entry's history: who published, validated, failed on or quarantined it, when and why.",
+    "starts": "The latest starts with this key, and why each hit or missed.",
+    "factors": "The builds, hardware and settings that the key was computed from.",
+    "problem": "Why the entry is Untrusted, if it is.",
+}
+
+
+def status(kind: type) -> Schema:
+    schema = schema_of(kind, Dialect.STATUS)
+    for name, field in schema["properties"].items():
+        field["description"] = _STATUS_FIELDS[name]
+    return schema
 
 
 def cache_spec(dialect: Dialect) -> Schema:
@@ -29,9 +60,9 @@ def compile_cache() -> Schema:
         "CompileCache",
         crds.CACHES,
         "Cluster",
-        "A bucket of compile caches, and the rules by which pods share them.",
+        "An S3 bucket in which pods share vLLM's compile caches, and its settings.",
         spec=cache_spec(Dialect.SPEC),
-        status=schema_of(crds.CacheStatus, Dialect.STATUS),
+        status=status(crds.CacheStatus),
         subresources={"status": {}},
         additionalPrinterColumns=[
             _column("Bucket", ".spec.store.bucket"),
@@ -50,9 +81,9 @@ def compile_cache_entry() -> Schema:
         "CompileCacheEntry",
         crds.ENTRIES,
         "Namespaced",
-        "One key in a bucket. It mirrors the bucket, so changing or deleting it has no effect there.",
+        "One cache in a CompileCache's bucket. It is a copy, so changing or deleting it has no effect on the bucket.",
         spec=schema_of(crds.EntrySpec, Dialect.SPEC),
-        status=schema_of(crds.EntryStatus, Dialect.STATUS),
+        status=status(crds.EntryStatus),
         additionalPrinterColumns=[
             _column("Model", ".status.model"),
             _column("GPU", ".status.gpu"),

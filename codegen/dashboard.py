@@ -68,7 +68,7 @@ def _headline() -> list[Any]:
     return [
         number(
             "Hit rate",
-            "Starts that compiled nothing on a validated cache, of all but skipped starts and warmstart's own Jobs.",
+            "The share of starts that compiled nothing. Skipped starts and warmstart's own Jobs are not counted.",
             "percentunit",
             hit_rate(RANGE, CHOSEN),
             {None: "orange", 0.5: "green"},
@@ -125,7 +125,7 @@ def _starts() -> list[Any]:
             "short",
             reasons(Outcome.MISS, Outcome.PARTIAL, Outcome.UNUSED, Outcome.FAILED),
         ),
-        bars("Skipped by reason", "Starts in which warmstart stood aside.", "short", reasons(Outcome.SKIPPED)),
+        bars("Skipped by reason", "Starts in which warmstart took no part.", "short", reasons(Outcome.SKIPPED)),
         bars("Time to Ready, cold against warm", averages, "s", _cold_and_warm(metrics.READY_SECONDS, "model")),
         bars("Compile time, cold against warm", averages, "s", _cold_and_warm(metrics.COMPILE_SECONDS, "model")),
         bars(
@@ -162,7 +162,7 @@ def _store() -> list[Any]:
     panels = [
         history(
             "Store requests",
-            "The gateway's uses of every store. No filter applies.",
+            "Agents' requests that used a bucket. No filter applies.",
             "short",
             {"{{result}}": gain(metrics.STORE_REQUESTS, STEP, by="result")},
             events=True,
@@ -200,7 +200,7 @@ def _webhook() -> list[Any]:
     return [
         number(
             "Admission, 99th percentile",
-            "Time that the webhook took over a pod. No filter applies.",
+            "The webhook's latency. No filter applies.",
             "s",
             quantile(0.99, metrics.ADMISSION_SECONDS, RANGE),
             {None: "green", 0.05: "orange"},

@@ -15,7 +15,7 @@ NAMESPACE = "warmstart"
 
 
 def operator() -> list[dict[str, Any]]:
-    """All but the CRDs and the CompileCache, which names the user's own bucket."""
+    """Every object except the CRDs and the CompileCache, which names the user's own bucket."""
     command = [_helm(), "template", "warmstart", str(ROOT / CHART), f"--namespace={NAMESPACE}", "--skip-tests"]
     command += ["--kube-version=1.34.0", "--set=cache.store.bucket=unused,dashboard.enabled=false"]
     rendered = subprocess.run(command, capture_output=True, text=True, check=False)

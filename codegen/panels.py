@@ -53,7 +53,7 @@ def bars(title: str, about: str, unit: str, queries: Mapping[str, str]) -> Any:
 
 
 def history(title: str, about: str, unit: str, queries: Mapping[str, str], *, events: bool = False) -> Any:
-    """Stacked levels over time, or with `events` a stacked column for each interval."""
+    """Stacked gauges over time, or with `events` a stacked column for each interval."""
     legend = common.VizLegendOptions().show_legend(True).display_mode(styles.LegendDisplayMode.LIST)
     panel = (
         _panel(timeseries.Panel(), title, about, unit, queries, instant=False)

@@ -14,47 +14,24 @@ from warmstart_operator.metrics import definitions as metrics
 
 _OUTCOMES = {
     Outcome.HIT: "A validated cache was restored, and nothing was compiled.",
-    Outcome.TRIAL: "A Candidate was restored and loaded.",
+    Outcome.TRIAL: "A new cache that was not validated yet (a Candidate) was restored and loaded.",
     Outcome.PARTIAL: "A validated cache was restored, and something was compiled anyway.",
     Outcome.UNUSED: "A cache was restored, and the whole model was compiled anyway.",
-    Outcome.MISS: "The start was cold.",
+    Outcome.MISS: "No cache was restored, so the engine compiled.",
     Outcome.FAILED: "The engine crashed, hung or answered wrongly.",
-    Outcome.SKIPPED: "warmstart stood aside.",
+    Outcome.SKIPPED: "warmstart took no part in the start.",
 }
 _PUBLICATIONS = {
     Publication.PUBLISHED: "The cache was stored as a Candidate.",
-    Publication.EXISTS: "The key already has a Candidate, or a validated cache that this start did not grow from.",
+    Publication.EXISTS: "The key already has a Candidate, or a validated cache other than the one this pod loaded.",
     Publication.LEASE_HELD: "Another pod is publishing this key.",
-    Publication.BLOCKED: "The key is quarantined by a person or Uncacheable, or the restored cache has been removed.",
-    Publication.GENERATION_LIMIT: "The key has had `limits.maxGenerations`.",
-    Publication.KEY_NEVER_REPEATS: "The workload brings a new key at every start.",
+    Publication.BLOCKED: "The key was quarantined by hand or is Uncacheable, or the restored cache has been removed.",
+    Publication.GENERATION_LIMIT: "The key has been published `limits.maxGenerations` times.",
+    Publication.KEY_NEVER_REPEATS: "The workload has a new key at every start, so no pod would reuse its cache.",
     Publication.READ_ONLY: "The CompileCache's mode allows no publishing.",
-    Publication.UNPROVEN: "The start did not prove its cache with a good answer.",
+    Publication.UNPROVEN: "The engine gave no good answer to the test request, so nothing was published.",
     Publication.EMPTY: "There was nothing to publish.",
     Publication.ERROR: "Packing or uploading failed.",
-}
-_STATUS = {
-    "observedGeneration": "The generation of the spec that this status is about.",
-    "conditions": "`Ready` says whether the bucket can be used, and why not.",
-    "entries": "How many entries the bucket holds.",
-    "storedBytes": "What they take there.",
-    "key": "SHA-256 of the factors.",
-    "namespace": "Its part of the bucket: a namespace, or `_shared`.",
-    "state": "`Candidate`, `Validated`, `Quarantined`, `Uncacheable`, `Untrusted` or `Empty`.",
-    "model": "As the engine names it.",
-    "gpu": "The accelerator that it was built on.",
-    "role": "Such as `prefill` or `decode`.",
-    "size": "Bytes, unpacked.",
-    "displaySize": "`size`, for people.",
-    "hits": "Starts whose outcome was `hit`.",
-    "lastUsed": "In seconds since 1970.",
-    "quarantines": "Automatic quarantines since it was last released.",
-    "uncacheableUntil": "When publishing may resume, in seconds since 1970.",
-    "generations": "The validated generation and the Candidate, with publisher and sizes.",
-    "evidence": "Publishes, validations, strikes and quarantines: when, by whom and why.",
-    "starts": "The latest starts, with outcome, reason and differing factors.",
-    "factors": "All that the key was computed from.",
-    "problem": "Why the record is not trusted, if it is not.",
 }
 
 
@@ -70,22 +47,22 @@ def reference() -> str:
         "Its `status`:",
         _status(CacheStatus),
         "## CompileCacheEntry",
-        "Namespaced, one for each key. The controller mirrors them from the bucket, so changing or deleting one has "
-        "no effect there. Whoever has the `view` role may read them. `spec.cache` and `spec.key` say what it mirrors. "
-        "Its `status`:",
+        "Namespaced, one for each cache key. The controller copies them from the bucket, so changing or deleting one "
+        "has no effect there. The `view` role may read them. `spec.cache` names the CompileCache, and `spec.key` the "
+        "key. Its `status`:",
         _status(EntryStatus),
         "## Helm values",
         "`cache` is the spec of the [CompileCache](#compilecache) `default`, and only `cache.store.bucket` is "
         "required. The chart writes only the fields that you set. An unknown value is refused.",
         _table(("Value", *fields[1:]), _fields(schema_of(Values, Dialect.VALUES), chart.defaults())),
         "## Metrics",
-        f"Each gateway serves these on port 8080, with the further label `{metrics.PROCESS}`. "
+        f"Each gateway serves these on port 8080, with the additional label `{metrics.PROCESS}`. "
         "[Monitoring](monitoring.md#writing-queries) shows how to query them.",
         _metrics(metrics.GATEWAY),
         "The controller serves these on port 8080.",
         _metrics(metrics.CONTROLLER),
         "## Outcomes",
-        "Each start has one outcome and one reason, spelt the same in events, metrics and reports.",
+        "Each start has one outcome and one reason, spelled the same in events, metrics and reports.",
         _table(("Outcome", "Meaning"), ((f"`{each}`", _OUTCOMES[each]) for each in Outcome)),
         "## Reasons",
         _table(("Reason", "Meaning", "What to do"), ((f"`{r}`", f"{r.meaning}.", r.remedy) for r in Reason)),
@@ -117,8 +94,8 @@ def _type(field: Schema) -> str:
 
 
 def _status(kind: type) -> str:
-    fields = schema_of(kind, Dialect.STATUS)["properties"].items()
-    rows = ((f"`{name}`", _type(field), field.get("description") or _STATUS.get(name, "")) for name, field in fields)
+    fields = crds.status(kind)["properties"].items()
+    rows = ((f"`{name}`", _type(field), field["description"]) for name, field in fields)
     return _table(("Field", "Type", "Meaning"), rows)
 
 

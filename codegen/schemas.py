@@ -12,9 +12,9 @@ Schema = dict[str, Any]
 class Dialect(Enum):
     # What a person writes in a resource: checked, and defaulted by the API server.
     SPEC = auto()
-    # What the operator writes. Helm never upgrades CRDs, so these must accept a newer operator's words.
+    # What the operator writes. Helm never upgrades CRDs, so these must accept a newer operator's enum values.
     STATUS = auto()
-    # Helm's values: closed, so that a misspelt name is refused.
+    # Helm's values: no unknown fields, so that a misspelled name is refused.
     VALUES = auto()
 
 

@@ -1,4 +1,4 @@
-"""How generated files are spelt."""
+"""Formats the generated files."""
 
 import json
 from pathlib import Path

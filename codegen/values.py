@@ -49,7 +49,7 @@ class SecretName(Section):
 class Image(Section):
     repository: Annotated[
         str,
-        Meta(pattern=r"^[^\s@]+$", description="The one image of the gateway, the controller and the agent."),
+        Meta(pattern=r"^[^\s@]+$", description="The image of the gateway, the controller and the agent."),
     ] = "warmstart"
     tag: Annotated[
         str,
@@ -60,15 +60,19 @@ class Image(Section):
             extra_json_schema={"type": ["string", "integer"]},
         ),
     ] = ""
-    pull_policy: Annotated[Literal["Always", "IfNotPresent", "Never"], _about("Also the agent's.")] = "IfNotPresent"
+    pull_policy: Annotated[
+        Literal["Always", "IfNotPresent", "Never"], _about("For the operator's pods and the agent.")
+    ] = "IfNotPresent"
     pull_secrets: Annotated[
         list[SecretName],
-        _about("As `- name: SECRET`, for the operator's pods. Workloads pull the agent with their own rights."),
+        _about("As `- name: SECRET`, for the operator's pods. Workloads pull the agent with their own pull secrets."),
     ] = []
 
 
 class Agent(Section):
-    resources: Annotated[Resources, _about("Of the container that is added to each pod.")] = _resources("64Mi", "256Mi")
+    resources: Annotated[
+        Resources, _about("Requests and limits of the sidecar that is added to each workload pod.")
+    ] = _resources("64Mi", "256Mi")
 
 
 class Toleration(Section):
@@ -80,7 +84,7 @@ class Toleration(Section):
 
 
 class Component(Section):
-    resources: Annotated[Resources, _about("Of each pod.")] = _resources("160Mi", "512Mi")
+    resources: Annotated[Resources, _about("Requests and limits of each pod.")] = _resources("160Mi", "512Mi")
     pod_labels: Annotated[Labels, _about("Added to each pod.")] = {}
     pod_annotations: Annotated[Labels, _about("Added to each pod.")] = {}
     priority_class_name: Annotated[str, _about("As in a pod's spec.")] = ""
@@ -90,14 +94,16 @@ class Component(Section):
 
 
 class Gateway(Component):
-    replicas: Annotated[int, Meta(ge=1, description="With more than one, they get a disruption budget.")] = 2
+    replicas: Annotated[int, Meta(ge=1, description="With more than one, a PodDisruptionBudget is added.")] = 2
     topology_spread_constraints: Annotated[
         list[PassedOn], _about("Empty to spread over nodes and zones where that is possible.")
     ] = []
 
 
 class ServiceAccount(Section):
-    annotations: Annotated[Labels, _about("On both accounts, such as `eks.amazonaws.com/role-arn` for IRSA.")] = {}
+    annotations: Annotated[
+        Labels, _about("For both service accounts, such as `eks.amazonaws.com/role-arn` for IRSA.")
+    ] = {}
 
 
 class Variable(Section):
@@ -112,7 +118,7 @@ class NetworkPolicy(Section):
 
 
 class ServiceMonitor(Section):
-    enabled: Annotated[bool, _about("Needs the Prometheus Operator.")] = False
+    enabled: Annotated[bool, _about("Create a ServiceMonitor. Needs the Prometheus Operator.")] = False
     interval: Annotated[Duration, _about("Time between scrapes.")] = "30s"
     labels: Annotated[Labels, _about("For your Prometheus's `serviceMonitorSelector`.")] = {}
 
@@ -124,22 +130,24 @@ class PrometheusRule(Section):
 
 class Dashboard(Section):
     enabled: Annotated[bool, _about("Put the dashboard in a ConfigMap, for Grafana's sidecar.")] = True
-    namespace: Annotated[str, _about("Where the sidecar looks. Empty for the release's namespace.")] = ""
-    labels: Annotated[Labels, _about("What the sidecar looks for.")] = field(
+    namespace: Annotated[str, _about("The ConfigMap's namespace. Empty for the release's namespace.")] = ""
+    labels: Annotated[Labels, _about("The labels by which Grafana's sidecar finds it.")] = field(
         default_factory=lambda: {"grafana_dashboard": "1"}
     )
-    annotations: Annotated[Labels, _about("Such as the sidecar's folder annotation.")] = {}
+    annotations: Annotated[Labels, _about("The ConfigMap's annotations, such as Grafana's folder.")] = {}
 
 
 class Values(Section):
-    """All but `cache`, whose schema is the CompileCache's own."""
+    """All values except `cache`, whose schema is the CompileCache's own."""
 
     image: Image = field(default_factory=Image)
     agent: Agent = field(default_factory=Agent)
     gateway: Gateway = field(default_factory=Gateway)
     controller: Component = field(default_factory=Component)
     service_account: ServiceAccount = field(default_factory=ServiceAccount)
-    extra_env: Annotated[list[Variable], _about("For the gateway and the controller, such as `HTTPS_PROXY`.")] = []
+    extra_env: Annotated[
+        list[Variable], _about("Environment variables of the gateway and the controller, such as `HTTPS_PROXY`.")
+    ] = []
     network_policy: NetworkPolicy = field(default_factory=NetworkPolicy)
     service_monitor: ServiceMonitor = field(default_factory=ServiceMonitor)
     prometheus_rule: PrometheusRule = field(default_factory=PrometheusRule)

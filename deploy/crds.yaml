@@ -46,7 +46,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: A bucket of compile caches, and the rules by which pods share them.
+        description: An S3 bucket in which pods share vLLM's compile caches, and its settings.
         type: object
         required:
         - spec
@@ -223,9 +223,9 @@ spec:
                     type: string
                     pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$
                     description: A Secret in the operator's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty
-                      for boto3's chain, as with IRSA or EKS Pod Identity.
+                      for the AWS SDK's default credentials, as with IRSA or EKS Pod Identity.
                     default: ''
-                description: The bucket.
+                description: The S3 bucket that holds the caches.
                 x-kubernetes-validations:
                 - rule: self.kmsKeyId == '' || self.encryption == 'aws:kms'
                   message: 'kmsKeyId needs encryption: aws:kms'
@@ -234,19 +234,20 @@ spec:
                 type: array
                 items:
                   type: string
-                description: Namespaces that may use it, as shell patterns.
+                description: Namespaces whose pods may use it. `*` matches any text.
                 default:
                 - '*'
               shareAcrossNamespaces:
                 type: boolean
-                description: Keep one set of entries for all those namespaces, which can then run code in each other.
+                description: Share caches between those namespaces. A cache is executable code, so a pod in one of them can
+                  then run code in the pods of the others.
                 default: false
               trustedKeys:
                 type: array
                 items:
                   type: string
                   pattern: ^ed25519:[A-Za-z0-9+/]{43}=$
-                description: Public keys of other clusters whose entries are used.
+                description: Public keys of other clusters whose caches may be used, as `warmstart key` prints them.
                 default: []
           status:
             type: object
@@ -254,6 +255,7 @@ spec:
               observedGeneration:
                 type: integer
                 format: int64
+                description: The `metadata.generation` that this status describes.
               conditions:
                 type: array
                 items:
@@ -269,17 +271,20 @@ spec:
                       type: string
                     lastTransitionTime:
                       type: string
+                description: '`Ready` says whether the bucket can be used, and if not, why.'
               publicKeys:
                 type: array
                 items:
                   type: string
-                description: The key that signs, then the one that will after rotation.
+                description: This cluster's current signing key, and the one that the next rotation switches to.
               entries:
                 type: integer
                 format: int64
+                description: The number of cache keys in the bucket.
               storedBytes:
                 type: integer
                 format: int64
+                description: Their compressed size, in bytes.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -325,7 +330,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: One key in a bucket. It mirrors the bucket, so changing or deleting it has no effect there.
+        description: One cache in a CompileCache's bucket. It is a copy, so changing or deleting it has no effect on the bucket.
         type: object
         required:
         - spec
@@ -351,29 +356,40 @@ spec:
             properties:
               key:
                 type: string
+                description: 'The cache key: the SHA-256 of `factors`.'
               namespace:
                 type: string
+                description: The namespace that owns the entry, or `_shared` with `shareAcrossNamespaces`.
               state:
                 type: string
+                description: '`Candidate`, `Validated`, `Quarantined`, `Uncacheable`, `Untrusted` or `Empty`.'
               model:
                 type: string
+                description: The model's name or path, as given to vLLM.
               gpu:
                 type: string
+                description: The accelerator that the cache was built on.
               role:
                 type: string
+                description: The publishing pod's role, such as `prefill` or `decode`.
               size:
                 type: integer
                 format: int64
+                description: The cache's uncompressed size, in bytes.
               hits:
                 type: integer
                 format: int64
+                description: The number of starts with the outcome `hit`.
               lastUsed:
                 type: number
+                description: When it was last used or changed, in Unix time.
               quarantines:
                 type: integer
                 format: int64
+                description: The number of automatic quarantines since it was last released.
               uncacheableUntil:
                 type: number
+                description: When an Uncacheable key may be published again, in Unix time.
               generations:
                 type: array
                 items:
@@ -405,6 +421,7 @@ spec:
                       format: int64
                     coldCompileSeconds:
                       type: number
+                description: 'The published versions in use: the validated one and the Candidate.'
               evidence:
                 type: array
                 items:
@@ -420,6 +437,7 @@ spec:
                       type: string
                     detail:
                       type: string
+                description: 'The entry''s history: who published, validated, failed on or quarantined it, when and why.'
               starts:
                 type: array
                 items:
@@ -446,11 +464,15 @@ spec:
                             type: string
                           ours:
                             type: string
+                description: The latest starts with this key, and why each hit or missed.
               factors:
                 type: object
                 additionalProperties:
                   type: string
+                description: The builds, hardware and settings that the key was computed from.
               problem:
                 type: string
+                description: Why the entry is Untrusted, if it is.
               displaySize:
                 type: string
+                description: '`size`, with a unit.'

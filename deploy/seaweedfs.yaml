@@ -1,4 +1,4 @@
-# An S3 server for a first try, with the bucket `warmstart`. Its data goes with its pod.
+# An S3 server for a first try, with the bucket `warmstart`. Its data is lost with its pod.
 # It takes its keys from the Secret `seaweedfs`; README.md in this folder has the commands.
 apiVersion: apps/v1
 kind: Deployment
@@ -31,7 +31,7 @@ spec:
             - weed
             - server
             - -dir=.
-            # Master, volume and filer ask for no keys, so only S3 listens beyond the pod.
+            # Master, volume and filer have no authentication, so only S3 listens outside the pod.
             - -ip=127.0.0.1
             - -master.peers=none
             - -master.telemetry=false

@@ -3,7 +3,7 @@
 ## The spec of the CompileCache `default`. Only what you set is written, so an upgrade keeps other fields as `kubectl`
 ## left them.
 cache:
-  ## The bucket.
+  ## The S3 bucket that holds the caches.
   store:
     ## The bucket's name. It must exist.
     bucket: ""
@@ -21,8 +21,8 @@ cache:
     # encryption: ""
     ## The KMS key to use with `encryption: aws:kms`.
     # kmsKeyId: ""
-    ## A Secret in the operator's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty for boto3's chain,
-    ## as with IRSA or EKS Pod Identity.
+    ## A Secret in the operator's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty for the AWS SDK's
+    ## default credentials, as with IRSA or EKS Pod Identity.
     # credentialsSecret: ""
   ## ReadWrite loads and publishes caches. ReadOnly loads validated caches and writes nothing. Observe only reports
   ## whether a cache exists. Off does nothing. Write "Off" in quotes, or YAML reads it as false.
@@ -61,31 +61,32 @@ cache:
   ## Settings and environment variables that may differ between pods that share a cache, as shell patterns that start
   ## with `config.` or `env.`.
   # ignoreFactors: []
-  ## Namespaces that may use it, as shell patterns.
+  ## Namespaces whose pods may use it. `*` matches any text.
   # namespaces: ["*"]
-  ## Keep one set of entries for all those namespaces, which can then run code in each other.
+  ## Share caches between those namespaces. A cache is executable code, so a pod in one of them can then run code in the
+  ## pods of the others.
   # shareAcrossNamespaces: false
-  ## Public keys of other clusters whose entries are used.
+  ## Public keys of other clusters whose caches may be used, as `warmstart key` prints them.
   # trustedKeys: []
 
 image:
-  ## The one image of the gateway, the controller and the agent.
+  ## The image of the gateway, the controller and the agent.
   repository: "warmstart"
   ## Empty for the chart's appVersion. It may end in `@sha256:...`.
   tag: ""
-  ## Also the agent's.
+  ## For the operator's pods and the agent.
   pullPolicy: "IfNotPresent"
-  ## As `- name: SECRET`, for the operator's pods. Workloads pull the agent with their own rights.
+  ## As `- name: SECRET`, for the operator's pods. Workloads pull the agent with their own pull secrets.
   pullSecrets: []
 
 agent:
-  ## Of the container that is added to each pod.
+  ## Requests and limits of the sidecar that is added to each workload pod.
   resources:
     requests: {"cpu": "50m", "memory": "64Mi"}
     limits: {"memory": "256Mi"}
 
 gateway:
-  ## Of each pod.
+  ## Requests and limits of each pod.
   resources:
     requests: {"cpu": "50m", "memory": "160Mi"}
     limits: {"memory": "512Mi"}
@@ -101,13 +102,13 @@ gateway:
   tolerations: []
   ## As in a pod's spec.
   affinity: {}
-  ## With more than one, they get a disruption budget.
+  ## With more than one, a PodDisruptionBudget is added.
   replicas: 2
   ## Empty to spread over nodes and zones where that is possible.
   topologySpreadConstraints: []
 
 controller:
-  ## Of each pod.
+  ## Requests and limits of each pod.
   resources:
     requests: {"cpu": "50m", "memory": "160Mi"}
     limits: {"memory": "512Mi"}
@@ -125,10 +126,10 @@ controller:
   affinity: {}
 
 serviceAccount:
-  ## On both accounts, such as `eks.amazonaws.com/role-arn` for IRSA.
+  ## For both service accounts, such as `eks.amazonaws.com/role-arn` for IRSA.
   annotations: {}
 
-## For the gateway and the controller, such as `HTTPS_PROXY`.
+## Environment variables of the gateway and the controller, such as `HTTPS_PROXY`.
 extraEnv: []
 
 networkPolicy:
@@ -138,7 +139,7 @@ networkPolicy:
   metricsFrom: []
 
 serviceMonitor:
-  ## Needs the Prometheus Operator.
+  ## Create a ServiceMonitor. Needs the Prometheus Operator.
   enabled: false
   ## Time between scrapes.
   interval: "30s"
@@ -154,9 +155,9 @@ prometheusRule:
 dashboard:
   ## Put the dashboard in a ConfigMap, for Grafana's sidecar.
   enabled: true
-  ## Where the sidecar looks. Empty for the release's namespace.
+  ## The ConfigMap's namespace. Empty for the release's namespace.
   namespace: ""
-  ## What the sidecar looks for.
+  ## The labels by which Grafana's sidecar finds it.
   labels: {"grafana_dashboard": "1"}
-  ## Such as the sidecar's folder annotation.
+  ## The ConfigMap's annotations, such as Grafana's folder.
   annotations: {}

@@ -1,4 +1,4 @@
-# With plain manifests, this is yours to write. The chart makes it from its value `cache`.
+# Needed only with plain manifests. The chart creates the CompileCache from its value `cache`.
 apiVersion: warmstart.dev/v1alpha1
 kind: CompileCache
 metadata:

@@ -1,5 +1,5 @@
-# Prefill and decode compile different graphs, so each role builds and proves its own cache.
-# The router that pairs them is not shown. A label llm-d.ai/role does as well as the role annotation.
+# Prefill and decode compile different graphs, so each role builds and validates its own cache.
+# The router that pairs them is not shown. The label llm-d.ai/role can replace the role annotation.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

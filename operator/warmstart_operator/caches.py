@@ -49,7 +49,7 @@ class Cache:
         return Scope(SHARED_SCOPE if self.spec.share_across_namespaces else namespace)
 
     def scopes(self) -> list[Scope]:
-        """The parts of the store that this cache governs."""
+        """The store's folders that this CompileCache uses: one for each namespace, or the shared one."""
         if self.spec.share_across_namespaces:
             return [Scope(SHARED_SCOPE)]
         return [scope for scope in self.registry.catalog.scopes() if scope.name[0] != "_" and self.allows(scope.name)]

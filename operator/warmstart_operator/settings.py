@@ -1,4 +1,4 @@
-"""What the chart tells the operator's processes."""
+"""The settings that the chart passes to the operator's processes."""
 
 import json
 import os

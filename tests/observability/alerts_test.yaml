@@ -77,7 +77,7 @@ tests:
           - exp_labels: {severity: info, namespace: team, model: stuck}
             exp_annotations:
               summary: A Candidate has waited 6 hours for its trial
-              description: A cache of stuck in team is still unproven, so restarts are cold.
+              description: A cache of stuck in team is not validated yet, so restarts compile.
 
   - name: keys fire when most are never reused, or when a workload is told that its key never repeats
     interval: 1m

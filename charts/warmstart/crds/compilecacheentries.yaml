@@ -43,7 +43,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: One key in a bucket. It mirrors the bucket, so changing or deleting it has no effect there.
+        description: One cache in a CompileCache's bucket. It is a copy, so changing or deleting it has no effect on the bucket.
         type: object
         required:
         - spec
@@ -69,29 +69,40 @@ spec:
             properties:
               key:
                 type: string
+                description: 'The cache key: the SHA-256 of `factors`.'
               namespace:
                 type: string
+                description: The namespace that owns the entry, or `_shared` with `shareAcrossNamespaces`.
               state:
                 type: string
+                description: '`Candidate`, `Validated`, `Quarantined`, `Uncacheable`, `Untrusted` or `Empty`.'
               model:
                 type: string
+                description: The model's name or path, as given to vLLM.
               gpu:
                 type: string
+                description: The accelerator that the cache was built on.
               role:
                 type: string
+                description: The publishing pod's role, such as `prefill` or `decode`.
               size:
                 type: integer
                 format: int64
+                description: The cache's uncompressed size, in bytes.
               hits:
                 type: integer
                 format: int64
+                description: The number of starts with the outcome `hit`.
               lastUsed:
                 type: number
+                description: When it was last used or changed, in Unix time.
               quarantines:
                 type: integer
                 format: int64
+                description: The number of automatic quarantines since it was last released.
               uncacheableUntil:
                 type: number
+                description: When an Uncacheable key may be published again, in Unix time.
               generations:
                 type: array
                 items:
@@ -123,6 +134,7 @@ spec:
                       format: int64
                     coldCompileSeconds:
                       type: number
+                description: 'The published versions in use: the validated one and the Candidate.'
               evidence:
                 type: array
                 items:
@@ -138,6 +150,7 @@ spec:
                       type: string
                     detail:
                       type: string
+                description: 'The entry''s history: who published, validated, failed on or quarantined it, when and why.'
               starts:
                 type: array
                 items:
@@ -164,11 +177,15 @@ spec:
                             type: string
                           ours:
                             type: string
+                description: The latest starts with this key, and why each hit or missed.
               factors:
                 type: object
                 additionalProperties:
                   type: string
+                description: The builds, hardware and settings that the key was computed from.
               problem:
                 type: string
+                description: Why the entry is Untrusted, if it is.
               displaySize:
                 type: string
+                description: '`size`, with a unit.'

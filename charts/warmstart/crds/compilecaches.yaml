@@ -46,7 +46,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: A bucket of compile caches, and the rules by which pods share them.
+        description: An S3 bucket in which pods share vLLM's compile caches, and its settings.
         type: object
         required:
         - spec
@@ -223,9 +223,9 @@ spec:
                     type: string
                     pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$
                     description: A Secret in the operator's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty
-                      for boto3's chain, as with IRSA or EKS Pod Identity.
+                      for the AWS SDK's default credentials, as with IRSA or EKS Pod Identity.
                     default: ''
-                description: The bucket.
+                description: The S3 bucket that holds the caches.
                 x-kubernetes-validations:
                 - rule: self.kmsKeyId == '' || self.encryption == 'aws:kms'
                   message: 'kmsKeyId needs encryption: aws:kms'
@@ -234,19 +234,20 @@ spec:
                 type: array
                 items:
                   type: string
-                description: Namespaces that may use it, as shell patterns.
+                description: Namespaces whose pods may use it. `*` matches any text.
                 default:
                 - '*'
               shareAcrossNamespaces:
                 type: boolean
-                description: Keep one set of entries for all those namespaces, which can then run code in each other.
+                description: Share caches between those namespaces. A cache is executable code, so a pod in one of them can
+                  then run code in the pods of the others.
                 default: false
               trustedKeys:
                 type: array
                 items:
                   type: string
                   pattern: ^ed25519:[A-Za-z0-9+/]{43}=$
-                description: Public keys of other clusters whose entries are used.
+                description: Public keys of other clusters whose caches may be used, as `warmstart key` prints them.
                 default: []
           status:
             type: object
@@ -254,6 +255,7 @@ spec:
               observedGeneration:
                 type: integer
                 format: int64
+                description: The `metadata.generation` that this status describes.
               conditions:
                 type: array
                 items:
@@ -269,14 +271,17 @@ spec:
                       type: string
                     lastTransitionTime:
                       type: string
+                description: '`Ready` says whether the bucket can be used, and if not, why.'
               publicKeys:
                 type: array
                 items:
                   type: string
-                description: The key that signs, then the one that will after rotation.
+                description: This cluster's current signing key, and the one that the next rotation switches to.
               entries:
                 type: integer
                 format: int64
+                description: The number of cache keys in the bucket.
               storedBytes:
                 type: integer
                 format: int64
+                description: Their compressed size, in bytes.

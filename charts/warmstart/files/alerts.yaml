@@ -37,7 +37,7 @@ groups:
       severity: info
     annotations:
       summary: A Candidate has waited 6 hours for its trial
-      description: A cache of {{ $labels.model }} in {{ $labels.namespace }} is still unproven, so restarts are cold.
+      description: A cache of {{ $labels.model }} in {{ $labels.namespace }} is not validated yet, so restarts compile.
   - alert: WarmstartKeysNeverReused
     expr: sum by (namespace) (max by (cache, namespace, model) (warmstart_unreused_entries)) >= 3 and sum by (namespace) (max
       by (cache, namespace, model) (warmstart_unreused_entries)) > sum by (namespace) (max by (cache, namespace, model, state)

@@ -34,7 +34,7 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{ include "warmstart.clusterMetadata" . }}
 {{- end }}
 
-{{/* What every pod's spec has. The user comes from the image, or from OpenShift. */}}
+{{/* Shared by every pod spec. The user comes from the image, or from OpenShift. */}}
 {{- define "warmstart.podBasics" -}}
 enableServiceLinks: false
 securityContext:
@@ -81,7 +81,7 @@ env:
   {{- end }}
 {{- end }}
 
-{{/* JSON in which every quantity is a string, as `cpu: 1` is not. */}}
+{{/* JSON in which every quantity is a string, even `cpu: 1`. */}}
 {{- define "warmstart.agentResources" -}}
 {{- $resources := dict -}}
 {{- range $kind, $quantities := .Values.agent.resources -}}

@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   {{- include "warmstart.metadata" (list . "-controller" (dict "app.kubernetes.io/component" "controller")) | nindent 2 }}
 spec:
-  # No start waits for the controller, so a gap is better than two at once.
+  # There is no leader election. No pod's start waits for the controller, so a short gap does no harm.
   replicas: 1
   strategy:
     type: Recreate

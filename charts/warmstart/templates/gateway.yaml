@@ -4,7 +4,7 @@ metadata:
   {{- include "warmstart.metadata" (list . "-gateway" (dict "app.kubernetes.io/component" "gateway")) | nindent 2 }}
 spec:
   replicas: {{ .Values.gateway.replicas }}
-  # A ready pod is reached through the Service only a moment later.
+  # A pod that turns Ready joins the Service's endpoints only a moment later.
   minReadySeconds: 3
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}

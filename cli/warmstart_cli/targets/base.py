@@ -93,5 +93,5 @@ def pick(entries: list[EntryView], prefix: str) -> EntryView:
         raise WarmstartError(f"no entry's key starts with {prefix!r}; `warmstart ls` lists them")
     if len(found) > 1:
         names = ", ".join(f"{entry.namespace}/{entry.key[: keys.SHORT]}" for entry in found[:6])
-        raise WarmstartError(f"{prefix!r} fits several entries ({names}); give more of the key, or -n or --cache")
+        raise WarmstartError(f"{prefix!r} matches several entries ({names}); give more of the key, or -n or --cache")
     return found[0]

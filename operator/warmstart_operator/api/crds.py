@@ -22,7 +22,7 @@ class StoreSpec(S3Settings, rename="camel", frozen=True):
         Meta(
             pattern=r"^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$",
             description="A Secret in the operator's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. "
-            "Empty for boto3's chain, as with IRSA or EKS Pod Identity.",
+            "Empty for the AWS SDK's default credentials, as with IRSA or EKS Pod Identity.",
         ),
     ] = ""
 
@@ -30,17 +30,20 @@ class StoreSpec(S3Settings, rename="camel", frozen=True):
 class CacheSpec(Policy, rename="camel", frozen=True, kw_only=True):
     """The spec of a CompileCache."""
 
-    store: Annotated[StoreSpec, Meta(description="The bucket.")]
-    namespaces: Annotated[list[str], Meta(description="Namespaces that may use it, as shell patterns.")] = field(
-        default_factory=lambda: ["*"]
+    store: Annotated[StoreSpec, Meta(description="The S3 bucket that holds the caches.")]
+    namespaces: Annotated[list[str], Meta(description="Namespaces whose pods may use it. `*` matches any text.")] = (
+        field(default_factory=lambda: ["*"])
     )
     share_across_namespaces: Annotated[
         bool,
-        Meta(description="Keep one set of entries for all those namespaces, which can then run code in each other."),
+        Meta(
+            description="Share caches between those namespaces. A cache is executable code, so a pod in one of them "
+            "can then run code in the pods of the others."
+        ),
     ] = False
     trusted_keys: Annotated[
         list[Annotated[str, Meta(pattern=r"^ed25519:[A-Za-z0-9+/]{43}=$")]],
-        Meta(description="Public keys of other clusters whose entries are used."),
+        Meta(description="Public keys of other clusters whose caches may be used, as `warmstart key` prints them."),
     ] = field(default_factory=list)
 
 
@@ -59,9 +62,7 @@ class CacheStatus(Struct, rename="camel", frozen=True):
 
     observed_generation: int = 0
     conditions: list[Condition] = []
-    public_keys: Annotated[
-        list[str], Meta(description="The key that signs, then the one that will after rotation.")
-    ] = []
+    public_keys: list[str] = []
     entries: int = 0
     stored_bytes: int = 0
 

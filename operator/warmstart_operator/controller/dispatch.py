@@ -25,7 +25,7 @@ SELECTORS = {"pods": names.INJECTED, "jobs": names.JOB, "deployments": "", CACHE
 # Changes that come within this time are reconciled together.
 _BATCH_SECONDS = 0.5
 _SWEEP_SECONDS = 300
-# Listing and collecting a large bucket may rightly take long.
+# Listing a large bucket and collecting its garbage can take long without being stuck.
 _STORE_STUCK_SECONDS = 3600
 _MOST_CACHES_AT_ONCE = 1000
 
@@ -109,7 +109,7 @@ class Dispatcher:
             self._cache_queue.add(cache)
 
     async def _sweep(self, _: str) -> float:
-        """A watch that starts over does not tell what was deleted meanwhile, so this compares with a list."""
+        """A watch that had to relist reports no deletions from the gap, so this compares the indices with a list."""
         indexed, recorded = self._index.everything(), await asyncio.to_thread(self._prewarm.recorded)
         existing = await asyncio.to_thread(self._list_uids)
         missed = {each.subject.uid for each in indexed} - existing

@@ -28,7 +28,7 @@ class ImagePulls:
         return pod.cannot_pull or pod.subject.uid in self._stuck
 
     async def reconcile(self, image: str) -> float | None:
-        """A pause ends when a stuck pod gets its image, when the image is changed, or a while after the last one."""
+        """A pause ends when a stuck pod pulls the image, when the image changes, or PAUSE_SECONDS after a failure."""
         stored = await asyncio.to_thread(pauses.load, self._kube, self._settings)
         now, pods = time.time(), self._index.all_pods()
         until = stored.active(image, now)

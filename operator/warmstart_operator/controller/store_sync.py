@@ -17,7 +17,7 @@ from warmstart_operator.workqueue import backoff
 
 log = logging.getLogger("warmstart")
 
-# Listing finds what other clusters and the command line wrote. It costs money, so a pod's report causes none.
+# Listing finds what other clusters and the command line wrote. S3 charges for it, so a pod's report triggers none.
 _LIST_SECONDS = 60
 _LONGEST_GC_SECONDS = 3600
 
@@ -53,7 +53,7 @@ class StoreSync:
     def sync(self, reported: Iterable[EntryRef]) -> None:
         """Lists the whole store if that is due, and otherwise reads only the entries that pods reported on."""
         if self.cache.spec.mode is Mode.OFF:
-            self.ready = ConditionUpdate("False", "ModeOff", "The mode is Off, so the store is left alone.")
+            self.ready = ConditionUpdate("False", "ModeOff", "The mode is Off, so the bucket is not used.")
             self._list_at = time.monotonic() + _LIST_SECONDS
             return
         lists = time.monotonic() >= self._list_at

@@ -42,11 +42,11 @@ class ValidationJobs:
         self._index = index
         self._caches = caches
         self._not_before: dict[str, float] = {}
-        # Jobs whose Candidate was still there when they were last looked at.
+        # The labels of Jobs whose Candidate still existed at their last reconcile.
         self._awaited: set[str] = set()
 
     def labels(self) -> set[str]:
-        """The keys on which a change in a store may bear."""
+        """The labels of the Jobs that may have to be created or deleted after a store has changed."""
         found = {
             _PREFIX + entry.record.candidate.id for _, entry in self._caches.candidates() if entry.record.candidate
         }

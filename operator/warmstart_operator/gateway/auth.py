@@ -1,4 +1,4 @@
-"""Finds the pod behind a token. Nothing that an agent says about itself is believed."""
+"""Authenticates agents. A pod's identity comes from its token, never from the request's body."""
 
 import asyncio
 import hashlib
@@ -65,5 +65,5 @@ class Authenticator:
             raise UnknownCallerError(f"the token must be bound to a pod, and have the audience {names.AUDIENCE}")
         pod = self._kube.get("pods", account[2], name[0])
         if pod is None or pod["metadata"]["uid"] != uid[0]:
-            raise UnknownCallerError("the token's pod is gone")
+            raise UnknownCallerError("the token's pod has been deleted")
         return AuthenticatedPod(pods.subject(pod), pods.caller(pod), pods.annotations(pod).get(names.CACHE, ""))

@@ -1,4 +1,4 @@
-"""What the gateway reads from the cluster, kept up to date by watches. While Kubernetes is down, it stays as it is."""
+"""What the gateway reads from the cluster, kept up to date by watches. It is kept while the API server is down."""
 
 import asyncio
 import time
@@ -60,7 +60,7 @@ class Configuration:
 
     def problems(self) -> list[str]:
         waiting = [f"{part} are not loaded yet" for part in _Part if part not in self._loaded]
-        # Helm makes the webhook last, and `--wait` should cover it. Agents are served even if it never comes.
+        # Helm creates the webhook last, and `helm --wait` should wait for it. Without it, agents are still served.
         if time.monotonic() < self._webhook_awaited_until:
             waiting.append("the webhook is not registered yet")
         return [*waiting, *self._queue.stuck()]

@@ -22,7 +22,7 @@ _DROPPED = (
     *("priority", "preemptionPolicy", "overhead", "ephemeralContainers", "activeDeadlineSeconds"),
 )
 _DROPPED_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/network-status", "k8s.ovn.org/", "prometheus.io/")
-_NODE_KIND = (
+_NODE_TYPE_LABELS = (
     *("kubernetes.io/arch", "node.kubernetes.io/instance-type", "cloud.google.com/gke-accelerator"),
     *(
         "nvidia.com/gpu.product",
@@ -31,7 +31,7 @@ _NODE_KIND = (
         "amd.com/gpu.device-id",
     ),
 )
-_BEING_PUBLISHED = (Publication.PUBLISHED, Publication.EXISTS)
+_IN_THE_STORE = (Publication.PUBLISHED, Publication.EXISTS)
 _GROUP_LABELS = (pods.LWS, "ray.io/", "nvidia.com/dynamo-")
 # The kinds whose pod template is the whole pod. The controllers of others may add what the pod needs to run.
 _PLAIN_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "Job", "CronJob", "Pod", "Rollout")
@@ -114,7 +114,7 @@ def job_for(template: Json, name: str, label: str, workload: str, seconds: int, 
 def pin(job: Json, node: Json, priority_class: str) -> Json:
     """Restricts the Job to nodes like this one, and gives it the priority class."""
     spec = job["spec"]["template"]["spec"]
-    kind = {name: value for name, value in pods.labels(node).items() if name in _NODE_KIND}
+    kind = {name: value for name, value in pods.labels(node).items() if name in _NODE_TYPE_LABELS}
     spec |= {"nodeSelector": {**(spec.get("nodeSelector") or {}), **kind}, "priorityClassName": priority_class}
     return job
 
@@ -165,7 +165,7 @@ def _of_start(pod: Json, start: StartStatus, expected: Expected | None) -> tuple
             f"Run `warmstart explain {got} {wanted}` to see what differs."
         )
     if is_warm and expected and (start.key != expected.key or expected.generation not in ("", start.generation)):
-        return Stage.FAILED, f"The Job loaded another generation of {expected.key[: keys.SHORT]} than the Candidate."
+        return Stage.FAILED, f"The Job loaded another generation of {start.key[: keys.SHORT]}, and not the Candidate."
     if is_warm:
         return Stage.PROVEN, message
     if start.outcome is not Outcome.MISS:
@@ -173,6 +173,6 @@ def _of_start(pod: Json, start: StartStatus, expected: Expected | None) -> tuple
     published = start_status.read(pod, names.PUBLISHED, PublishReport)
     if published is None or published.start != start.start or published.result is Publication.LEASE_HELD:
         return Stage.WAITING, f"{message} Publishing."
-    if published.result in _BEING_PUBLISHED:
+    if published.result in _IN_THE_STORE:
         return Stage.BUILT, "The cache is published, and awaits its trial"
     return Stage.FAILED, f"{message} Nothing was published: {published.result} {published.detail}".rstrip()

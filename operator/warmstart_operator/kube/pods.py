@@ -39,7 +39,7 @@ def role(pod: Json) -> str:
 
 
 def engine_index(pod: Json) -> int:
-    """Which container runs the engine. Each test narrows the candidates, unless none of them passes it."""
+    """Which container runs the engine. Each heuristic narrows the choice, unless no container matches it."""
     containers: list[Json] = pod["spec"]["containers"]
     listed = ", ".join(str(container.get("name")) for container in containers)
     if named := annotations(pod).get(names.CONTAINER):

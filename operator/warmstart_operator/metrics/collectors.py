@@ -1,4 +1,4 @@
-"""The gateway counts what happens. The controller reports how things stand."""
+"""The gateway's counters and histograms, and the controller's gauges."""
 
 import secrets
 import threading
@@ -11,10 +11,10 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from warmstart.model.keys import Subject
 from warmstart.model.messages import Caller, PublishReport, Report
-from warmstart.model.records import State
+from warmstart.model.records import EvidenceKind, State
 from warmstart.reasons import Outcome, Publication
 from warmstart.registry.catalog import EntryView
-from warmstart_operator.metrics import definitions as catalog
+from warmstart_operator.metrics import definitions
 from warmstart_operator.metrics.definitions import Definition
 from warmstart_operator.metrics.labels import OVERFLOW, Labels, Quota
 
@@ -32,8 +32,8 @@ class GatewayMetrics:
         self._registry = CollectorRegistry()
         self._counters: dict[Definition, Counter] = {}
         self._histograms: dict[Definition, Histogram] = {}
-        for each in catalog.GATEWAY:
-            names = (*each.labels, catalog.PROCESS)
+        for each in definitions.GATEWAY:
+            names = (*each.labels, definitions.PROCESS)
             if each.kind == "counter":
                 self._counters[each] = Counter(each.name, each.meaning, names, registry=self._registry)
             else:
@@ -45,30 +45,30 @@ class GatewayMetrics:
         subject = Subject.of(report.factors)
         labels = self._labels.of(caller.namespace, caller.workload, subject.model, subject.role, subject.gpu)
         labels |= {"outcome": report.outcome.value, "reason": report.reason.value}
-        self._add(catalog.STARTS, labels | {"source": "job" if caller.is_job else "pod"}, 1)
+        self._add(definitions.STARTS, labels | {"source": "job" if caller.is_job else "pod"}, 1)
         if not caller.is_job:
-            self._add(catalog.SAVED, labels, report.saved_seconds)
-            self._add(catalog.GPU_SAVED, labels, report.saved_seconds * report.gpus)
+            self._add(definitions.SAVED, labels, report.saved_seconds)
+            self._add(definitions.GPU_SAVED, labels, report.saved_seconds * report.gpus)
         if report.restored_bytes:
-            self._add(catalog.RESTORED_BYTES, labels, report.restored_bytes)
-            self._observe(catalog.RESTORE_SECONDS, labels, report.timings.restore_seconds)
+            self._add(definitions.RESTORED_BYTES, labels, report.restored_bytes)
+            self._observe(definitions.RESTORE_SECONDS, labels, report.timings.restore_seconds)
         if report.timings.ready_seconds and report.outcome is not Outcome.FAILED:
-            self._observe(catalog.COMPILE_SECONDS, labels, report.timings.compile_seconds)
-            self._observe(catalog.READY_SECONDS, labels, report.timings.ready_seconds)
+            self._observe(definitions.COMPILE_SECONDS, labels, report.timings.compile_seconds)
+            self._observe(definitions.READY_SECONDS, labels, report.timings.ready_seconds)
 
     def publish(self, caller: Caller, report: PublishReport) -> None:
         labels = {"namespace": self._labels.namespace(caller.namespace)}
-        self._add(catalog.PUBLISHES, labels | {"result": report.result.value}, 1)
+        self._add(definitions.PUBLISHES, labels | {"result": report.result.value}, 1)
         if report.result is Publication.PUBLISHED:
-            self._add(catalog.PUBLISHED_BYTES, labels, report.stored_bytes)
-            self._observe(catalog.PUBLISH_SECONDS, labels, report.seconds)
+            self._add(definitions.PUBLISHED_BYTES, labels, report.stored_bytes)
+            self._observe(definitions.PUBLISH_SECONDS, labels, report.seconds)
 
     def store_request(self, cache: str, ok: bool) -> None:
         labels = {"cache": cache if self._caches.admits(cache) else OVERFLOW, "result": "ok" if ok else "error"}
-        self._add(catalog.STORE_REQUESTS, labels, 1)
+        self._add(definitions.STORE_REQUESTS, labels, 1)
 
     def admission(self, seconds: float, result: str) -> None:
-        self._observe(catalog.ADMISSION_SECONDS, {"result": result}, seconds)
+        self._observe(definitions.ADMISSION_SECONDS, {"result": result}, seconds)
 
     def render(self) -> bytes:
         return generate_latest(_WithoutCreated(self._registry))
@@ -106,16 +106,16 @@ class _Readings:
 
 
 class ControllerMetrics:
-    """Each setter replaces all that it set before, at once, so that no scrape sees half of a change."""
+    """The controller's gauges. Each setter replaces its series atomically, so no scrape sees half of a change."""
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._values = _Readings(*catalog.CONTROLLER).values
+        self._values = _Readings(*definitions.CONTROLLER).values
         self.set_injection_paused(False)
 
     def set_entries(self, by_cache: Mapping[str, Sequence[EntryView]]) -> None:
-        readings = _Readings(*(metric for metric in catalog.CONTROLLER if "model" in metric.labels))
+        readings = _Readings(*(metric for metric in definitions.CONTROLLER if "model" in metric.labels))
         bounds, now = Labels(), self._clock()
         for cache, entries in sorted(by_cache.items()):
             for entry in sorted(entries, key=lambda entry: (entry.namespace, entry.model)):
@@ -123,20 +123,20 @@ class ControllerMetrics:
         self._replace(readings)
 
     def set_uninjected(self, counts: Mapping[tuple[str, str, str], int]) -> None:
-        readings, bounds = _Readings(catalog.UNINJECTED), Labels()
+        readings, bounds = _Readings(definitions.UNINJECTED), Labels()
         for (namespace, workload, reason), count in sorted(counts.items()):
-            readings.note(catalog.UNINJECTED, bounds.of(namespace, workload) | {"reason": str(reason)}, count)
+            readings.note(definitions.UNINJECTED, bounds.of(namespace, workload) | {"reason": str(reason)}, count)
         self._replace(readings)
 
     def set_injection_paused(self, paused: bool) -> None:
-        readings = _Readings(catalog.INJECTION_PAUSED)
-        readings.note(catalog.INJECTION_PAUSED, {}, paused)
+        readings = _Readings(definitions.INJECTION_PAUSED)
+        readings.note(definitions.INJECTION_PAUSED, {}, paused)
         self._replace(readings)
 
     def set_store_up(self, by_cache: Mapping[str, bool]) -> None:
-        readings = _Readings(catalog.STORE_UP)
+        readings = _Readings(definitions.STORE_UP)
         for cache, up in by_cache.items():
-            readings.note(catalog.STORE_UP, {"cache": cache}, up)
+            readings.note(definitions.STORE_UP, {"cache": cache}, up)
         self._replace(readings)
 
     def render(self) -> bytes:
@@ -158,17 +158,17 @@ class ControllerMetrics:
 
 def _read_entry(readings: _Readings, labels: dict[str, str], entry: EntryView, now: float) -> None:
     published = min((generation.published_at for generation in entry.generations), default=now)
-    readings.note(catalog.ENTRIES, labels | {"state": entry.state}, 1)
-    readings.note(catalog.STORED_BYTES, labels, sum(generation.stored for generation in entry.generations))
-    readings.note(catalog.QUARANTINES, labels, entry.quarantines)
+    readings.note(definitions.ENTRIES, labels | {"state": entry.state}, 1)
+    readings.note(definitions.STORED_BYTES, labels, sum(generation.stored for generation in entry.generations))
+    readings.note(definitions.QUARANTINES, labels, entry.quarantines)
     reused = entry.hits or any(start.outcome is Outcome.PARTIAL for start in entry.starts)
-    readings.note(catalog.UNREUSED, labels, int(not reused and now - published > UNREUSED_AFTER_SECONDS))
+    readings.note(definitions.UNREUSED, labels, int(not reused and now - published > UNREUSED_AFTER_SECONDS))
     if entry.state == State.CANDIDATE:
-        readings.note(catalog.OLDEST_CANDIDATE, labels, published, min)
+        readings.note(definitions.OLDEST_CANDIDATE, labels, published, min)
     # The cold retry publishes again within seconds, so a scrape seldom sees the state Quarantined.
-    rulings = [evidence for evidence in entry.evidence if evidence.what in ("quarantined", "released")]
-    if rulings and rulings[-1].what == "quarantined":
-        readings.note(catalog.LAST_QUARANTINE, labels, rulings[-1].at, max)
+    changes = [each for each in entry.evidence if each.what in (EvidenceKind.QUARANTINED, EvidenceKind.RELEASED)]
+    if changes and changes[-1].what == EvidenceKind.QUARANTINED:
+        readings.note(definitions.LAST_QUARANTINE, labels, changes[-1].at, max)
 
 
 def _values(metric: Definition, labels: Mapping[str, str]) -> tuple[str, ...]:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-# Starts are so rare that many series are born at 1 and stay there, which `increase()` reads as no change. With this
-# label no series ever resets, so its gain over a window is its last value less the one before, or less zero.
+# Starts are so rare that many series first appear at 1 and stay there, which `increase()` reads as no change. This
+# label differs for each process, so no series ever resets, and a query can subtract two values instead.
 PROCESS = "process"
 
 _MODEL = ("namespace", "model", "role")
@@ -34,7 +34,7 @@ STARTS = Definition(
 SAVED = Definition(
     "warmstart_saved_seconds_total",
     "counter",
-    "The key's measured cold compile time, less each warm start's compile and wait time. Jobs save nothing.",
+    "Start time saved: the publisher's compile time, minus each warm start's compile and wait time. Jobs add none.",
     _WORKLOAD,
 )
 GPU_SAVED = Definition(
@@ -70,13 +70,13 @@ PUBLISHES = Definition(
 STORE_REQUESTS = Definition(
     "warmstart_store_requests_total",
     "counter",
-    "The gateway's uses of a store. `result` is `ok` or `error`.",
+    "Agents' requests that used the bucket. `result` is `ok` or `error`.",
     ("cache", "result"),
 )
 ADMISSION_SECONDS = Definition(
     "warmstart_admission_seconds",
     "histogram",
-    "Time that the webhook took over a pod. `result` is `injected`, `skipped`, `ignored` or `error`.",
+    "The webhook's latency. `result` is `injected`, `skipped`, `ignored` or `error`.",
     ("result",),
     (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 3),
 )
@@ -96,9 +96,9 @@ GATEWAY = (
 )
 
 ENTRIES = Definition("warmstart_entries", "gauge", "Entries, by state.", (*_STORED, "state"))
-STORED_BYTES = Definition("warmstart_stored_bytes", "gauge", "Bytes that live generations take in the store.", _STORED)
+STORED_BYTES = Definition("warmstart_stored_bytes", "gauge", "Stored size of validated caches and Candidates.", _STORED)
 QUARANTINES = Definition(
-    "warmstart_quarantines", "gauge", "Automatic quarantines that count against entries, until released.", _STORED
+    "warmstart_quarantines", "gauge", "Automatic quarantines since each entry was last released.", _STORED
 )
 LAST_QUARANTINE = Definition(
     "warmstart_last_quarantine_timestamp_seconds",
@@ -113,7 +113,7 @@ OLDEST_CANDIDATE = Definition(
     _STORED,
 )
 UNREUSED = Definition(
-    "warmstart_unreused_entries", "gauge", "Entries published over a day ago with no hit or partial since.", _STORED
+    "warmstart_unreused_entries", "gauge", "Entries published over a day ago and never reused.", _STORED
 )
 UNINJECTED = Definition(
     "warmstart_uninjected_pods", "gauge", "Annotated pods that have no agent.", ("namespace", "workload", "reason")
@@ -123,7 +123,9 @@ INJECTION_PAUSED = Definition(
     "gauge",
     "1 while injection is paused in any namespace, because the agent's image cannot be pulled.",
 )
-STORE_UP = Definition("warmstart_store_up", "gauge", "1 if the controller's last use of the store worked.", ("cache",))
+STORE_UP = Definition(
+    "warmstart_store_up", "gauge", "1 if the controller's latest request to the bucket worked.", ("cache",)
+)
 CONTROLLER = (
     ENTRIES,
     STORED_BYTES,

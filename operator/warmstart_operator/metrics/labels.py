@@ -11,7 +11,7 @@ MOST_WORKLOADS = 1000
 
 
 class Quota:
-    """Admits the first so many distinct values, and a fifth of that from any one namespace."""
+    """Admits a limited number of distinct label values, of which one namespace may have a fifth."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -31,7 +31,7 @@ class Quota:
 
 
 class Labels:
-    """Workloads, models and namespaces overflow apart, so that many short-lived Jobs do not hide a new model."""
+    """Limits workloads, models and namespaces separately, so that many short-lived Jobs cannot hide a new model."""
 
     def __init__(self) -> None:
         self._namespaces = Quota(MOST_NAMESPACES)
