@@ -66,18 +66,10 @@ USERS = "users.lock"
 # Held by each process that will probe it.
 FRONTEND = "frontend.lock"
 
-# Within a start's folder. A name that ends with a dash is followed by the sender's id. See `messages.py`.
-# The lock is held by each of the start's workers.
+# Within a start's folder, beside the files of `messages.py`.
+# Held by each of the start's workers.
 ALIVE = "alive.lock"
-IDENTITY = "identity"
-JOINED = "joined-"
-DECISION = "decision"
-APPLIED = "applied"
-WARM = "warm-"
-ERROR = "error-"
-PROBE = "probe-"
-VERDICT = "verdict"
-# faulthandler's tracebacks, after a fatal signal and after a warm-up that took too long.
+# Followed by a worker's id: faulthandler's traceback after a fatal signal, and after a warm-up that took too long.
 FAULT = "fault-"
 HANG = "hang-"
 # An empty file, with which the agent asks the hook to make the cache readable to all users.

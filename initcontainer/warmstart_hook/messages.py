@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, Generic, Literal, NamedTuple, TypedDict, TypeVar, cast
 
-from warmstart_hook import layout, redaction
+from warmstart_hook import redaction
 from warmstart_hook.shared_dir import SharedDir
 
 T = TypeVar("T")
@@ -190,14 +190,14 @@ class MessageFile(Generic[T]):
 
 
 # In the order in which a start writes them.
-START_REQUEST = MessageFile(layout.IDENTITY, StartRequest)
-JOINED = MessageFile(layout.JOINED, Joined)
-DECISION = MessageFile(layout.DECISION, Decision)
-APPLIED = MessageFile(layout.APPLIED, Applied)
-WARMED_UP = MessageFile(layout.WARM, WarmedUp)
-WORKER_ERROR = MessageFile(layout.ERROR, WorkerError)
-PROBE_RESULT = MessageFile(layout.PROBE, ProbeResult)
-VERDICT = MessageFile(layout.VERDICT, Verdict)
+START_REQUEST = MessageFile("identity", StartRequest)
+JOINED = MessageFile("joined-", Joined)
+DECISION = MessageFile("decision", Decision)
+APPLIED = MessageFile("applied", Applied)
+WARMED_UP = MessageFile("warm-", WarmedUp)
+WORKER_ERROR = MessageFile("error-", WorkerError)
+PROBE_RESULT = MessageFile("probe-", ProbeResult)
+VERDICT = MessageFile("verdict", Verdict)
 
 
 def unpatched_engine(release: str = "the engine") -> EngineInfo:

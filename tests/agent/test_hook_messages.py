@@ -113,7 +113,7 @@ def test_a_message_that_does_not_fit_its_type_is_named_in_the_report(bench, name
     assert named in report.message()
 
 
-@pytest.mark.parametrize("name", [*honest(), "fault-0", "hang-0", layout.ALIVE, layout.DECISION, layout.VERDICT])
+@pytest.mark.parametrize("name", [*honest(), "fault-0", "hang-0", layout.ALIVE, "decision", "verdict"])
 def test_a_link_a_pipe_or_a_folder_in_a_message_s_place_is_not_read(bench, caplog, name):
     secret = bench.workspace.private / "token"
     secret.write_text(json.dumps(samples.error(trace="the agent's token")))

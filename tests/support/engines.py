@@ -18,7 +18,7 @@ from warmstart.archive.scanning import scan
 from warmstart.model.messages import Caller, Commit, LeaseRequest
 from warmstart.registry.paths import LOCAL_SCOPE
 from warmstart.registry.session import Session
-from warmstart_hook import layout
+from warmstart_hook import layout, messages
 from warmstart_hook.shared_dir import new_id
 
 PLUGIN = ROOT / "tests/support/plugin"
@@ -138,7 +138,7 @@ def last_factors(site):
     """What the hook measured at the latest start, if that was killed."""
     shared = site.workdir / "shared"
     start = (shared / layout.CURRENT).read_text()
-    return json.loads((shared / layout.STARTS / start / layout.IDENTITY).read_text())["factors"]
+    return json.loads((shared / layout.STARTS / start / messages.START_REQUEST.name).read_text())["factors"]
 
 
 def copy_with_damage(origin, key, folder, damage=lambda tree: None, factors=(), cold=(), **limits):
