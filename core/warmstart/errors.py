@@ -53,6 +53,10 @@ class UntrustedError(WarmstartError):
     reason = Reason.UNTRUSTED
 
 
+class UnknownSignerError(UntrustedError):
+    """A document is signed by a key that is not trusted here. It may well be another cluster's or machine's."""
+
+
 class LimitError(WarmstartError):
     """A tree is larger than the limits allow."""
 

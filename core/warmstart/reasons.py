@@ -102,7 +102,8 @@ class Reason(OpenEnum):
     UNTRUSTED = (
         "untrusted-record",
         "The cache's record was altered, or is signed by a key that is not trusted",
-        "The next publish replaces it. If another cluster or machine wrote it, trust that one's public key.",
+        "An altered record is replaced. Another cluster's or machine's is left alone, and this one publishes its own "
+        "beside it; to share instead, trust that one's public key.",
     )
     NEWER_FORMAT = (
         "newer-format",

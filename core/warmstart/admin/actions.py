@@ -63,7 +63,9 @@ def verify(registry: Registry, entries: Sequence[Entry]) -> list[Finding]:
     for entry in entries:
         name = f"{entry.scope.name}/{entry.key}"
         if entry.distrust:
-            findings.append(Finding(name, False, entry.distrust, "Trust its signer, or let a publish replace it."))
+            findings.append(
+                Finding(name, False, entry.distrust, "Trust its signer. If it was altered, a publish replaces it.")
+            )
         for generation in entry.record.live():
             blobs = registry.blobs(entry.scope, entry.key, generation.id)
             try:

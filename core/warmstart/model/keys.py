@@ -25,6 +25,8 @@ class FactorName(StrEnum):
     KV_ROLE = "role.kv_role"
     # "true" if the server's ranks are in several pods.
     SPANS_PODS = "place.spans_pods"
+    # Added by the registry where a signer that it does not trust already has the key.
+    SIGNER = "store.signer"
 
 
 class Difference(Struct, frozen=True):
@@ -61,6 +63,11 @@ def relevant(factors: Mapping[str, str], ignored: Iterable[str]) -> Factors:
 
 def key_of(factors: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps(dict(factors), sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def placeless(factors: Mapping[str, str]) -> str:
+    """A digest that the pods of one server share, though each has a key of its own."""
+    return key_of(relevant(factors, ["place.*"]))
 
 
 def differences(theirs: Mapping[str, str], ours: Mapping[str, str]) -> list[Difference]:

@@ -180,3 +180,5 @@ class Workload(Document, frozen=True):
     recent_keys: list[str] = []
     # How many starts in a row brought a key that this revision had not had before.
     novel: int = 0
+    # `keys.placeless` of the last key, so that the pods of one server count as one start.
+    last_placeless: str = ""

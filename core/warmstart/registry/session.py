@@ -34,6 +34,7 @@ from warmstart.registry.signed_documents import D, Documents, Loaded
 from warmstart.rules import lifecycle, pod_groups, workload_history
 
 _DIFFERENCES_KEPT = 20
+_WITHOUT_ENTRY = (Reason.NO_ENTRY, Reason.COLD_RETRY)
 _MODES_THAT_LOAD = (Mode.READ_WRITE, Mode.READ_ONLY)
 
 
@@ -53,7 +54,7 @@ class Session:
         """What this workload will probably be granted, so that the download can begin before the engine asks."""
         offers = []
         if self._policy.mode in _MODES_THAT_LOAD:
-            key = self._registry.workloads.read(self._workload).last_key
+            key = self._last_key()
             found = self._records.read_with_problems(self._scope.record(key)) if key else Loaded(Record())
             record = found.document
             may_try = lifecycle.may_try(record, self._caller, self._policy) and not found.needs_upgrade
@@ -62,8 +63,11 @@ class Session:
         return PrefetchReply(offers, self._policy.limits)
 
     def acquire(self, request: AcquireRequest) -> Grant:
+        return self._acquire(request, keys.relevant(request.factors, self._policy.ignore_factors))
+
+    def _acquire(self, request: AcquireRequest, factors: keys.Factors) -> Grant:
         policy, caller, now = self._policy, self._caller, self._registry.clock()
-        key = self._key(request.factors)
+        key = keys.key_of(factors)
         grant = Grant(key, Reason.MODE_OFF, limits=policy.limits, ignored=policy.ignore_factors)
         if policy.mode is Mode.OFF:
             return grant
@@ -87,13 +91,19 @@ class Session:
             given = rule(self._records.read(name), replace(request, restarted=True))[1]
             if given in (Reason.NO_ENTRY, Reason.AWAITING_TRIAL):
                 return replace(grant, reason=Reason.NEWER_FORMAT, detail=str(error))
+        found = self._records.read_with_problems(name) if given in _WITHOUT_ENTRY else Loaded(Record())
+        if found.is_foreign and keys.FactorName.SIGNER not in factors:
+            own = self._acquire(request, self._with_signer(factors))
+            return (
+                replace(own, reason=Reason.UNTRUSTED, detail=found.distrust) if own.reason is Reason.NO_ENTRY else own
+            )
         if caller.group and self._registry.writes:
             offer = given if isinstance(given, Offer) else None
             _change_if_allowed(
                 self._registry.groups, self._group, lambda g: pod_groups.after_grant(g, caller, request.start, offer)
             )
         if isinstance(given, Reason):
-            distrust = self._records.read_with_problems(name).distrust if given is Reason.NO_ENTRY else ""
+            distrust = found.distrust if given is Reason.NO_ENTRY else ""
             return replace(grant, reason=Reason.UNTRUSTED if distrust else given, detail=distrust)
         return replace(grant, reason=Reason.VALIDATED if given.validated else Reason.TRIAL_PASSED, offer=given)
 
@@ -103,7 +113,7 @@ class Session:
             return Receipt(report.message())
         if not report.generation or not report.key:
             # The agent may have had no grant, and so not known which factors are ignored.
-            report = replace(report, key=self._key(report.factors))
+            report = replace(report, key=keys.key_of(self._own_factors(report.factors)))
         registry, caller, receipt = self._registry, self._caller, self._explain(report)
         now, usage = registry.clock(), self._scope.usage(report.key)
         if caller.group and report.outcome is Outcome.FAILED and self._stored_group() is None:
@@ -121,8 +131,11 @@ class Session:
             _change_if_allowed(
                 registry.groups, self._group, lambda group: pod_groups.after_start(group, caller, report)
             )
+        placeless = keys.placeless(keys.relevant(report.factors, self._policy.ignore_factors))
         _change_if_allowed(
-            registry.workloads, self._workload, lambda known: workload_history.after_start(known, caller, report)
+            registry.workloads,
+            self._workload,
+            lambda known: workload_history.after_start(known, caller, report, placeless),
         )
         start = PastStart(now, caller.pod, report.outcome, report.reason, receipt.message, receipt.differences)
         start = compatibility.downgrade(start)  # The first release must still read this document.
@@ -130,7 +143,7 @@ class Session:
         return receipt
 
     def lease(self, request: LeaseRequest) -> Lease:
-        request = replace(request, factors=keys.relevant(request.factors, self._policy.ignore_factors))
+        request = replace(request, factors=self._own_factors(request.factors))
         key, now = keys.key_of(request.factors), self._registry.clock()
         if not self._registry.writes:
             return Lease(key, Publication.READ_ONLY)
@@ -183,8 +196,21 @@ class Session:
         name = self._scope.generation(request.key, request.generation) + request.digest
         return self._registry.store.link(request.method, name, request.size)
 
-    def _key(self, factors: keys.Factors) -> str:
-        return keys.key_of(keys.relevant(factors, self._policy.ignore_factors))
+    def _own_factors(self, factors: keys.Factors) -> keys.Factors:
+        """The factors of the key under which this registry keeps the engine's cache."""
+        factors = keys.relevant(factors, self._policy.ignore_factors)
+        found = self._records.read_with_problems(self._scope.record(keys.key_of(factors)))
+        return self._with_signer(factors) if found.is_foreign else factors
+
+    def _with_signer(self, factors: keys.Factors) -> keys.Factors:
+        """Another signer's entry is neither loaded nor replaced. This registry keeps its own beside it."""
+        return {**factors, keys.FactorName.SIGNER.value: self._registry.keyring.public}
+
+    def _last_key(self) -> str:
+        """A new replica of a StatefulSet has no history, so it takes the first replica's."""
+        workloads, first = self._registry.workloads, self._scope.workload(replace(self._caller, member="0"))
+        key = workloads.read(self._workload).last_key
+        return key or (workloads.read(first).last_key if self._caller.member and not self._caller.group else "")
 
     def _stored_group(self) -> Group | None:
         """None if this registry may not write the group's document, and so keeps its failures in memory."""
@@ -256,6 +282,8 @@ class Session:
         """Names the factors that vary, if this workload's key has been new at too many starts in a row."""
         workload = self._registry.workloads.read(self._workload)
         if workload.novel <= workload_history.NOVEL_KEYS_PUBLISHED:
+            return ""
+        if workload_history.has_repeated(self._registry.usage.read(self._scope.usage(keys.key_of(factors)))):
             return ""
         stored = self._registry.catalog.factors(self._scope, leased=True)
         # The published keys may all have dropped out of the recent ones. Then every stored key is compared.

@@ -8,7 +8,15 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from warmstart.errors import ConflictError, LimitError, NewerFormatError, RefusedError, StoreError, UntrustedError
+from warmstart.errors import (
+    ConflictError,
+    LimitError,
+    NewerFormatError,
+    RefusedError,
+    StoreError,
+    UnknownSignerError,
+    UntrustedError,
+)
 from warmstart.model.records import WRITER_VERSION, Document
 from warmstart.reasons import Reason
 from warmstart.registry.signing import Keyring
@@ -34,6 +42,8 @@ class Loaded(Generic[D]):
     # Why only a newer release may change or delete it.
     needs_upgrade: str = ""
     is_readable: bool = True
+    # Whether it is distrusted for its signer alone, and not for damage.
+    is_foreign: bool = False
 
 
 @dataclass(frozen=True)
@@ -143,7 +153,8 @@ class Documents(Generic[D]):
             body = self._keyring.open(name, found.data)
             document = msgspec.json.decode(body, type=self._kind)
         except UntrustedError as error:
-            return Loaded(self._kind(), distrust=str(error)), _Stored(found.version)
+            is_foreign = isinstance(error, UnknownSignerError)
+            return Loaded(self._kind(), distrust=str(error), is_foreign=is_foreign), _Stored(found.version)
         except msgspec.ValidationError as error:
             # A trusted signer writes only what it can read, so it must be a newer release.
             refusal = f"{name} was written by a newer warmstart ({error}); upgrade this one"

@@ -19,18 +19,26 @@ def suspect_of(report: Report) -> Suspect | None:
     return Suspect(report.start, report.key, report.generation, report.reason, report.error, report.contradicted)
 
 
-def after_start(workload: Workload, caller: Caller, report: Report) -> Workload:
-    if report.outcome in (Outcome.FAILED, Outcome.SKIPPED):
+def after_start(workload: Workload, caller: Caller, report: Report, placeless: str) -> Workload:
+    """A Job is left out: it has a revision of its own, and would erase what is known of the workload's."""
+    if report.outcome in (Outcome.FAILED, Outcome.SKIPPED) or (caller.is_job and workload.last_key):
         return workload
     known = workload.recent_keys if workload.revision == caller.revision else []
     repeated = report.key in known
+    is_new = not known or placeless != workload.last_placeless
     return replace(
         workload,
         last_key=report.key,
+        last_placeless=placeless,
         revision=caller.revision,
         recent_keys=known if repeated else [*known, report.key][-_KEYS_KEPT:],
-        novel=0 if repeated else (workload.novel if known else 0) + 1,
+        novel=0 if repeated else (workload.novel if known else 0) + is_new,
     )
+
+
+def has_repeated(usage: Usage) -> bool:
+    """Whether the key has had a second start, in any workload and however long ago."""
+    return sum(start.outcome not in (Outcome.FAILED, Outcome.SKIPPED) for start in usage.starts) > 1
 
 
 def count(usage: Usage, start_id: str, start: PastStart) -> Usage:

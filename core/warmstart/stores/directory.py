@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,9 +44,11 @@ class DirectoryStore:
         path = self._path(name)
         temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
         with self._errors():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            self._make_folders(name.rpartition("/")[0])
             try:
-                temporary.write_bytes(data)
+                with open(temporary, "xb") as file:
+                    self._share(file.fileno(), 0o066)
+                    file.write(data)
                 temporary.replace(path)
             finally:
                 temporary.unlink(missing_ok=True)
@@ -54,6 +57,7 @@ class DirectoryStore:
         with self._errors():
             self._root.mkdir(parents=True, exist_ok=True)
             with open(self._root / ".lock", "a", opener=_unfollowed) as lock:
+                self._share(lock.fileno(), 0o066)
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 current = self.get(name, _VERSIONED_BYTES)
                 if (current.version if current else None) != version:
@@ -88,6 +92,27 @@ class DirectoryStore:
 
     def link(self, method: str, name: str, size: int) -> Link:
         raise StoreError(f"{self} is a folder and has no URLs; a cluster needs an S3 store")
+
+    def _make_folders(self, folder: str) -> None:
+        self._root.mkdir(parents=True, exist_ok=True)
+        path = self._root
+        for part in Path(folder).parts:
+            path /= part
+            with suppress(FileExistsError):
+                path.mkdir()
+                made = _unfollowed(str(path), os.O_RDONLY)
+                try:
+                    self._share(made, 0o077)
+                finally:
+                    os.close(made)
+
+    def _share(self, fd: int, bits: int) -> None:
+        """Whoever may write to the root folder may write to what is made in it, whatever this user's umask."""
+        root, mode = self._root.stat().st_mode, stat.S_IMODE(os.fstat(fd).st_mode)
+        wanted = bits & (0o077 if root & stat.S_IWOTH else 0o070 if root & stat.S_IWGRP else 0)
+        if wanted & ~mode:
+            with suppress(PermissionError):  # It is another user's lock, or the file system has no modes.
+                os.fchmod(fd, mode | wanted)
 
     def _path(self, name: str) -> Path:
         folder, _, last = name.rpartition("/")

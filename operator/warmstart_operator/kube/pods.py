@@ -15,6 +15,7 @@ from warmstart_operator.kube.events import EventTarget
 LWS = "leaderworkerset.sigs.k8s.io/"
 _ROLE_LABELS = ("llm-d.ai/role", "nvidia.com/dynamo-sub-component-type")
 _REVISION_LABELS = (LWS + "template-revision-hash", "pod-template-hash", "controller-revision-hash")
+_MEMBER_LABELS = (LWS + "worker-index", "ray.io/group", "apps.kubernetes.io/pod-index")
 _GPU = re.compile(r"(nvidia|amd)\.com/(gpu|mig-)")
 _OTHER_ACCELERATOR = re.compile(
     r"google\.com/tpu|aws\.amazon\.com/neuron|habana\.ai/gaudi|huawei\.com/[aA]scend|gpu\.intel\.com/|ibm\.com/(spyre|aiu)"
@@ -81,7 +82,7 @@ def caller(pod: Json) -> Caller:
         pod=pod["metadata"]["name"],
         workload=workload(pod),
         revision=next(filter(None, map(found.get, _REVISION_LABELS)), None) or found.get(names.JOB, ""),
-        member=found.get(LWS + "worker-index") or found.get("ray.io/group", ""),
+        member=next(filter(None, map(found.get, _MEMBER_LABELS)), ""),
         group=group,
         is_job=names.JOB in found,
     )

@@ -122,6 +122,16 @@ def test_a_record_signed_by_another_key_offers_nothing(world, claims_our_key):
     assert_distrusted_then_healed(world)
 
 
+def test_signers_that_do_not_trust_each_other_each_keep_an_entry_of_their_own(world):
+    ours = world.validated()
+    strangers = [world.replica(Keyring(new_private_key())) for _ in range(2)]
+    theirs = [world.validated(registry=stranger) for stranger in strangers]
+    for registry, generation in zip([world.registry, *strangers], [ours, *theirs], strict=True):
+        report = world.pod(registry=registry).run()
+        assert (report.outcome, report.generation) == (Outcome.HIT, generation)
+    assert world.registry.usage.read(TEAM.usage(KEY)).hits == 1
+
+
 def test_a_candidate_cannot_be_promoted_by_editing_its_record(world):
     world.candidate()
     path = world.root / TEAM.record(KEY)
