@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 import click
@@ -27,7 +27,13 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    click.echo(plain(f"warmstart: {text}"), err=True)
+    to_stderr(plain(f"warmstart: {text}"))
+
+
+def to_stderr(line: str | bytes) -> None:
+    """A log that cannot be written must not stop the work."""
+    with suppress(OSError):
+        click.echo(line, err=True)
 
 
 def print_json(value: object) -> None:

@@ -52,7 +52,7 @@ class Limits(Struct, rename="camel", frozen=True):
         int,
         Meta(
             ge=1,
-            description="vLLM is stopped as hung if its warm-up with a cache lasts longer than three times "
+            description="vLLM is stopped as hung if its warm-up with a cache makes no progress for three times "
             "the warm-up without one, plus this many seconds.",
         ),
     ] = 120
@@ -80,7 +80,7 @@ class Retention(Struct, rename="camel", frozen=True):
     """When garbage collection deletes entries."""
 
     max_age_days: Annotated[
-        int, Meta(ge=1, description="A cache that no pod has started from for this many days is deleted.")
+        int, Meta(ge=1, description="A cache that no pod has used for this many days is deleted.")
     ] = 30
     max_bytes: Annotated[
         int,

@@ -69,7 +69,7 @@ class Reason(OpenEnum):
     REDUCED = (
         "reduced-cache",
         "Only kernel caches were restored, because two full caches for this key were quarantined",
-        "Run `warmstart show KEY` to see the failures. Once they are fixed, run `warmstart release --discard KEY`.",
+        "Run `warmstart show KEY` to see the failures. Once they are fixed, run `warmstart release KEY`.",
     )
     NOT_LOADED = (
         "not-loaded",
@@ -87,6 +87,11 @@ class Reason(OpenEnum):
         "awaiting-trial",
         "Compiled because the only cache is new, and another new pod or a Job has to test it first",
         "Later starts use it once it passes. Run `warmstart show KEY` for its state.",
+    )
+    OWN_CACHE = (
+        "own-cache",
+        "Used the compile cache that the image or a volume holds, so nothing is published",
+        "To share a cache through the store instead, pre-warm it, or set WARMSTART_OWN_CACHE=off.",
     )
     COLD_RETRY = "cold-retry", "Compiled without a cache, because an earlier start failed with one"
     QUARANTINED = (
@@ -151,6 +156,10 @@ class Reason(OpenEnum):
         "The engine answered a test request wrongly after a cache was restored, so warmstart stopped it",
         "The next start uses no cache.",
     )
+    EARLY_FAILURE = (
+        "early-failure",
+        "The engine failed before it had loaded anything from the cache, so that is not to blame",
+    )
     COMPILE_FAILURE = "compile-failure", "This is a compile failure, not a cache fault"
     COLD_FAILURE = "cold-failure", "The engine failed with no cache restored, so no cache is to blame"
     OUT_OF_MEMORY = "out-of-memory", "The engine was OOM-killed, so no cache is to blame"
@@ -171,11 +180,26 @@ class Reason(OpenEnum):
     )
     UNKNOWN_ACCELERATOR = "unknown-accelerator", "No cache was used, because the accelerator could not be identified"
     UNKNOWN_ENGINE = "unknown-engine", "No cache was used, because the engine was not recognised"
+    SLOW_DISK = (
+        "slow-disk",
+        "No cache was used, because the installed packages could not be read in time to identify their builds",
+        "Raise `limits.waitSeconds`.",
+    )
     CACHE_DISABLED = "cache-disabled", "The engine's compile cache is turned off", "Unset VLLM_DISABLE_COMPILE_CACHE."
     FIXED_CACHE_DIR = (
         "fixed-cache-dir",
         "No cache was used, because the engine's compilation config sets its own `cache_dir`",
         "Remove `cache_dir` to share the cache.",
+    )
+    FORCED_LOAD = (
+        "forced-load",
+        "No shared cache was used, because the engine may only load its own and never compile",
+        "Unset VLLM_FORCE_AOT_LOAD to share the cache.",
+    )
+    SECOND_ENGINE = (
+        "second-engine",
+        "This engine runs as it would without warmstart, because another one that still runs has the shared cache",
+        "Give each engine a pod, or a `warmstart run`, of its own.",
     )
     HOOK_NEVER_RAN = (
         "hook-never-ran",

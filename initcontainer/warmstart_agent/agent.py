@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from warmstart.archive.scanning import ScannedFile
 from warmstart.errors import WarmstartError
-from warmstart.model.messages import PublishReport, RegistryClient, Report
-from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.rules import workload_history
-from warmstart_agent import hook_messages, oom_kills, outbox
+from warmstart.model.messages import RegistryClient, Report
+from warmstart.reasons import Reason
+from warmstart.rules import blame
+from warmstart_agent import cache_use, hook_messages, memory, oom_kills
+from warmstart_agent.hangs import HangClock
 from warmstart_agent.hook_messages import Observed
 from warmstart_agent.journal import Journal
-from warmstart_agent.judging import proofs, start_outcome
+from warmstart_agent.judging import aftermath, proofs, start_outcome
 from warmstart_agent.judging.start_outcome import StartContext
 from warmstart_agent.outbox import Listener, Outbox
 from warmstart_agent.planning import Planner
@@ -30,18 +31,30 @@ log = logging.getLogger("warmstart")
 
 # A failure this soon after an OOM kill is put down to that.
 _OUT_OF_MEMORY_SECONDS = 30.0
-_GENERATIONS_AVOIDED = 32
+_SECOND_ENGINES_REPORTED = 64
 
 
 class Agent:
     """Gets each start its cache, judges the start, and queues the report. Its owner calls `step` in a loop."""
 
-    def __init__(self, workspace: Workspace, registry: RegistryClient, role: str, listener: Listener) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        registry: RegistryClient,
+        role: str,
+        listener: Listener,
+        *,
+        is_supervised: bool = False,
+    ) -> None:
+        """`is_supervised` says that the owner runs the engine's command, and so will call `command_ended`."""
         self._workspace = workspace
         self._journal = Journal(workspace.private / "journal.json")
         self._stager = Stager(workspace, registry)
-        self._planner = Planner(workspace, registry, self._stager, role)
+        self._planner = Planner(workspace, registry, self._stager, self._journal, role)
         self._outbox = Outbox(workspace, registry, self._journal, listener)
+        self._hang_clock: HangClock | None = None
+        self._is_supervised = is_supervised
+        self._exit_code: int | None = None
         self._stopping = False
         self._last_problem = ""
         self._outbox.start()
@@ -60,9 +73,14 @@ class Agent:
         return start.plan.start if start else None
 
     @property
-    def next_start_cold(self) -> bool:
-        """Whether a start has failed with a cache, and none has worked since."""
-        return self._journal.state.next_start_cold
+    def has_served(self) -> bool:
+        """Whether the latest start was not the only one, or has become ready though it was judged to have failed."""
+        state = self._journal.state
+        if state.starts > 1 or state.second_engines:
+            return True
+        seen = hook_messages.observe(self._workspace.start_folder(state.start.plan.start)) if state.start else None
+        verdict = state.start and state.start.verdict
+        return bool(seen and seen.probe and seen.probe["result"] != "failed" and verdict and not verdict["end_engine"])
 
     def step(self) -> None:
         """Does what is due. It never raises: a sidecar that exits makes its pod not Ready."""
@@ -76,6 +94,10 @@ class Agent:
     def expect_stop(self) -> None:
         """Someone is stopping the engine, so a start that ends now is interrupted and has not failed."""
         self._stopping = True
+
+    def command_ended(self, code: int | None) -> None:
+        """Tells the exit code, as a shell would give it, or None as the command is run again."""
+        self._exit_code = code
 
     def post(self, report: Report) -> None:
         """Reports a launch in which no worker asked for a cache."""
@@ -92,12 +114,21 @@ class Agent:
         if start := self._journal.state.start:
             if current == start.plan.start:
                 self._send_to_hook(start)
+            superseded = current != start.plan.start
+            if start.plan.staged and not superseded:
+                self._time_hangs(start.plan)
             if start.phase.awaits_verdict:
-                self._watch(start, superseded=current != start.plan.start)
-            elif start.phase is Phase.JUDGED:
+                self._await_verdict(start, superseded=superseded)
+            # It may have been judged just now, and be superseded before the next step.
+            start = self._journal.state.start or start
+            if start.is_watched:
+                self._watch(start, superseded=superseded)
+            start = self._journal.state.start or start
+            if start.phase is Phase.JUDGED and not start.is_watched:
                 self._await_exit(start.plan)
         if current != self.start_id and re.fullmatch(r"[0-9a-f]{16}", current):
             self._begin(current)
+        self._report_second_engines()
 
     def _enter(self, plan: Plan, phase: Phase) -> None:
         self._journal.update_start(plan.start, lambda start: replace(start, phase=phase))
@@ -111,59 +142,118 @@ class Agent:
             messages.VERDICT.send(folder, start.verdict)
 
     def _begin(self, start_id: str) -> None:
-        plan = self._planner.plan(start_id, self._journal.state)
+        workspace, before = self._workspace, self._journal.state.start
+        plan = self._planner.plan(start_id, is_supervised=self._is_supervised)
         start = StartState(plan, oom_kills=oom_kills.count())
-        self._journal.update(lambda state: replace(state, start=start))
+        has_files = before is not None and not workspace.start_folder(before.plan.start).has(layout.RELEASED)
+        self._journal.update(lambda state: memory.with_start(state, start, has_files))
+        self._hang_clock = None
         self._send_to_hook(start)
         self._stager.discard()
-        self._workspace.inventory.keep_only(plan.grant.offer.generation if plan.grant.offer else None)
-        self._workspace.clear(layout.STARTS, keep=start_id)
-        self._workspace.wake()
+        starts = self._journal.state.all_starts()
+        tasks = [each.publish_task for each in starts if each.publish_task]
+        generations = [name for task in tasks for name in (task.parent, task.generation)]
+        workspace.inventory.keep_only([*generations, plan.grant.offer.generation if plan.grant.offer else None])
+        workspace.clear(layout.STARTS, keep=[each.plan.start for each in starts])
+        workspace.wake()
 
-    def _watch(self, start: StartState, *, superseded: bool) -> None:
+    def _time_hangs(self, plan: Plan) -> None:
+        if self._hang_clock is None:
+            self._hang_clock = HangClock(self._workspace.start_folder(plan.start), start_outcome.hang_limit(plan))
+        self._hang_clock.step(self._workspace.tree_of(plan.start))
+
+    def _look(self, start: StartState, *, superseded: bool) -> tuple[Observed, StartContext]:
         plan, now = start.plan, time.time()
         seen = hook_messages.observe(self._workspace.start_folder(plan.start))
-        if superseded:
-            seen = replace(seen, alive=False)
         if (kills := oom_kills.count()) != start.oom_kills:
             self._journal.update_start(plan.start, lambda start: replace(start, oom_kills=kills, oom_kill_at=now))
         context = StartContext(
             now,
-            has_server=self._workspace.server_launches() > 0,
+            has_server=plan.will_answer,
             stopping=self._stopping,
             out_of_memory=kills != start.oom_kills or now - start.oom_kill_at < _OUT_OF_MEMORY_SECONDS,
+            is_supervised=self._is_supervised,
+            # A command that goes on to another engine has got past this one.
+            exit_code=0 if superseded and self._is_supervised else self._exit_code,
         )
+        return replace(seen, alive=False) if superseded else seen, context
+
+    def _await_verdict(self, start: StartState, *, superseded: bool) -> None:
+        plan = start.plan
+        seen, context = self._look(start, superseded=superseded)
         if start_outcome.is_over(plan, seen, context):
-            self._judge(plan, seen, context)
+            self._judge(start, seen, context)
         elif (phase := Phase.PROBING if seen.all_warm else Phase.WARMING_UP) is not start.phase:
             self._enter(plan, phase)
 
-    def _judge(self, plan: Plan, seen: Observed, context: StartContext) -> None:
+    def _judge(self, start: StartState, seen: Observed, context: StartContext) -> None:
+        plan, workspace = start.plan, self._workspace
+        if seen.restored and not (seen.loading or seen.warming):
+            context = replace(context, cache_was_read=cache_use.was_read(workspace.tree_of(plan.start)))
         report = start_outcome.judge(plan, seen, context, self._compiled(plan, seen))
-        announced = [name.removeprefix(layout.REACHED) for name in self._workspace.shared.names(layout.REACHED)]
+        announced = [name.removeprefix(layout.REACHED) for name in workspace.shared.names(layout.REACHED)]
         report = replace(report, reached=proofs.reached(plan, seen, announced))
         publisher = start_outcome.publisher_info(report, seen, plan.grant.offer if seen.restored else None)
-        judged = StartState(
-            plan,
-            Phase.FAILED_WARM if workload_history.suspect_of(report) else Phase.JUDGED,
+        task = schedule.first_task(plan, report, seen, publisher, context.now)
+        if task is None or task.due_at > context.now:
+            workspace.release(plan.start)
+        elif start_outcome.deferred_suspect(plan):  # The cache under suspicion has to go first.
+            task = replace(task, due_at=memory.HELD)
+        judged = replace(
+            start,
+            phase=Phase.FAILED_WARM if blame.suspect_of(report) else Phase.JUDGED,
             # An engine that crashed is ending by itself, and is left to print its traceback.
             verdict=Verdict(end_engine=report.reason in (Reason.WRONG_ANSWER, Reason.WARM_HANG), why=report.message()),
-            publish_task=schedule.first_task(plan, report, seen, publisher, context.now),
+            publish_task=task,
+            is_watched=aftermath.is_watched(plan, report, seen),
         )
-        self._journal.update(lambda state: _after_verdict(state, judged, report))
+        has_own = seen.applied is not None and seen.applied["has_own_graphs"]
+        self._record(judged, report, may_have_loaded=has_own or (plan.staged and context.cache_was_read is not False))
+        self._send_to_hook(judged)
+        workspace.clear(layout.STAGED)
+
+    def _watch(self, start: StartState, *, superseded: bool) -> None:
+        seen, context = self._look(start, superseded=superseded)
+        if not seen.alive and not start.gone_at:
+            start = replace(start, gone_at=context.now)
+            self._journal.update_start(start.plan.start, lambda each: replace(each, gone_at=context.now))
+        if seen.warm and not aftermath.is_over(start, seen, context):
+            return
+        report = aftermath.follow_up(start, seen, context) if seen.warm else None
+        task = start.publish_task
+        if report and (report.failure or report.stop):
+            task = None
+            self._workspace.release(start.plan.start)
+        elif task and task.due_at == memory.HELD:
+            task = replace(task, due_at=context.now)
+        self._record(replace(start, is_watched=False, publish_task=task), report)
+
+    def _record(self, start: StartState, report: Report | None, *, may_have_loaded: bool = False) -> None:
+        """One change, so that an agent that is killed has either both the verdict and the report, or neither."""
+
+        def change(state: AgentState) -> AgentState:
+            state = replace(state, start=start)
+            return memory.with_report(state, report, time.time(), may_have_loaded=may_have_loaded) if report else state
+
+        self._journal.update(change)
         self._outbox.wake()
-        if judged.phase is Phase.FAILED_WARM:  # The cold retry must use nothing from the store.
+        if self._journal.state.suspect:  # The cold retry must use nothing from the store.
             for name in families.EARLY:
                 self._workspace.clear(name)
-        self._send_to_hook(judged)
-        self._workspace.clear(layout.STAGED)
 
     def _await_exit(self, plan: Plan) -> None:
         """The kubelet will restart a container that exits, so the download for that start can begin."""
         if not self._workspace.start_folder(plan.start).is_held(layout.ALIVE):
             self._enter(plan, Phase.ENDED)
-            if not self._stopping and not self.next_start_cold:
+            if not (self._stopping or self._is_supervised or self._journal.state.next_start_cold):
                 self._stager.prefetch()
+
+    def _report_second_engines(self) -> None:
+        names = self._workspace.shared.names(layout.SECOND_ENGINE)[:_SECOND_ENGINES_REPORTED]
+        if new := sorted(set(names) - set(self._journal.state.second_engines)):
+            self._journal.update(lambda state: replace(state, second_engines=names))
+            for name in new:
+                self.post(self._planner.report_of_second_engine(name))
 
     def _compiled(self, plan: Plan, seen: Observed) -> list[str]:
         """What the engine has compiled into a restored cache, as phrases for the user."""
@@ -172,11 +262,13 @@ class Agent:
             return []
 
         def look() -> list[ScannedFile]:
+            tree = workspace.tree_of(plan.start)
             files = file_selection.shareable(
-                workspace, limits, single_rank=plan.engine["single_rank"], ranks_agree=plan.engine["ranks_agree"]
+                tree, limits, single_rank=plan.engine["single_rank"], ranks_agree=plan.engine["ranks_agree"]
             )
             compiled = workspace.inventory.compiled_since(offer.generation, files)
-            return compiled + file_selection.unshared_kernels(workspace, limits)
+            compiled += file_selection.unshared_kernels(tree, limits)
+            return compiled if tree == workspace.tree_of(plan.start) else look()  # The next engine may have moved it.
 
         try:
             files = file_selection.with_access(workspace.start_folder(plan.start), look)
@@ -184,20 +276,3 @@ class Agent:
             return [f"an unknown number of kernels ({error})"]
         # An engine with no probe goes straight to work after its warm-up. What it compiles then does not count.
         return file_selection.describe([found for found in files if seen.probe or found.mtime_ns / 1e9 <= seen.warm_at])
-
-
-def _after_verdict(state: AgentState, judged: StartState, report: Report) -> AgentState:
-    """One change, so that an agent that is killed has either both the verdict and the report, or neither."""
-    state = outbox.with_queued(replace(state, start=judged), QueuedReport(report=report))
-    if report.outcome is Outcome.MISS and not report.proven and report.key:
-        unproven = PublishReport(report.start, report.key, Publication.UNPROVEN, report.detail)
-        state = outbox.with_queued(state, QueuedReport(published=unproven))
-    if report.outcome is Outcome.SKIPPED:
-        return state
-    suspect = workload_history.suspect_of(report)
-    return replace(
-        state,
-        next_start_cold=report.outcome is Outcome.FAILED and (state.next_start_cold or judged.plan.staged),
-        suspect=suspect,
-        avoid=[*state.avoid, suspect.generation][-_GENERATIONS_AVOIDED:] if suspect else state.avoid,
-    )

@@ -14,6 +14,7 @@ from warmstart.model.messages import (
     AcquireRequest,
     Commit,
     Grant,
+    InUse,
     Lease,
     LeaseRequest,
     Link,
@@ -55,6 +56,9 @@ class GatewayClient:
 
     def report(self, report: Report) -> Receipt:
         return self.call("report", report, Receipt)
+
+    def in_use(self, message: InUse) -> None:
+        self.call("in-use", message, object)
 
     def lease(self, request: LeaseRequest) -> Lease:
         return self.call("lease", request, Lease)

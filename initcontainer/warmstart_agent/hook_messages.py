@@ -11,7 +11,16 @@ from msgspec import Meta, Struct
 
 from warmstart.model.answers import Answer
 from warmstart_hook import layout, messages
-from warmstart_hook.messages import MAX_WORKERS, Applied, Joined, MessageFile, ProbeResult, WarmedUp, WorkerError
+from warmstart_hook.messages import (
+    MAX_WORKERS,
+    Applied,
+    Exited,
+    Joined,
+    MessageFile,
+    ProbeResult,
+    WarmedUp,
+    WorkerError,
+)
 from warmstart_hook.shared_dir import SharedDir
 
 T = TypeVar("T")
@@ -31,10 +40,17 @@ class Observed(Struct, frozen=True):
     applied: Applied | None = None
     warm: list[WarmedUp] = []
     errors: list[WorkerError] = []
-    # What faulthandler wrote after a fatal signal, and after a warm-up that took too long.
+    exited: list[Exited] = []
+    # Whether a worker has come to where it may load cached code.
+    loading: bool = False
+    # When each worker's warm-up began.
+    warming: list[float] = []
+    # The stacks after a fatal signal, and of a hang.
     fault: str = ""
     hang: str = ""
     probe: ProbeResult | None = None
+    # Whether its answers may be those of several engines with one key.
+    answered_apart: bool = False
     # What is wrong with each invalid message, by `MessageFile.name`. Such a message is in no other field.
     invalid: dict[str, str] = {}
 
@@ -56,11 +72,20 @@ class Observed(Struct, frozen=True):
 
     @property
     def raised(self) -> bool:
-        return bool(self.errors) or messages.WORKER_ERROR.name in self.invalid
+        """Whether a worker has an error that it cannot, or can no longer, recover from."""
+        return any(error["is_fatal"] for error in self.errors) or messages.WORKER_ERROR.name in self.invalid
+
+    @property
+    def exited_in_order(self) -> bool:
+        return len(self.exited) >= max(len(self.joined), 1) and not self.errors
 
     @property
     def answers(self) -> list[Answer]:
         return msgspec.convert(self.probe["answers"], list[Answer]) if self.probe else []
+
+    @property
+    def repeated_answers(self) -> list[Answer]:
+        return msgspec.convert(self.probe["repeated"], list[Answer]) if self.probe else []
 
 
 def content(folder: SharedDir, name: str) -> bytes:
@@ -101,15 +126,20 @@ def observe(folder: SharedDir) -> Observed:
         first = next(filter(None, (content(folder, name) for name in named(prefix))), b"")
         return first[:3000].decode(errors="replace")
 
+    joined, probes = each(messages.JOINED), each(messages.PROBE_RESULT)
     return Observed(
         alive=alive,
-        joined=each(messages.JOINED),
+        joined=joined,
+        exited=each(messages.EXITED),
+        loading=bool(named(layout.LOADING)),
+        warming=[info.st_mtime for info in map(folder.stat, named(layout.WARMING)) if info],
         applied=next(iter(each(messages.APPLIED)), None),
         warm=each(messages.WARMED_UP),
         errors=sorted(each(messages.WORKER_ERROR), key=lambda error: error["at"]),
         fault=trace(layout.FAULT),
         hang=trace(layout.HANG),
-        probe=_merged(each(messages.PROBE_RESULT)),
+        probe=_merged(probes),
+        answered_apart=len(probes) > 1 and len({worker["server"] or id(worker) for worker in joined}) > 1,
         invalid=invalid,
     )
 
@@ -123,6 +153,7 @@ def _merged(probes: list[ProbeResult]) -> ProbeResult | None:
         **max(probes, key=lambda probe: _BEST_TO_WORST.index(probe["result"])),
         "at": max(probe["at"] for probe in probes),
         "answers": [answer for probe in probes for answer in probe["answers"]],
+        "repeated": [answer for probe in probes for answer in probe["repeated"] or probe["answers"]],
         "ranks": [rank for some in ranks for rank in some] if all(ranks) else [],
     }
 

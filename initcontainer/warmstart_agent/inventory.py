@@ -1,5 +1,6 @@
 """Which files a generation has, so that new ones are known without comparing any two machines' clocks."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -25,9 +26,9 @@ class Inventory:
         draft.write_bytes(msgspec.msgpack.encode({file.path: (file.size, file.mtime_ns) for file in manifest.files}))
         draft.replace(self._folder / generation)
 
-    def keep_only(self, generation: str | None) -> None:
+    def keep_only(self, generations: Collection[str | None]) -> None:
         for path in self._folder.iterdir():
-            if path.name != generation:
+            if path.name not in generations:
                 path.unlink(missing_ok=True)
 
     def changed(self, generation: str, files: list[ScannedFile]) -> list[ScannedFile]:

@@ -43,9 +43,13 @@ class Journal:
             self._state = changed  # Only now, so that the other thread never acts on what a kill could undo.
 
     def update_start(self, start: str, change: Callable[[StartState], StartState]) -> None:
-        """Does nothing if a newer start has replaced that one."""
-        self.update(
-            lambda state: (
-                replace(state, start=change(state.start)) if state.start and state.start.plan.start == start else state
-            )
-        )
+        """Does nothing if that start has been forgotten."""
+
+        def apply(each: StartState) -> StartState:
+            return change(each) if each.plan.start == start else each
+
+        def apply_to_all(state: AgentState) -> AgentState:
+            unpublished = [each for each in map(apply, state.unpublished) if each.publish_task]
+            return replace(state, start=state.start and apply(state.start), unpublished=unpublished)
+
+        self.update(apply_to_all)

@@ -5,19 +5,21 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
+from contextlib import suppress
 
 import tenacity
 from msgspec.structs import replace
 
 from warmstart.errors import TYPED_REFUSALS, LimitError, RefusedError, UnsafeStoreError, WarmstartError
-from warmstart.model.messages import PublishReport, Receipt, RegistryClient, Report
+from warmstart.model.messages import InUse, PublishReport, Receipt, RegistryClient, Report
 from warmstart.reasons import Publication
 from warmstart_agent.background import in_background
 from warmstart_agent.journal import Journal
 from warmstart_agent.publish import schedule
 from warmstart_agent.publish.upload import Publisher
-from warmstart_agent.state import AgentState, QueuedReport
+from warmstart_agent.state import AgentState, Phase, Plan, PublishTask, QueuedReport
 from warmstart_agent.workspace import Workspace
+from warmstart_hook import layout
 
 log = logging.getLogger("warmstart")
 # Shows a start's outcome to the user. It is called once for each start, even if the registry cannot be reached.
@@ -28,6 +30,7 @@ _POLL_SECONDS = 0.5
 _MAX_BACK_OFF_SECONDS = 30
 _RECEIPT_SECONDS = 5
 _STALLED_SECONDS = 15
+_IN_USE_SECONDS = 6 * 3600
 
 
 def with_queued(state: AgentState, *reports: QueuedReport) -> AgentState:
@@ -45,6 +48,7 @@ class Outbox:
         self._shown: set[str] = set()
         self._shown_lock = threading.Lock()
         self._work = threading.Event()
+        self._in_use_at = time.time()
         self._closing = False
         self._last_round = False
         self._thread = threading.Thread(target=self._run, name="outbox", daemon=True)
@@ -92,7 +96,7 @@ class Outbox:
         self._last_round = self._closing
         self._send_queued()
         self._publish()
-        self._send_queued()
+        self._say_in_use()
 
     def _round_failed(self, attempt: tenacity.RetryCallState) -> None:
         self._show_unsent()
@@ -109,7 +113,11 @@ class Outbox:
     def _send(self, queued: QueuedReport) -> None:
         try:
             if queued.report:
-                self._show(queued.report, self._receipt_for(queued.report))
+                receipt = self._receipt_for(queued.report)
+                self._show(queued.report, receipt)
+                if receipt.end_engine:
+                    with suppress(OSError):
+                        self._workspace.start_folder(queued.report.start).write(layout.END_FOR_PEERS, b"")
             if queued.published:
                 self._registry.published(queued.published)
         except (RefusedError, *TYPED_REFUSALS) as error:
@@ -126,7 +134,7 @@ class Outbox:
 
     def _show(self, report: Report, receipt: Receipt) -> None:
         with self._shown_lock:  # `close` may get here while the thread still runs.
-            if report.start not in self._shown:
+            if report.is_shown and report.start not in self._shown:
                 self._shown.add(report.start)
                 self._listener(report, receipt)
 
@@ -135,24 +143,45 @@ class Outbox:
             if queued.report:
                 self._show(queued.report, Receipt(queued.report.message()))
 
+    def _say_in_use(self) -> None:
+        start, now = self._journal.state.start, time.time()
+        if start and start.phase is Phase.JUDGED and start.plan.grant.key and now > self._in_use_at + _IN_USE_SECONDS:
+            self._in_use_at = now
+            with suppress(WarmstartError):  # An older gateway refuses it. The next time is soon enough.
+                self._registry.in_use(InUse(start.plan.grant.key))
+
     def _publish(self) -> None:
-        state = self._journal.state
-        task = state.start.publish_task if state.start else None
-        if state.start is None or task is None or task.due_at > time.time() or state.outbox:
-            return
-        plan, report, can_retry = state.start.plan, None, True
+        for start in self._journal.state.all_starts():
+            task, plan = start.publish_task, start.plan
+            if task and task.due_at <= time.time() and not self._journal.state.outbox:
+                self._publish_start(plan, task)
+                self._send_queued()
+
+    def _publish_start(self, plan: Plan, task: PublishTask) -> None:
+        workspace, report, can_retry = self._workspace, None, True
+        tree = workspace.tree_of(plan.start)
         try:
-            publisher = Publisher(self._workspace, self._registry, plan, task)
+            publisher = Publisher(workspace, self._registry, plan, task)
             if publisher.has_new_files():
                 report, reduced = publisher.publish()
                 task = replace(task, reduced=reduced)
         except (WarmstartError, OSError) as error:
+            if workspace.tree_of(plan.start) != tree:  # The next engine has moved it.
+                self._publish_start(plan, task)
+                return
             can_retry = not isinstance(error, (LimitError, UnsafeStoreError))
             reason = error.reason.sentence(str(error)) if isinstance(error, WarmstartError) else str(error)
             report = PublishReport(plan.start, plan.grant.key, Publication.ERROR, reason[:1000])
         result = report.result if report else None
         following = schedule.next_task(task, result, plan.grant.limits, time.time()) if can_retry else None
-        self._journal.update_start(plan.start, lambda start: replace(start, publish_task=following))
+        if result is not Publication.ERROR or following is None:
+            workspace.release(plan.start)
+        is_latest = self._journal.state.start and self._journal.state.start.plan.start == plan.start
+        following = following if is_latest or result is Publication.ERROR else None
+        # A failure since then has taken the task away.
+        self._journal.update_start(
+            plan.start, lambda start: replace(start, publish_task=start.publish_task and following)
+        )
         if report and (result is Publication.PUBLISHED or result != task.last_result):
             log.info("publishing: %s", ": ".join(filter(None, (report.result, report.detail))))
             self.post(QueuedReport(published=report))

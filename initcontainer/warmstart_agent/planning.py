@@ -2,39 +2,52 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from warmstart.errors import DamageError, WarmstartError
 from warmstart.model import keys
-from warmstart.model.messages import AcquireRequest, Grant, RegistryClient
-from warmstart.reasons import Reason
+from warmstart.model.messages import AcquireRequest, Grant, RegistryClient, Report
+from warmstart.reasons import Outcome, Reason
 from warmstart_agent import hook_messages
 from warmstart_agent.background import in_background
 from warmstart_agent.hook_messages import InvalidMessageError
+from warmstart_agent.journal import Journal
+from warmstart_agent.publish import schedule
 from warmstart_agent.staging import Stager
-from warmstart_agent.state import AgentState, Plan
+from warmstart_agent.state import AgentState, Plan, StartState
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import layout, messages
+from warmstart_hook.shared_dir import new_id
 
 log = logging.getLogger("warmstart")
 
 # The agent answers this long before the hook would give up, so that the miss has its true reason.
 _MARGIN_SECONDS = 0.25
 _MAX_WAIT_SECONDS = 600.0
+_REPORT_SECONDS = 1.0
+
+
+def digest(plan: Plan, granted: StartState | None) -> str:
+    """Tells a restarted engine from another one. An earlier grant says which factors to ignore."""
+    return keys.key_of(keys.relevant(plan.factors, granted.plan.grant.ignored if granted else []))
 
 
 class Planner:
     """Makes each start's plan by its deadline. Whatever goes wrong becomes the reason for a cold start."""
 
-    def __init__(self, workspace: Workspace, registry: RegistryClient, stager: Stager, role: str) -> None:
+    def __init__(
+        self, workspace: Workspace, registry: RegistryClient, stager: Stager, journal: Journal, role: str
+    ) -> None:
         self._workspace = workspace
         self._registry = registry
         self._stager = stager
+        self._journal = journal
         self._role = role
 
-    def plan(self, start: str, state: AgentState) -> Plan:
-        folder = self._workspace.start_folder(start)
+    def plan(self, start: str, *, is_supervised: bool) -> Plan:
+        folder, state = self._workspace.start_folder(start), self._journal.state
         try:
             request = hook_messages.read(folder, messages.START_REQUEST.name, messages.START_REQUEST.kind)
             if not (request["factors"] or request["skip"]):
@@ -47,16 +60,45 @@ class Planner:
         reason = Reason(request["skip"] or Reason.DEADLINE)
         grant = Grant(keys.key_of(factors) if factors else "", reason, request["skip_detail"])
         plan = Plan(start, factors, grant, request["engine"], request["gpus"], request["launched_at"], state.suspect)
+        # A worker that Ray started does not know of its server.
+        will_answer = request["will_answer"] or self._workspace.shared.is_held(layout.FRONTEND)
+        plan = replace(plan, will_answer=will_answer, may_use_own=not state.next_start_cold)
         if request["skip"] or messages.DECISION.is_in(folder):  # The hook has decided without the agent.
             return plan
-        return self._obtain(plan, state, min(request["deadline"], time.time() + _MAX_WAIT_SECONDS) - _MARGIN_SECONDS)
+        deadline = min(request["deadline"], time.time() + _MAX_WAIT_SECONDS) - _MARGIN_SECONDS
+        self._await_earlier_starts(plan, deadline, is_supervised=is_supervised)
+        return self._obtain(plan, state, deadline)
+
+    def report_of_second_engine(self, name: str) -> Report:
+        first, detail = self._journal.state.start, ""
+        with suppress(InvalidMessageError):
+            factors = hook_messages.read(self._workspace.shared, name, messages.START_REQUEST.kind)["factors"]
+            theirs = keys.relevant(first.plan.factors, [keys.FactorName.ROLE]) if first else {}
+            differing = keys.summarize(keys.differences(theirs, factors)) if theirs and factors else ""
+            detail = differing and f"it differs in {differing}"
+        return Report(new_id(), Outcome.SKIPPED, Reason.SECOND_ENGINE, detail)
+
+    def _await_earlier_starts(self, plan: Plan, deadline: float, *, is_supervised: bool) -> None:
+        """A report may free a trial. Under `warmstart run`, this start may try what the last one is publishing."""
+
+        def is_publishing() -> bool:
+            starts = self._journal.state.all_starts()
+            return any(each.plan.factors == plan.factors and schedule.is_pending(each, time.time()) for each in starts)
+
+        began = time.time()
+        while (waited := time.time() - began) < (deadline - began) / 2:
+            if not ((self._journal.state.outbox and waited < _REPORT_SECONDS) or (is_supervised and is_publishing())):
+                return
+            time.sleep(0.01)
 
     def _obtain(self, plan: Plan, state: AgentState, deadline: float) -> Plan:
-        restarted = state.start is not None or self._workspace.server_launches() > 1
+        # A launch that has no start died before it came to one.
+        restarted = self._workspace.server_launches() > state.starts + 1 or digest(plan, state.start) in state.keys
         request = AcquireRequest(plan.start, plan.factors, restarted, state.next_start_cold, state.avoid)
         try:
             grant = in_background(lambda: self._registry.acquire(request)).result(deadline - time.time())
             plan = replace(plan, grant=grant, suspect=plan.suspect or grant.suspect)
+            plan = replace(plan, may_use_own=grant.may_use_own)
             if grant.offer is None:
                 return plan
             staged = self._stager.take(grant.offer, grant.limits, deadline - time.time())

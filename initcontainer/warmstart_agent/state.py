@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from warmstart.model.keys import Factors
 from warmstart.model.messages import Grant, PublisherInfo, PublishReport, Report, Suspect
+from warmstart.model.records import Stop
 from warmstart.reasons import Publication
 from warmstart_hook import messages
 from warmstart_hook.messages import EngineInfo, Verdict
@@ -27,7 +28,8 @@ class Phase(StrEnum):
     WARMING_UP = "warming-up"
     # All workers are warm, and the probe's result is awaited.
     PROBING = "probing"
-    # The report is queued, and blames no cache. If the start worked, its cache may be published from now on.
+    # The report is queued, and blames no cache. If the start worked, its cache may be published from now on,
+    # and it is watched for some minutes.
     JUDGED = "judged"
     # As JUDGED, and all of its workers have exited.
     ENDED = "ended"
@@ -51,6 +53,10 @@ class Plan(Struct, frozen=True):
     launched_at: float = 0.0
     # The failure that this start is the cold retry of.
     suspect: Suspect | None = None
+    # Whether an answer will follow the warm-up. A batch job and a headless pod give none.
+    will_answer: bool = False
+    # Whether it may use the cache that its image or a volume holds, if it gets none from the store.
+    may_use_own: bool = False
     # Whether the offered generation was verified and handed to the hook.
     staged: bool = False
     restore_seconds: float = 0.0
@@ -74,11 +80,13 @@ class PublishTask(Struct, frozen=True):
     # Whether graphs were compiled that the parent lacks. That counts as growth even without a new kernel.
     has_new_graphs: bool = False
     failures: int = 0
+    # Whether the generation that it is to replace goes only once another pod has reported.
+    awaits_peer: bool = False
     last_result: Publication | None = None
 
 
 class StartState(Struct, frozen=True):
-    """All that belongs to one start. The next start replaces it whole."""
+    """All that belongs to one start."""
 
     plan: Plan
     phase: Phase = Phase.WARMING_UP
@@ -88,6 +96,9 @@ class StartState(Struct, frozen=True):
     # Set once the phase no longer awaits it.
     verdict: Verdict | None = None
     publish_task: PublishTask | None = None
+    # Whether what becomes of the engine after its verdict still matters, and when it was first seen to be gone.
+    is_watched: bool = False
+    gone_at: float = 0.0
 
 
 class QueuedReport(Struct, frozen=True):
@@ -101,10 +112,21 @@ class AgentState(Struct, frozen=True, forbid_unknown_fields=True):
     """The latest start, and what outlasts it."""
 
     start: StartState | None = None
+    # Earlier starts whose cache is still to be published.
+    unpublished: list[StartState] = []
+    # How many starts the pod has had, and a digest of the factors of each of the latest.
+    starts: int = 0
+    keys: list[str] = []
     # After a start fails with a cache, all starts are cold until one works.
     next_start_cold: bool = False
     # That failure, until a cold start shows whether the cache caused it.
     suspect: Suspect | None = None
+    stop: Stop | None = None
     # Generations that have failed in this pod.
     avoid: list[str] = []
     outbox: list[QueuedReport] = []
+    # The engines that could not have the cache, and have been reported.
+    second_engines: list[str] = []
+
+    def all_starts(self) -> list[StartState]:
+        return [*self.unpublished, *filter(None, [self.start])]

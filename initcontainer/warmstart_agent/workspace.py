@@ -3,13 +3,14 @@
 import os
 import select
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import warmstart_hook
 from warmstart_agent import hook_messages
 from warmstart_agent.inventory import Inventory
-from warmstart_hook import layout
+from warmstart_hook import adapter, layout
 from warmstart_hook.cache import families
 from warmstart_hook.shared_dir import SharedDir, new_id
 
@@ -47,6 +48,16 @@ class Workspace:
     def start_folder(self, start: str) -> SharedDir:
         return SharedDir(start, self.shared.folder(layout.STARTS))
 
+    def tree_of(self, start: str) -> Path:
+        """Where a start's cache lies. The hook moves it aside when the next start begins."""
+        return self.path / (layout.KEPT + start if self.shared.has(layout.KEPT + start) else layout.CACHE)
+
+    def release(self, start: str) -> None:
+        """Says that a start's cache need not be kept once the engine is done with it."""
+        with suppress(OSError):
+            self.start_folder(start).write(layout.RELEASED, b"")
+        shutil.rmtree(layout.KEPT + start, ignore_errors=True, dir_fd=self.shared.fd)
+
     def server_launches(self) -> int:
         """How many times a server has been launched in this pod, whether or not it got as far as a start."""
         return len(hook_messages.content(self.shared, layout.LAUNCHES))
@@ -55,10 +66,10 @@ class Workspace:
         """Moves a private file or tree into a shared folder, in one step."""
         os.rename(source, name, dst_dir_fd=folder.fd)
 
-    def clear(self, name: str, keep: str = "") -> None:
+    def clear(self, name: str, keep: Collection[str] = ()) -> None:
         """Empties a shared folder, except for what this user may not delete."""
         folder = self.shared.folder(name)
-        for entry in set(folder.names()) - {keep}:
+        for entry in set(folder.names()) - set(keep):
             try:
                 folder.remove(entry)
             except OSError:
@@ -72,6 +83,8 @@ class Workspace:
         without_bytecode = shutil.ignore_patterns("__pycache__")
         shutil.copytree(Path(warmstart_hook.__file__).parent, package, ignore=without_bytecode)
         package.chmod(0o777)
+        for engine in adapter.engines():
+            shutil.copy(package / "sitecustomize.py", draft / f"{engine.package}.py")
         (package / "sitecustomize.py").rename(draft / "sitecustomize.py")
         for path in (draft, *draft.rglob("*")):
             path.chmod(0o777 if path.is_dir() else 0o644)  # The engine's Python adds bytecode.

@@ -3,8 +3,8 @@
 An engine is a folder in `engines/` whose `adapter.py` defines `ENGINE`, an `Engine`. Its patches then:
 
 1. Give an `EngineWorker` to `start.Worker`, in each worker process and before anything compiles.
-2. Call that object's `begin_compiling` and `end_compiling`, and then `warmed_up` or `failed`.
-3. In a server, call `start.announce_frontend` at its launch, and `start.send_probe` once it can answer.
+2. Call that object's `begin_loading` and `begin_compiling`, and then `warmed_up` or `failed`.
+3. In a server, call `start.announce_server` at its launch, and `start.send_probe` once it can answer.
 
 `api.py` takes the same steps for a program that calls the hook itself, and so needs no patches.
 """

@@ -16,7 +16,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from warmstart_hook import layout, messages
+from warmstart_hook import bootstrap, layout, messages
 from warmstart_hook import start as starts
 from warmstart_hook.adapter import EngineWorker
 from warmstart_hook.factors import builds, machine
@@ -65,7 +65,10 @@ class Start:
 
     @contextmanager
     def warm_up(self) -> Iterator[None]:
-        """Marks the code that compiles. On a restored cache, the process is ended if this hangs."""
+        """Marks the code that compiles. On a restored cache, the process is ended if it hangs from here until `ready`.
+
+        The program may catch an error from it, and try again.
+        """
         if self._worker is None:
             yield
             return
@@ -73,11 +76,14 @@ class Start:
             self._worker.begin_compiling()
         try:
             yield
+        except SystemExit as leaving:
+            if not leaving.code:
+                self._worker.leave()
+            raise
         except Exception as error:
             with warn_on_error("report the failure"):
-                self._worker.failed(error)
+                self._worker.failed(error, is_fatal=False)
             raise
-        self._worker.end_compiling()
 
     def ready(
         self, logprobs: Sequence[float] | None = None, *, weights: str = "", loaded: int = 0, compiled: int = 0
@@ -104,9 +110,10 @@ class Start:
 
 
 def begin(factors: Mapping[str, object], *, device: str) -> Start:
-    """Waits for the cache. Call it once per process, after `import torch` and before anything compiles.
+    """Waits for the cache. Call it after `import torch` and before anything compiles.
 
-    Several processes share one start if all have called this before any is ready.
+    Several processes with the same factors share one start if all have called this before any is ready. While one
+    start's processes live, a call with other factors, or a second call in one of them, gets no shared cache.
 
     `factors` must hold every setting that shapes the compiled code, and the program's own version. The hook measures
     the hardware and the installed builds itself. `device` is "cuda" (NVIDIA or AMD) or "cpu".
@@ -121,5 +128,6 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
 
 
 if os.environ.get(layout.ROOT_VARIABLE):
+    bootstrap.install()  # Another `sitecustomize` may have hidden ours.
     with warn_on_error("begin to measure the installed builds"):
         builds.measure_in_background(os.path.join(os.environ[layout.ROOT_VARIABLE], layout.BUILDS), again=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib.machinery import FileFinder, SourceFileLoader
 
 from warmstart_hook import adapter, layout
 from warmstart_hook.cache import environment
@@ -17,18 +18,36 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def bootstrap() -> None:
-    here = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    root = os.environ.get(layout.ROOT_VARIABLE)
+_HERE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def enter(name: str) -> None:
+    """Installs the hook from a module of ours that has another's name, and then imports that other module."""
+    install()
+    sys.path_importer_cache[_HERE] = _OnlyTheHook(_HERE, (SourceFileLoader, [".py"]))
+    ours = sys.modules.pop(name)
     try:
-        if root:
-            _restore_pythonpath(root, here)
-            if os.access(root, os.W_OK):
-                environment.redirect_once(os.path.join(root, layout.CACHE))
-                sys.meta_path[:0] = [_PatchingFinder(root, engine) for engine in adapter.engines()]
+        __import__(name)
+    except ModuleNotFoundError as error:
+        if name != "sitecustomize" or error.name != name:
+            raise
+    finally:
+        if name == "sitecustomize":
+            sys.modules.setdefault(name, ours)
+
+
+def install() -> None:
+    """Does nothing the second time."""
+    root = os.environ.get(layout.ROOT_VARIABLE)
+    if not root or any(type(finder).__module__ == __name__ for finder in sys.meta_path):
+        return
+    try:
+        _restore_pythonpath(root, _HERE)
+        if os.access(root, os.W_OK):
+            environment.redirect_once(os.path.join(root, layout.CACHE))
+            sys.meta_path[:0] = [_PatchingFinder(root, engine) for engine in adapter.engines()]
     except Exception as error:
         warn(f"could not set up the hook, so this process runs without a shared cache: {error!r}")
-    _run_next_sitecustomize(here)
 
 
 def _restore_pythonpath(root: str, here: str) -> None:
@@ -49,16 +68,11 @@ def _restore_pythonpath(root: str, here: str) -> None:
         sys.path[at:at] = [os.path.abspath(entry) for entry in missing]
 
 
-def _run_next_sitecustomize(here: str) -> None:
-    """Python runs only the first `sitecustomize` on its path, so ours hides the image's own."""
-    from importlib.machinery import PathFinder
+class _OnlyTheHook(FileFinder):
+    """Once the hook is installed, its folder no longer hides the image's `sitecustomize`, or an engine's package."""
 
-    spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if os.path.abspath(entry) != here])
-    if spec and spec.loader:
-        from importlib.util import module_from_spec
-
-        module = sys.modules["sitecustomize"] = module_from_spec(spec)
-        spec.loader.exec_module(module)
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        return super().find_spec(fullname, target) if fullname == __package__ else None
 
 
 class _PatchingFinder:
@@ -69,10 +83,18 @@ class _PatchingFinder:
         self._engine = engine
         subpackages = {name for names in engine.patch_points.values() for name in names}
         self._prefixes = tuple(f"{engine.package}.{name}." for name in subpackages)
+        self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != self._engine.package and not name.startswith(self._prefixes):
+        if name in self._finding or (name != self._engine.package and not name.startswith(self._prefixes)):
             return None
+        self._finding.add(name)  # A tracer's finder also asks all the others, this one included.
+        try:
+            return self._ask_others(name, path, target)
+        finally:
+            self._finding.discard(name)
+
+    def _ask_others(self, name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
         for finder in sys.meta_path:
             spec = finder.find_spec(name, path, target) if finder is not self and hasattr(finder, "find_spec") else None
             if spec is not None:

@@ -8,6 +8,8 @@ ROOT_VARIABLE = "WARMSTART_DIR"
 WAIT_VARIABLE = "WARMSTART_WAIT_SECONDS"
 # Holds the engine's own PYTHONPATH, where the pod takes that from a ConfigMap or a Secret.
 PYTHONPATH_VARIABLE = "WARMSTART_PYTHONPATH"
+# If this is "off", a start ignores the compile cache that its image or a volume holds.
+OWN_CACHE_VARIABLE = "WARMSTART_OWN_CACHE"
 DEFAULT_WAIT_SECONDS = 12.0
 # Where the engine mounts the shared folder. Compiled artifacts embed this path, so it is part of every key.
 ENGINE_PATH = "/warmstart"
@@ -43,7 +45,11 @@ CACHE = "cache"
 STAGED = "staged"
 TRASH = "trash"
 STARTS = "starts"
-# Caches of workers whose key differs from the first worker's. They are never published.
+# Followed by a start's id: its cache, if a later start replaced that before the agent was done with it.
+KEPT = "kept-"
+# Followed by a name for an engine that could not have the cache: its StartRequest.
+SECOND_ENGINE = "second-"
+# Caches of an engine's workers whose key differs from its first worker's. They are never published.
 OTHER_KEYS = "aside"
 # The PYTHONPATH that the engine's image sets.
 PYTHONPATH = "pythonpath"
@@ -69,8 +75,24 @@ FRONTEND = "frontend.lock"
 # Within a start's folder, beside the files of `messages.py`.
 # Held by each of the start's workers.
 ALIVE = "alive.lock"
-# Followed by a worker's id: faulthandler's traceback after a fatal signal, and after a warm-up that took too long.
+# Each is followed by a worker's id. Empty files, once it may load cached code and once its warm-up has begun.
+LOADING = "loading-"
+WARMING = "warming-"
+# Likewise: faulthandler's traceback after a fatal signal.
 FAULT = "fault-"
+# Likewise, for a process that must not hang: the lock that it holds, a pipe that makes it write its stack, the file
+# to which it writes that, and a pipe that ends it.
+WATCHED = "watched-"
+ASK_FOR_STACK = "ask-"
+STACK = "stack-"
+END = "end-"
+# Written whenever a watched process gets further.
+PROGRESS = "progress"
+# The stack of a process that the agent has found hung.
 HANG = "hang-"
+# An empty file, with which the agent ends a leader whose bad answer may come from a peer's cache.
+END_FOR_PEERS = "peers-suspected"
+# An empty file, with which the agent says that it no longer needs this start's cache.
+RELEASED = "released"
 # An empty file, with which the agent asks the hook to make the cache readable to all users.
 MAKE_READABLE = "share"

@@ -30,7 +30,9 @@ Count = Annotated[int, AtMost(1 << 53)]
 Seconds = Annotated[float, AtMost(10**7)]
 UnixTime = Annotated[float, AtMost(10**11)]
 Token = Annotated[str, AtMost(200)]
-SkipReason = Literal["unknown-accelerator", "unknown-engine", "cache-disabled", "fixed-cache-dir"]
+SkipReason = Literal[
+    "unknown-accelerator", "unknown-engine", "cache-disabled", "fixed-cache-dir", "forced-load", "slow-disk"
+]
 
 
 class ProbeOptions(TypedDict):
@@ -76,6 +78,10 @@ class StartRequest(TypedDict):
     factors: Annotated[dict[Name, Name], AtMost(4000)]
     gpus: Annotated[int, AtMost(1024)]
     engine: EngineInfo
+    # The id of the server that this worker belongs to, if that is known.
+    server: Name
+    # Whether it is known that an answer will follow the warm-up.
+    will_answer: bool
     # Set if warmstart cannot cache this start. There are no factors then.
     skip: SkipReason | None
     skip_detail: Text
@@ -85,6 +91,7 @@ class Joined(TypedDict):
     """A worker has joined the start."""
 
     data_parallel_rank: Count
+    server: Name
     # Factors in which it differs from the first worker. If there are any, it does not use the start's cache.
     differs: Annotated[list[Name], AtMost(8)]
 
@@ -94,8 +101,8 @@ class Decision(TypedDict):
 
     # The name of the tree in the `staged` folder, or None for a cold start.
     staged: str | None
-    # How long a warm-up on that cache may take.
-    hang_seconds: float
+    # Whether a cold start may use the cache that the image or a volume holds.
+    may_use_own: bool
     ignored_factors: list[str]
     # Whether the engine gets its own cache folders back.
     skip: bool
@@ -110,6 +117,8 @@ class Applied(TypedDict):
     problem: Text
     # The families into which the engine had compiled before it asked for a cache.
     compiled_early: Names
+    # Whether graphs from the image's or a volume's cache were linked in.
+    has_own_graphs: bool
 
 
 class WarmedUp(TypedDict):
@@ -137,6 +146,15 @@ class WorkerError(TypedDict):
     trace: Text
     in_compiler: bool
     out_of_memory: bool
+    # Whether the engine cannot go on. A program that calls the hook itself may catch the error and try again.
+    is_fatal: bool
+
+
+class Exited(TypedDict):
+    """A worker is ending with no error."""
+
+    # Whether it is known to have chosen that, by exec or by exiting with 0. Python's exit handlers see no code.
+    on_purpose: bool
 
 
 class TokenLogprobs(TypedDict):
@@ -154,6 +172,8 @@ class ProbeResult(TypedDict):
     result: Literal["answered", "unsupported", "inconclusive", "failed"]
     detail: Text
     answers: Annotated[list[Annotated[list[TokenLogprobs], AtMost(32)]], AtMost(MAX_WORKERS)]
+    # The answers to the same requests, sent again. Empty if they were sent once.
+    repeated: Annotated[list[Annotated[list[TokenLogprobs], AtMost(32)]], AtMost(MAX_WORKERS)]
     # The data-parallel ranks that were asked. Empty if the result holds for all.
     ranks: Annotated[list[Count], AtMost(MAX_WORKERS)]
     prompt_tokens: Annotated[list[Count], AtMost(256)]
@@ -178,6 +198,9 @@ class MessageFile(Generic[T]):
         """A file is never replaced. Returns whether this call wrote it."""
         return start.send(self.name + sender if self._per_sender else self.name, message)
 
+    def withdraw(self, start: SharedDir, sender: str) -> None:
+        start.remove(self.name + sender)
+
     def is_in(self, start: SharedDir) -> bool:
         return start.has(self.name)
 
@@ -198,6 +221,7 @@ WARMED_UP = MessageFile("warm-", WarmedUp)
 WORKER_ERROR = MessageFile("error-", WorkerError)
 PROBE_RESULT = MessageFile("probe-", ProbeResult)
 VERDICT = MessageFile("verdict", Verdict)
+EXITED = MessageFile("exited-", Exited)
 
 
 def unpatched_engine(release: str = "the engine") -> EngineInfo:
@@ -210,9 +234,13 @@ def unpatched_engine(release: str = "the engine") -> EngineInfo:
 
 def answered(answers: list[list[TokenLogprobs]], prompt_tokens: Sequence[int] = ()) -> ProbeResult:
     tokens = list(prompt_tokens[:256])
-    return ProbeResult(at=time.time(), result="answered", detail="", answers=answers, ranks=[], prompt_tokens=tokens)
+    return ProbeResult(
+        at=time.time(), result="answered", detail="", answers=answers, repeated=[], ranks=[], prompt_tokens=tokens
+    )
 
 
 def unanswered(result: Literal["unsupported", "inconclusive", "failed"], why: str) -> ProbeResult:
     detail = redaction.printable(why)[:1000]
-    return ProbeResult(at=time.time(), result=result, detail=detail, answers=[], ranks=[], prompt_tokens=[])
+    return ProbeResult(
+        at=time.time(), result=result, detail=detail, answers=[], repeated=[], ranks=[], prompt_tokens=[]
+    )

@@ -7,5 +7,9 @@ STARTED_AT = time.time()
 
 
 def warn(message: str) -> None:
-    if sys.stderr:
+    if not sys.stderr:
+        return
+    try:  # noqa: SIM105 - Every Python process in the pod imports this, and contextlib would slow each of them.
         print(f"warmstart: {message}", file=sys.stderr, flush=True)
+    except (OSError, ValueError):
+        pass  # The log's disk is full, or the engine has closed its log.

@@ -55,6 +55,12 @@ class SharedDir:
     def has(self, name: str) -> bool:
         return os.access(name, os.F_OK, dir_fd=self.fd)
 
+    def stat(self, name: str) -> os.stat_result | None:
+        try:
+            return os.stat(name, dir_fd=self.fd, follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+
     def read(self, name: str) -> bytes | None:
         try:
             fd = os.open(name, os.O_RDONLY | _NO_LINK_NO_WAIT, dir_fd=self.fd)
@@ -113,9 +119,11 @@ class SharedDir:
             finally:
                 os.close(fd)
 
-    def hold(self, name: str) -> None:
-        """Takes a shared lock until this process ends. Its forked children do not inherit it."""
-        fcntl.lockf(self.open(name), fcntl.LOCK_SH)
+    def hold(self, name: str) -> int:
+        """Takes a shared lock until this process ends, or closes the descriptor. Forked children do not inherit it."""
+        fd = self.open(name)
+        fcntl.lockf(fd, fcntl.LOCK_SH)
+        return fd
 
     def is_held(self, name: str) -> bool:
         """Whether another process holds the lock. A holder must not ask: closing the file drops its lock."""

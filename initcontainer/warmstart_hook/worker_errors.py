@@ -16,7 +16,7 @@ _COMPILER_FOLDERS = tuple(f"/{package.replace('.', '/')}/" for package in _COMPI
 _TRACEBACK_CHARACTERS = 3000
 
 
-def describe(error: BaseException) -> WorkerError:
+def describe(error: BaseException, *, is_fatal: bool = True) -> WorkerError:
     shown = _chain(error, suppressed=False)
     summary = redaction.scrub(f"{type(shown[-1]).__name__}: {' '.join(str(shown[-1]).split())}")[:400]
     trace = redaction.scrub("".join(traceback.format_exception(type(error), error, error.__traceback__)))
@@ -27,6 +27,7 @@ def describe(error: BaseException) -> WorkerError:
         in_compiler=any(folder in file for folder in _COMPILER_FOLDERS for file in files),
         # Dynamo and Inductor wrap the errors that they meet, with `raise ... from None`.
         out_of_memory=any(type(each).__name__ == "OutOfMemoryError" for each in _chain(error, suppressed=True)),
+        is_fatal=is_fatal,
     )
 
 

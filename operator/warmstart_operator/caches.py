@@ -14,6 +14,7 @@ from warmstart.stores.s3 import S3Store
 from warmstart_operator import signing_keys
 from warmstart_operator.api.crds import CACHES, CacheSpec
 from warmstart_operator.kube.client import Json, Kube, KubeError, secret_data
+from warmstart_operator.kube.group_failures import FailuresInConfigMap
 from warmstart_operator.settings import Settings
 from warmstart_operator.signing_keys import SigningKeys
 
@@ -120,6 +121,7 @@ def open_cache(kube: Kube, settings: Settings, body: Json, keys: SigningKeys | s
         if before and (before.uid, before.spec, before.secrets) == (uid, spec, (keys, credentials)):
             return before
         registry = Registry(S3Store(spec.store, credentials), keys.keyring(spec.trusted_keys), spec)
+        registry.recent_failures = FailuresInConfigMap(kube, settings)
         return Cache(name, uid, spec, (keys, credentials), registry)
     except KubeError:
         raise

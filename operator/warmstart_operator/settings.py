@@ -59,3 +59,7 @@ class Settings:
     @property
     def state_config_map(self) -> str:
         return f"{self.name}-state"
+
+    @property
+    def failures_config_map(self) -> str:
+        return f"{self.name}-failures"

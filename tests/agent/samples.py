@@ -18,15 +18,16 @@ def engine(missing=()):
 
 def request(**fields):
     times = {"launched_at": time.time(), "deadline": time.time() + 12}
+    times |= {"server": "", "will_answer": True}
     return {**times, "factors": {"a": "b"}, "gpus": 1, "engine": engine(), "skip": None, "skip_detail": "", **fields}
 
 
 def joined(**fields):
-    return {"data_parallel_rank": 0, "differs": [], **fields}
+    return {"data_parallel_rank": 0, "server": "", "differs": [], **fields}
 
 
 def applied(**fields):
-    return {"at": 0, "restored": False, "problem": "", "compiled_early": [], **fields}
+    return {"at": 0, "restored": False, "problem": "", "compiled_early": [], "has_own_graphs": False, **fields}
 
 
 def warmed_up(**fields):
@@ -39,4 +40,4 @@ def probe(**fields):
 
 
 def error(**fields):
-    return {"at": 1, "trace": "Error", "in_compiler": False, "out_of_memory": False, **fields}
+    return {"at": 1, "trace": "Error", "in_compiler": False, "out_of_memory": False, "is_fatal": True, **fields}

@@ -14,7 +14,7 @@ from warmstart.registry.paths import Scope
 from warmstart.registry.registry import Registry
 from warmstart.registry.session import Session
 from warmstart.registry.signing import Keyring, new_private_key
-from warmstart.rules.workload_history import suspect_of
+from warmstart.rules import blame
 from warmstart.stores.directory import DirectoryStore
 
 FACTORS = {"config.model_config.model": "tiny", "hardware.accelerator": "H200", "config.batch": "8"}
@@ -137,7 +137,7 @@ class Pod:
         self.world, self.factors, self.registry = world, factors, registry
         self.caller = Caller(namespace, f"pod-{new_id()}", workload, **caller)
         self.start = self.grant = self.suspect = self.last = self.receipt = self.lease = None
-        self.cold, self.avoid, self.generation = False, [], new_id()
+        self.cold, self.avoid, self.stop, self.generation = False, [], None, new_id()
 
     @property
     def session(self):
@@ -166,10 +166,11 @@ class Pod:
             suspect=self.suspect,
             **more,
         )
-        if outcome is not Outcome.SKIPPED:
-            self.cold = outcome is Outcome.FAILED and (self.cold or bool(offer))
-            self.suspect = suspect_of(self.last)
-            self.avoid = [*self.avoid, self.suspect.generation] if self.suspect else self.avoid
+        suspect, self.stop = blame.next_suspect(self.last, self.stop, self.world.now)
+        may_have_loaded = bool(offer) and reason is not Reason.EARLY_FAILURE
+        self.cold = blame.must_start_cold(self.cold, self.last, suspect, may_have_loaded=may_have_loaded)
+        self.suspect = suspect or (self.suspect if outcome is Outcome.SKIPPED else None)
+        self.avoid = [*self.avoid, *blame.to_avoid(self.last, suspect)]
         self.resend()
         return self.last
 

@@ -2,10 +2,12 @@ import json
 import logging
 import os
 import shutil
+import signal
 import socket
-import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NoReturn
 
 import click
 import msgspec
@@ -14,14 +16,18 @@ from msgspec.structs import replace
 from warmstart.errors import WarmstartError
 from warmstart.model import keys
 from warmstart.model.messages import Caller, Receipt, Report
-from warmstart.policy import Validation
+from warmstart.policy import Policy, Validation
 from warmstart.registry.paths import LOCAL_SCOPE, Scope
+from warmstart.registry.registry import Registry
 from warmstart.registry.session import Session
+from warmstart.rules.pod_groups import ANY_RUN
 from warmstart_agent.agent import Agent
 from warmstart_agent.workspace import Workspace
-from warmstart_cli.output import json_option, note
+from warmstart_cli.output import json_option, note, to_stderr
 from warmstart_cli.running import workdirs
+from warmstart_cli.running.processes import Signals
 from warmstart_cli.running.supervisor import Supervisor
+from warmstart_cli.running.workdirs import SetUpError
 from warmstart_cli.targets import local
 
 
@@ -35,6 +41,11 @@ from warmstart_cli.targets import local
     type=click.Path(file_okay=False, path_type=Path),
     help="A folder on a local disk for the cache. Its path is part of the key. [default: /var/tmp/warmstart-UID/N]",
 )
+@click.option(
+    "--retry/--no-retry",
+    default=None,
+    help="Whether to run COMMAND again, cold, if a warm start fails. [default: only where that loses nothing]",
+)
 @json_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
@@ -43,13 +54,14 @@ def run(
     report: Path | None,
     role: str,
     workdir: Path | None,
+    retry: bool | None,
     as_json: bool,
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND with a shared compile cache.
 
-    Signals and the exit code pass through. If a warm start fails, the command is started again, cold.
-    Outcomes go to standard error.
+    It keeps its terminal, descriptors and signals, and its exit code passes through. If a warm start fails, the next
+    one is cold. Outcomes go to standard error.
     """
     if not shutil.which(command[0]):
         raise WarmstartError(f"{command[0]} is not a program; give its path, or activate its environment")
@@ -61,15 +73,14 @@ def run(
     handler.setFormatter(logging.Formatter("warmstart: %(message)s"))
     logging.getLogger("warmstart").addHandler(handler)
     logging.getLogger("warmstart").setLevel(logging.INFO)
-    registry = local.registry_at(store, policy)
-    registry.policy = replace(registry.policy, validation=Validation.CANARY)  # There are no Jobs here.
+    rules = replace(local.read_policy(policy) if policy else Policy(), validation=Validation.CANARY)  # It has no Jobs.
     workload = "run/" + keys.key_of({"command": json.dumps(command), "role": role})[: keys.SHORT]
-    caller = Caller(LOCAL_SCOPE, f"{socket.gethostname()}-{os.getpid()}", workload)
+    caller = Caller(LOCAL_SCOPE, f"{socket.gethostname()}-{os.getpid()}", workload, group=ANY_RUN)
 
     def show_outcome(start: Report, receipt: Receipt) -> None:
         line = _line(caller, start, receipt)
         if as_json:
-            click.echo(line, err=True)
+            to_stderr(line)
         else:
             note(f"{start.outcome} ({start.reason}): {receipt.message}")
         if report:
@@ -79,14 +90,29 @@ def run(
             except OSError as error:
                 note(f"{report} was not written: {error.strerror}")
 
-    with workdirs.claim(workdir) as folder:
+    signals = Signals()
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(workdirs.claim(workdir))
+            registry = Registry(local.store_at(store), local.keyring(), rules)
+            workspace = Workspace(folder)
+            session = Session(registry, Scope(LOCAL_SCOPE), caller)
+            agent = Agent(workspace, session, role, show_outcome, is_supervised=True)
+        except (OSError, RuntimeError, SetUpError) as error:  # RuntimeError: the user has no home folder.
+            note(f"the command runs without a shared cache: {error}")
+            stack.close()
+            _become(command, signals)
         if kind := workdirs.network_file_system(folder, Path("/proc/mounts").read_text(errors="replace")):
             note(f"{folder} is on {kind}, where compiling may fail; give --workdir a folder on a local disk")
-        workspace = Workspace(folder)
-        agent = Agent(workspace, Session(registry, Scope(LOCAL_SCOPE), caller), role, show_outcome)
-        code = Supervisor(command, workspace, agent, registry.policy.limits.wait_seconds).run()
-    sys.stdout.flush()
+        code = Supervisor(command, workspace, agent, signals, rules.limits.wait_seconds).run(retry=retry)
     os._exit(code)  # A transfer that hangs must not hold up the end.
+
+
+def _become(command: tuple[str, ...], signals: Signals) -> NoReturn:
+    signals.release()
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
+        signal.signal(number, signal.SIG_DFL)
+    os.execvp(command[0], command)
 
 
 def _line(caller: Caller, start: Report, receipt: Receipt) -> bytes:

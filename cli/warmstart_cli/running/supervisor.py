@@ -1,12 +1,9 @@
 """Does for one command what the kubelet and the sidecar do for a container."""
 
-import ctypes
 import os
 import signal
-import subprocess
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from warmstart.model.messages import Report
 from warmstart.reasons import Outcome, Reason
@@ -14,28 +11,30 @@ from warmstart_agent.agent import Agent
 from warmstart_agent.state import Phase
 from warmstart_agent.workspace import Workspace
 from warmstart_cli.output import note
+from warmstart_cli.running.inputs import Inputs
+from warmstart_cli.running.processes import STOPPING, Command, Signals
 from warmstart_hook import layout
 from warmstart_hook.shared_dir import new_id
 
-_STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
-_PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 # How long a start that is nearly judged may delay a SIGTERM, or the end of this process.
 _VERDICT_SECONDS = 5
-# How long a command may run on after its warm start has failed.
-_LINGER_SECONDS = 15
+# A command that runs on for longer than this after its warm start has failed has gone on to other work.
+_LINGER_SECONDS = 60
 _LAST_PUBLISH_SECONDS = 120
-_PR_SET_PDEATHSIG = 1
 
 
 class Supervisor:
-    """Runs the command, passes signals on, and starts it again cold if a warm start fails."""
+    """Runs the command, passes signals on, and starts it again cold if a warm start fails and that loses nothing."""
 
-    def __init__(self, command: Sequence[str], workspace: Workspace, agent: Agent, wait_seconds: float) -> None:
-        self._command = command
+    def __init__(
+        self, line: Sequence[str], workspace: Workspace, agent: Agent, signals: Signals, wait_seconds: float
+    ) -> None:
+        self._line = line
         self._workspace = workspace
         self._agent = agent
-        self._signals: list[int] = []
+        self._signals = signals
         self._stopping = False
+        self._failed_at: float | None = None
         search = [str(workspace.path / layout.HOOK), *filter(None, [os.environ.get("PYTHONPATH")])]
         self._environment = {
             **os.environ,
@@ -44,67 +43,55 @@ class Supervisor:
             layout.WAIT_VARIABLE: str(wait_seconds),
         }
 
-    def run(self) -> int:
-        """Returns the command's exit code, as a shell would give it."""
-        for number in _PASSED_ON:
-            signal.signal(number, self._queue_signal)
-        try:
-            code = self._launch()
-            if self._agent.next_start_cold and not self._stopping and not self._signals:
+    def run(self, *, retry: bool | None) -> int:
+        """Returns the command's exit code. `retry` None retries only if the command's input is known to be whole."""
+        inputs = Inputs()
+        command, code = self._launch()
+        if code and self._agent.phase is Phase.FAILED_WARM and not self._stopping:
+            if why_not := self._why_no_retry(inputs, retry):
+                note(f"the warm start failed, and the next one will be cold; it is not retried now, since {why_not}")
+            else:
                 note("the warm start failed, so the command starts again, cold")
-                code = self._launch()
-        finally:
-            for number in _PASSED_ON:
-                signal.signal(number, signal.SIG_DFL)
+                command.kill_leftovers()
+                code = self._launch()[1]
+        self._signals.release()
         self._agent.close(_LAST_PUBLISH_SECONDS)
         return code
 
-    def _queue_signal(self, number: int, _: object) -> None:
-        self._signals.append(number)
-        self._workspace.wake()
+    def _why_no_retry(self, inputs: Inputs, retry: bool | None) -> str:
+        if retry is False:
+            return "--no-retry was given"
+        has_lingered = self._failed_at is not None and time.monotonic() > self._failed_at + _LINGER_SECONDS
+        if not retry and (self._agent.has_served or has_lingered):
+            return "the command has done other work, which would be done twice (--retry overrides this)"
+        return "" if inputs.rewind() or retry else "the command may have read its input (--retry overrides this)"
 
-    def _launch(self) -> int:
+    def _launch(self) -> tuple[Command, int]:
         agent, before = self._agent, self._agent.start_id
-        prctl = ctypes.CDLL(None).prctl
-        process = subprocess.Popen(
-            self._command,
-            env=self._environment,
-            start_new_session=True,
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-        )
-        try:
-            self._follow(process, before)
-        finally:
-            with suppress(ProcessLookupError):  # As in a container, nothing outlives the main process.
-                os.killpg(process.pid, signal.SIGKILL)
-            code = process.wait()
-        code = code if code >= 0 else 128 - code
+        agent.command_ended(None)
+        command = Command(self._line, self._environment, self._signals)
+        while (code := command.exit_code()) is None:
+            self._pass_signals_on(command)
+            agent.step()
+            if agent.phase is Phase.FAILED_WARM:
+                self._failed_at = self._failed_at or time.monotonic()
+            self._workspace.wait(0.05)
+        self._pass_signals_on(None)
+        agent.command_ended(code)
         self._step_while(lambda: agent.start_id != before and agent.phase.awaits_verdict)
         if agent.start_id == before:
             agent.post(self._no_start(code))
-        return code
+        return command, code
 
-    def _follow(self, process: subprocess.Popen[bytes], before: str | None) -> None:
-        agent, failed_at = self._agent, None
-        while process.poll() is None:
-            agent.step()
-            while self._signals:
-                self._pass_on(process, self._signals.pop(0))
-            if agent.start_id != before and agent.phase is Phase.FAILED_WARM:
-                failed_at = failed_at or time.monotonic()
-                if time.monotonic() > failed_at + _LINGER_SECONDS:
-                    return
-            self._workspace.wait(0.05)
-
-    def _pass_on(self, process: subprocess.Popen[bytes], number: int) -> None:
-        if number in _STOPPING:
-            if number == signal.SIGTERM:
-                self._step_while(lambda: self._agent.phase is Phase.PROBING)
-            self._stopping = True
-            self._agent.expect_stop()
-        with suppress(ProcessLookupError):
-            # A terminal sends its signals to the whole group, and a service manager to the main process.
-            (os.killpg if number in (signal.SIGINT, signal.SIGQUIT) else os.kill)(process.pid, number)
+    def _pass_signals_on(self, command: Command | None) -> None:
+        for number, has_it in self._signals.received():
+            if number in STOPPING:
+                if number == signal.SIGTERM and command:
+                    self._step_while(lambda: self._agent.phase is Phase.PROBING)
+                self._stopping = True
+                self._agent.expect_stop()
+            if command and not has_it:
+                command.send(number)
 
     def _step_while(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _VERDICT_SECONDS

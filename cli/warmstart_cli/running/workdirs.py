@@ -6,14 +6,21 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from warmstart.errors import WarmstartError
+from warmstart_cli.output import note
+from warmstart_cli.running import mounts
 from warmstart_hook import layout
+from warmstart_hook.shared_dir import SharedDir
 
 _LOCK = ".warmstart.lock"
 _NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs")
+
+
+class SetUpError(WarmstartError):
+    """This machine has no usable place for the cache."""
 
 
 @contextmanager
@@ -23,23 +30,28 @@ def claim(chosen: Path | None) -> Iterator[Path]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (folder / _LOCK).exists() and set(os.listdir(folder)) - {_LOCK}:
             raise WarmstartError(f"{folder} holds other files; give --workdir a new or empty folder")
+        if os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            raise SetUpError(f"{folder} is mounted noexec, where kernels cannot be loaded; choose another --workdir")
         with (folder / _LOCK).open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
+            if _is_in_use(folder):
+                continue
             _wipe(folder)
             try:
-                yield folder
+                yield folder if chosen else _at_first_path(folder)
             finally:
-                _wipe(folder)
+                if not _is_in_use(folder):
+                    _wipe(folder)
             return
     raise WarmstartError(f"another `warmstart run` uses {chosen}; give each its own --workdir")
 
 
-def network_file_system(folder: Path, mounts: str) -> str:
+def network_file_system(folder: Path, table: str) -> str:
     """The type of the folder's file system, if it is a networked one. Compilers sometimes fail on those."""
-    listed = (line.split() for line in mounts.splitlines())
+    listed = (line.split() for line in table.splitlines())
     kinds = {Path(place.replace("\\040", " ")): kind for _, place, kind, *_ in listed}
     kind = next((kinds[place] for place in (folder, *folder.parents) if place in kinds), "")
     return kind if kind.startswith(_NETWORKED) else ""
@@ -50,8 +62,24 @@ def _slots() -> Iterator[Path]:
     parent.mkdir(mode=0o700, exist_ok=True)
     info = parent.lstat()
     if info.st_uid != os.getuid() or not stat.S_ISDIR(info.st_mode) or info.st_mode & 0o077:
-        raise WarmstartError(f"{parent} is not a private folder of yours; remove it, or pass --workdir")
+        raise SetUpError(f"{parent} is not a private folder of yours; remove it, or pass --workdir")
     return (parent / str(number) for number in itertools.count())
+
+
+def _at_first_path(folder: Path) -> Path:
+    """Lets a second run see its own folder at the first one's path, so that both have the same keys."""
+    first = folder.with_name("0")
+    if folder == first or mounts.bind_privately(folder, first):
+        return first
+    note(f"another run has {first} and this machine allows no private mount, so this one has other keys")
+    return folder
+
+
+def _is_in_use(folder: Path) -> bool:
+    """An engine that a command left running in the background keeps its cache."""
+    with suppress(FileNotFoundError):
+        return SharedDir(str(folder / layout.SHARED)).is_held(layout.USERS)
+    return False
 
 
 def _wipe(folder: Path) -> None:

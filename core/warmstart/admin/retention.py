@@ -20,7 +20,7 @@ from warmstart.registry.paths import KEY_PATTERN, Scope
 from warmstart.registry.registry import Registry
 from warmstart.registry.signed_documents import Documents, Loaded
 from warmstart.rules import lifecycle
-from warmstart.rules.lifecycle import DAY
+from warmstart.rules.blame import DAY
 from warmstart.stores.base import Item
 
 # No agent can use this lease, since it is no valid generation id. It lasts far longer than a delete request can.

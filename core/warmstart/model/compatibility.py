@@ -19,7 +19,14 @@ CAPABILITIES_HEADER = "Warmstart-Capabilities"
 # Every value added since the first release, with the nearest older one. `tests/released` fails if one is missing.
 _STAND_INS: dict[type[OpenEnum], dict[OpenEnum, OpenEnum]] = {
     Outcome: {},
-    Reason: {Reason.NEWER_FORMAT: Reason.STORE_UNAVAILABLE},
+    Reason: {
+        Reason.NEWER_FORMAT: Reason.STORE_UNAVAILABLE,
+        Reason.EARLY_FAILURE: Reason.COLD_FAILURE,
+        Reason.OWN_CACHE: Reason.NO_ENTRY,
+        Reason.FORCED_LOAD: Reason.FIXED_CACHE_DIR,
+        Reason.SLOW_DISK: Reason.UNKNOWN_ENGINE,
+        Reason.SECOND_ENGINE: Reason.UNKNOWN_ENGINE,
+    },
     Publication: {},
 }
 # For a value that this release does not know either. None of these makes a peer blame or trust a cache.

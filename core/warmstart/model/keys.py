@@ -12,6 +12,7 @@ Factors = dict[str, str]
 
 ABSENT = "(absent)"
 SHORT = 12
+LEADER = "0/0"
 
 
 class FactorName(StrEnum):
@@ -25,6 +26,8 @@ class FactorName(StrEnum):
     KV_ROLE = "role.kv_role"
     # "true" if the server's ranks are in several pods.
     SPANS_PODS = "place.spans_pods"
+    FIRST_RANK = "place.first_rank"
+    FIRST_DATA_PARALLEL_INDEX = "place.first_data_parallel_index"
     # Added by the registry where a signer that it does not trust already has the key.
     SIGNER = "store.signer"
 
@@ -63,6 +66,15 @@ def relevant(factors: Mapping[str, str], ignored: Iterable[str]) -> Factors:
 
 def key_of(factors: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps(dict(factors), sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def spans_pods(factors: Mapping[str, str]) -> bool:
+    return factors.get(FactorName.SPANS_PODS) == "true"
+
+
+def place(factors: Mapping[str, str]) -> str:
+    """Which part of its server a pod is. The leader's is LEADER."""
+    return "/".join(factors.get(name, "0") for name in (FactorName.FIRST_RANK, FactorName.FIRST_DATA_PARALLEL_INDEX))
 
 
 def placeless(factors: Mapping[str, str]) -> str:

@@ -16,12 +16,13 @@ from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Publication, Reason
 
 MAX_TEXT = 8000
+MAX_SECONDS = 1e7
 
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
 OptionalKey = Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?\Z")]
 Name = Annotated[str, Meta(max_length=300)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
-Seconds = Annotated[float, Meta(ge=0, le=1e7)]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 BoundedFactors = Annotated[dict[Name, Name], Meta(max_length=4000)]
 
@@ -84,8 +85,15 @@ class Suspect(Struct, frozen=True):
     generation: Id
     reason: Reason
     error: Text = ""
-    # Set if the start failed by differing from this answer. The cache is blamed only if the cold start matches it.
+    # Set if the start failed by differing from this publisher's answer, with the answer that it gave.
     contradicted: PublisherInfo | None = None
+    answer: Answer = []
+    # Whether it failed after its verdict, while it served.
+    late: bool = False
+    # How long it had served if it was late, and how long it had warmed up if it hung or was stopped. Otherwise 0.
+    seconds: Seconds = 0.0
+    # Whether the generation was a Candidate then.
+    on_trial: bool = False
 
 
 class PrefetchReply(Struct, frozen=True):
@@ -122,6 +130,10 @@ class Grant(Struct, frozen=True):
     limits: Limits = field(default_factory=Limits)
     # The policy's `ignoreFactors`.
     ignored: list[str] = []
+    # Whether the offer is a reduced generation that a full one may now replace.
+    wants_full: bool = False
+    # Whether a start without an offer may use a cache that its image or a volume holds. A Job's must build one.
+    may_use_own: bool = False
 
 
 class Report(Struct, frozen=True):
@@ -137,13 +149,14 @@ class Report(Struct, frozen=True):
     | unused | not-loaded | either | likewise |
     | miss | why no cache was restored | only if one was granted and did not arrive | if the cold start passed |
     | failed | warm-crash, warm-hang, wrong-answer | the restored one | never |
-    | failed | compile-failure, cold-failure, out-of-memory | if one was granted | never |
+    | failed | early-failure, compile-failure, cold-failure, out-of-memory | if one was granted | never |
     | skipped | why warmstart left the start alone | if one was granted | never |
 
     - `key` and `factors` are empty only if the engine was not identified. Nothing is stored for such a report.
     - `was_trial` is set if `generation` is a Candidate, whatever the outcome.
     - `proof` and `proof_detail` go with `proven`. Agents of the first release send neither.
-    - `error` goes with failed, `contradicted` with wrong-answer, and `damaged` with damaged-object.
+    - `error` goes with failed, `failure` with its first row, `contradicted` with wrong-answer, and
+      `stop` with interrupted. `damaged` goes with damaged-object.
     - `suspect` may go with any outcome. `convicts` needs `suspect` and a proven miss.
     - `saved_seconds` goes with hit, partial, trial and unused.
     """
@@ -176,6 +189,19 @@ class Report(Struct, frozen=True):
     proof_detail: Name = ""
     # The patch points that the engine reached.
     reached: Annotated[list[Name], Meta(max_length=32)] = []
+    # All that is known of this start's warm failure. Agents of the first release do not send it.
+    failure: Suspect | None = None
+    # An end on a restored cache that may have been anyone's doing. It counts only if it repeats.
+    stop: Suspect | None = None
+    # Whether a cold start's answer was invalid. In a server that spans pods, a peer's cache may be the cause.
+    bad_answer: bool = False
+    # Whether it tells what became of a start that was reported before. It has an id of its own, and is no start.
+    follow_up: bool = False
+
+    @property
+    def is_shown(self) -> bool:
+        """A follow-up is news to the user only if it is a failure."""
+        return not self.follow_up or self.outcome is Outcome.FAILED
 
     def message(self) -> str:
         return f"{self.reason.sentence(self.detail[:700])} {advice_for(self.error)}".rstrip()
@@ -186,6 +212,14 @@ class Receipt(Struct, frozen=True):
 
     message: str
     differences: list[Difference] = []
+    # Whether the engine must be ended: it answers badly, and a peer in another pod has a restored cache.
+    end_engine: bool = False
+
+
+class InUse(Struct, frozen=True):
+    """Says that an engine still serves from a key's cache, so that retention keeps it."""
+
+    key: Digest
 
 
 class LeaseRequest(Struct, frozen=True):
@@ -259,6 +293,8 @@ class RegistryClient(Protocol):
     def acquire(self, request: AcquireRequest) -> Grant: ...
 
     def report(self, report: Report) -> Receipt: ...
+
+    def in_use(self, message: InUse) -> None: ...
 
     def lease(self, request: LeaseRequest) -> Lease: ...
 

@@ -51,7 +51,7 @@ class Generation(Struct, frozen=True):
     reduced: bool = False
     # The starts that are trying this Candidate, each with the time after which another start may take its place.
     trials: dict[str, float] = {}
-    # Failed starts that a cold retry blamed on it, since its last warm success.
+    # Failed starts that a cold retry blamed on it, and that still count.
     strikes: list[str] = []
 
 
@@ -164,12 +164,27 @@ class Member(Struct, frozen=True):
     # Whether that start reported success.
     confirmed: bool = False
     failure: Suspect | None = None
+    on_trial: bool = False
+    # A headless pod's success counts once both hold: its warm-up has passed, and its leader has answered well.
+    passed: bool = False
+    answered: bool = False
+
+
+class Stop(Struct, frozen=True):
+    """A start on this generation was stopped. Another stop before `until` counts against it, unless it is excused."""
+
+    generation: str
+    until: float
+    excused: bool = False
 
 
 class Group(Document, frozen=True):
     """The latest starts of a server whose pods are all replaced when one fails."""
 
     members: dict[str, Member] = {}
+    stops: dict[str, Stop] = {}
+    # The latest start of the pod that probes a server that spans pods.
+    leader_start: str = ""
 
 
 class Workload(Document, frozen=True):

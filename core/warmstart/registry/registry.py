@@ -1,23 +1,19 @@
 """A store's documents and data, opened with its signing keys."""
 
-import threading
 import time
 from collections.abc import Callable
 
-from cachetools import TTLCache
-
 from warmstart.archive.manifest import Blobs
 from warmstart.errors import RefusedError
+from warmstart.model.messages import Caller
 from warmstart.model.records import Group, Record, Usage, Workload
 from warmstart.policy import Mode, Policy
 from warmstart.registry.catalog import Catalog
+from warmstart.registry.group_memory import FailuresInMemory, GroupMemory, RecentFailures
 from warmstart.registry.paths import Scope
 from warmstart.registry.signed_documents import Documents
 from warmstart.registry.signing import Keyring
-from warmstart.rules.lifecycle import DAY
 from warmstart.stores.base import Store, StoreBlobs, check_conditional_writes
-
-_GROUP_FAILURES_KEPT = 10_000
 
 
 class Registry:
@@ -33,8 +29,7 @@ class Registry:
         self.workloads = Documents(store, keyring, Workload)
         self.groups = Documents(store, keyring, Group)
         self.catalog = Catalog(store, keyring)
-        self._group_failures = TTLCache[tuple[str, str], bool](_GROUP_FAILURES_KEPT, DAY, clock)
-        self._lock = threading.Lock()
+        self.recent_failures: RecentFailures = FailuresInMemory(clock)
         self._conditional_writes_work = False
 
     @property
@@ -50,14 +45,8 @@ class Registry:
             check_conditional_writes(self.store, scope.folder("checks"))
             self._conditional_writes_work = True
 
-    def note_group_failure(self, group: str, revision: str) -> None:
-        """Remembers a failure for a day, in this process only. It is for a group whose document may not be written."""
-        with self._lock:
-            self._group_failures[group, revision] = True
-
-    def group_failed_lately(self, group: str, revision: str) -> bool:
-        with self._lock:
-            return (group, revision) in self._group_failures
+    def group_memory(self, scope: Scope, caller: Caller) -> GroupMemory:
+        return GroupMemory(self.groups if self.writes else None, self.recent_failures, scope.group(caller), caller)
 
     def blobs(self, scope: Scope, key: str, generation: str) -> Blobs:
         return StoreBlobs(self.store, scope.generation(key, generation))

@@ -1,19 +1,17 @@
 """Applies the rules to a store, on behalf of one agent."""
 
-from collections.abc import Callable
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from warmstart.archive import manifest as manifests
 from warmstart.archive.manifest import Blobs
-from warmstart.errors import DamageError, LimitError, NewerFormatError, RefusedError
-from warmstart.model import compatibility, keys
+from warmstart.errors import DamageError, NewerFormatError, RefusedError
+from warmstart.model import keys
 from warmstart.model.messages import (
     AcquireRequest,
     Caller,
     Commit,
     Grant,
+    InUse,
     Lease,
     LeaseRequest,
     Link,
@@ -23,14 +21,14 @@ from warmstart.model.messages import (
     PublishReport,
     Receipt,
     Report,
-    Suspect,
 )
-from warmstart.model.records import EvidenceKind, Generation, Group, PastStart, Record, Upload
+from warmstart.model.records import Generation, Record, Upload
 from warmstart.policy import Mode
-from warmstart.reasons import Outcome, Proof, Publication, Reason
+from warmstart.reasons import Publication, Reason
 from warmstart.registry.paths import Scope
+from warmstart.registry.recording import Recorder
 from warmstart.registry.registry import Registry
-from warmstart.registry.signed_documents import D, Documents, Loaded
+from warmstart.registry.signed_documents import Loaded
 from warmstart.rules import lifecycle, pod_groups, workload_history
 
 _DIFFERENCES_KEPT = 20
@@ -48,7 +46,6 @@ class Session:
         self._scope = scope
         self._caller = caller
         self._workload = scope.workload(caller)
-        self._group = scope.group(caller)
 
     def prefetch(self) -> PrefetchReply:
         """What this workload will probably be granted, so that the download can begin before the engine asks."""
@@ -76,36 +73,37 @@ class Session:
             return replace(
                 grant, reason=Reason.OBSERVE_ONLY, detail=f"this key's entry is {self._records.read(name).state(now)}"
             )
-        if caller.group:
-            cold, suspect = self._group_history(request.start)
-            request, grant = replace(request, cold=request.cold or cold), replace(grant, suspect=suspect)
+        group = self._registry.group_memory(self._scope, pod_groups.placed(caller, key, factors))
+        cold, suspect = group.history(request.start)
+        # Where nothing restarts a container, an earlier start was another engine of the same command.
+        restarted = request.restarted and caller.group not in pod_groups.INDEPENDENT
+        request = replace(request, cold=request.cold or cold, restarted=restarted)
+        grant = replace(grant, suspect=suspect, may_use_own=not (caller.is_job or request.cold))
 
-        def rule(record: Record, request: AcquireRequest = request) -> tuple[Record, Offer | Reason]:
+        def rule(record: Record, request: AcquireRequest = request) -> tuple[Record, Grant]:
             record, given = lifecycle.grant(record, request, caller, policy, now)
-            return record, given if isinstance(given, Reason) else _offer(key, given, given is record.validated)
+            if isinstance(given, Reason):
+                return record, replace(grant, reason=given)
+            offer = _offer(key, given, given is record.validated)
+            reason = Reason.VALIDATED if offer.validated else Reason.TRIAL_PASSED
+            return record, replace(
+                grant, reason=reason, offer=offer, wants_full=offer.validated and lifecycle.wants_full(record)
+            )
 
         try:
             given = self._records.decide(name, rule)
         except NewerFormatError as error:
             # A trial cannot be recorded, so offer only what a restart would get: the validated generation.
             given = rule(self._records.read(name), replace(request, restarted=True))[1]
-            if given in (Reason.NO_ENTRY, Reason.AWAITING_TRIAL):
+            if given.reason in (Reason.NO_ENTRY, Reason.AWAITING_TRIAL):
                 return replace(grant, reason=Reason.NEWER_FORMAT, detail=str(error))
-        found = self._records.read_with_problems(name) if given in _WITHOUT_ENTRY else Loaded(Record())
+        found = self._records.read_with_problems(name) if given.reason in _WITHOUT_ENTRY else Loaded(Record())
         if found.is_foreign and keys.FactorName.SIGNER not in factors:
-            own = self._acquire(request, self._with_signer(factors))
-            return (
-                replace(own, reason=Reason.UNTRUSTED, detail=found.distrust) if own.reason is Reason.NO_ENTRY else own
-            )
-        if caller.group and self._registry.writes:
-            offer = given if isinstance(given, Offer) else None
-            _change_if_allowed(
-                self._registry.groups, self._group, lambda g: pod_groups.after_grant(g, caller, request.start, offer)
-            )
-        if isinstance(given, Reason):
-            distrust = found.distrust if given is Reason.NO_ENTRY else ""
-            return replace(grant, reason=Reason.UNTRUSTED if distrust else given, detail=distrust)
-        return replace(grant, reason=Reason.VALIDATED if given.validated else Reason.TRIAL_PASSED, offer=given)
+            given = self._acquire(request, self._with_signer(factors))
+        else:
+            group.granted(request.start, factors, given.offer)
+        is_distrusted = found.distrust and given.reason is Reason.NO_ENTRY
+        return replace(given, reason=Reason.UNTRUSTED, detail=found.distrust) if is_distrusted else given
 
     def report(self, report: Report) -> Receipt:
         """Records how a start went. A repeated report changes nothing."""
@@ -114,33 +112,13 @@ class Session:
         if not report.generation or not report.key:
             # The agent may have had no grant, and so not known which factors are ignored.
             report = replace(report, key=keys.key_of(self._own_factors(report.factors)))
-        registry, caller, receipt = self._registry, self._caller, self._explain(report)
-        now, usage = registry.clock(), self._scope.usage(report.key)
-        if caller.group and report.outcome is Outcome.FAILED and self._stored_group() is None:
-            registry.note_group_failure(self._group, caller.revision)
-        if not registry.writes:
-            return receipt
-        # Usage is written last, so a report that it has counted was recorded in full.
-        with suppress(NewerFormatError):
-            if registry.usage.decide(usage, lambda known: (known, report.start in known.counted)):
-                return receipt
-        if report.suspect:
-            self._record_cold_retry(report, report.suspect, now)
-        self._record_outcome(report, report.generation or "", now)
-        if caller.group:
-            _change_if_allowed(
-                registry.groups, self._group, lambda group: pod_groups.after_start(group, caller, report)
-            )
-        placeless = keys.placeless(keys.relevant(report.factors, self._policy.ignore_factors))
-        _change_if_allowed(
-            registry.workloads,
-            self._workload,
-            lambda known: workload_history.after_start(known, caller, report, placeless),
-        )
-        start = PastStart(now, caller.pod, report.outcome, report.reason, receipt.message, receipt.differences)
-        start = compatibility.downgrade(start)  # The first release must still read this document.
-        _change_if_allowed(registry.usage, usage, lambda known: workload_history.count(known, report.start, start))
-        return receipt
+        receipt = self._explain(report)
+        return replace(receipt, end_engine=Recorder(self._registry, self._scope, self._caller, report).record(receipt))
+
+    def in_use(self, message: InUse) -> None:
+        if self._registry.writes:
+            now, name = self._registry.clock(), self._scope.usage(message.key)
+            self._registry.usage.change_if_allowed(name, lambda known: workload_history.still_used(known, now))
 
     def lease(self, request: LeaseRequest) -> Lease:
         request = replace(request, factors=self._own_factors(request.factors))
@@ -212,62 +190,8 @@ class Session:
         key = workloads.read(self._workload).last_key
         return key or (workloads.read(first).last_key if self._caller.member and not self._caller.group else "")
 
-    def _stored_group(self) -> Group | None:
-        """None if this registry may not write the group's document, and so keeps its failures in memory."""
-        if not self._registry.writes:
-            return None
-        found = self._registry.groups.read_with_problems(self._group)
-        return None if found.needs_upgrade else found.document
-
-    def _group_history(self, start: str) -> tuple[bool, Suspect | None]:
-        """Whether an earlier start of the group makes this one cold, and the failure that this one then tests."""
-        group = self._stored_group()
-        if group is None:
-            return self._registry.group_failed_lately(self._group, self._caller.revision), None
-        earlier = pod_groups.unconfirmed(group, self._caller, start)
-        # A new revision may work because it fixes the pod, so its success says nothing about the cache.
-        return earlier is not None, earlier.failure if earlier and earlier.revision == self._caller.revision else None
-
-    def _record_cold_retry(self, report: Report, suspect: Suspect, now: float) -> None:
-        def rule(record: Record) -> Record:
-            if report.convicts and report.key == suspect.key:
-                return lifecycle.strike(record, suspect, self._caller.pod, now)
-            if report.proven and report.key == suspect.key and suspect.contradicted:
-                record = lifecycle.drop_answer(record, suspect.generation, self._caller.pod, now)
-            return lifecycle.end_trial(record, suspect.start)
-
-        _change_if_allowed(self._records, self._scope.record(suspect.key), rule)
-
-    def _record_outcome(self, report: Report, generation: str, now: float) -> None:
-        pod = self._caller.pod
-        damage = self._confirm_damage(report.key, generation, report.damaged) if generation and report.damaged else ""
-        proof = Proof(report.proof).sentence(report.proof_detail) if report.proof in list(Proof) else ""
-
-        def rule(record: Record) -> Record:
-            if damage:
-                return lifecycle.discard(record, generation, EvidenceKind.DAMAGED, pod, damage, now)
-            if report.proven and report.outcome in (Outcome.HIT, Outcome.TRIAL, Outcome.PARTIAL):
-                return lifecycle.record_success(record, generation, report.was_trial, pod, now, proof)
-            # A failed trial keeps its slot until the cold retry reports, so that no second pod fails meanwhile.
-            return record if workload_history.suspect_of(report) else lifecycle.end_trial(record, report.start)
-
-        _change_if_allowed(self._records, self._scope.record(report.key), rule)
-
-    def _confirm_damage(self, key: str, generation: str, digest: str) -> str:
-        """Reads the object again, since it may have been corrupted only on its way to that pod."""
-        found, blobs = self._records.read(self._scope.record(key)).find(generation), self.blobs(key, generation)
-        try:
-            packs = manifests.load(blobs, found.build.manifest, self._policy.limits).packs if found else []
-            if pack := next((each for each in packs if each.digest == digest), None):
-                manifests.check_pack(blobs, pack)
-        except LimitError:
-            return ""
-        except DamageError as error:
-            return str(error)
-        return ""
-
     def _explain(self, report: Report) -> Receipt:
-        if report.reason is not Reason.NO_ENTRY:
+        if report.reason is not Reason.NO_ENTRY or report.follow_up:
             return Receipt(report.message())
         others = self._registry.catalog.factors(self._scope)
         others.pop(report.key, None)
@@ -292,12 +216,6 @@ class Session:
             return ""
         names = ", ".join(difference.factor for difference in found[1][:8])
         return f"every start has a new key, varying in {names}. Make that constant, or list it in `ignoreFactors`"
-
-
-def _change_if_allowed(documents: Documents[D], name: str, rule: Callable[[D], D]) -> None:
-    """Changes a document unless it needs a newer writer, which must fail neither a start nor its report."""
-    with suppress(NewerFormatError):
-        documents.change(name, rule)
 
 
 def _offer(key: str, generation: Generation, validated: bool) -> Offer:

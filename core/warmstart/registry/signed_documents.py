@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -75,6 +76,11 @@ class Documents(Generic[D]):
     def change(self, name: str, rule: Callable[[D], D]) -> None:
         """As `decide`, for a rule that returns only the next document."""
         self.decide(name, lambda document: (rule(document), None))
+
+    def change_if_allowed(self, name: str, rule: Callable[[D], D]) -> None:
+        """Leaves a document that needs a newer writer as it is, since that must fail neither a start nor its report."""
+        with suppress(NewerFormatError):
+            self.change(name, rule)
 
     def decide(self, name: str, rule: Callable[[D], tuple[D, R]]) -> R:
         """Applies a pure rule, which returns the next document and a result, and runs again after a conflict.

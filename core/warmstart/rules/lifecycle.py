@@ -1,15 +1,17 @@
 """An entry's lifecycle, as pure functions from a record to the next."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from warmstart.model.keys import FactorName
+from warmstart.model.keys import spans_pods
 from warmstart.model.messages import AcquireRequest, Caller, LeaseRequest, Suspect
-from warmstart.model.records import Evidence, EvidenceKind, Generation, Record, State, Upload
+from warmstart.model.records import Evidence, EvidenceKind, Generation, PastStart, Record, State, Upload
 from warmstart.policy import Limits, Mode, Policy, Validation
 from warmstart.reasons import Publication, Reason
+from warmstart.rules import blame
+from warmstart.rules.blame import DAY
 
-DAY = 86400.0
-STRIKES_TO_QUARANTINE = 2
 QUARANTINES_TO_REDUCE = 2
 QUARANTINES_TO_UNCACHEABLE = 3
 _EVIDENCE_KEPT = 24
@@ -24,10 +26,6 @@ _COLD_REASONS = {
 }
 
 
-def spans_pods(record: Record) -> bool:
-    return record.factors.get(FactorName.SPANS_PODS) == "true"
-
-
 def open_trials(generation: Generation, now: float) -> dict[str, float]:
     return {start: until for start, until in generation.trials.items() if until > now}
 
@@ -36,12 +34,12 @@ def may_try(record: Record, caller: Caller, policy: Policy) -> bool:
     """Whether this pod may load the Candidate at its first start."""
     if policy.mode is not Mode.READ_WRITE:
         return False
-    return caller.is_job or policy.validation is not Validation.JOB or spans_pods(record)
+    return caller.is_job or policy.validation is not Validation.JOB or spans_pods(record.factors)
 
 
 def wants_job(record: Record, policy: Policy, now: float) -> bool:
     candidate = record.candidate
-    if not candidate or record.held or spans_pods(record) or policy.mode is not Mode.READ_WRITE:
+    if not candidate or record.held or spans_pods(record.factors) or policy.mode is not Mode.READ_WRITE:
         return False
     if policy.validation is Validation.AUTO:
         return now >= candidate.published_at + policy.limits.job_after_seconds and not open_trials(candidate, now)
@@ -52,6 +50,7 @@ def grant(
     record: Record, request: AcquireRequest, caller: Caller, policy: Policy, now: float
 ) -> tuple[Record, Generation | Reason]:
     """The generation that this start gets, or the reason that it gets none."""
+    record = _forget_old_quarantines(record, now)
     if request.cold:
         return record, Reason.COLD_RETRY
     candidate, validated = record.candidate, record.validated
@@ -69,16 +68,27 @@ def grant(
     return record, _COLD_REASONS[record.state(now)]
 
 
+def wants_full(record: Record) -> bool:
+    """Whether the validated generation is reduced, though the quarantines that caused that no longer count."""
+    return bool(record.validated and record.validated.reduced) and record.quarantines < QUARANTINES_TO_REDUCE
+
+
 def record_success(record: Record, generation: str, was_trial: bool, by: str, now: float, proof: str = "") -> Record:
-    """Validates a Candidate, or clears strikes, after a start worked with it. `proof` says how that was checked."""
+    """Validates a Candidate after a start worked with it. `proof` says how that was checked."""
     candidate, validated = record.candidate, record.validated
     if candidate and candidate.id == generation and was_trial:
         record = _retire(record, validated, now)
         record = replace(record, validated=replace(candidate, trials={}), candidate=None)
         return _add_evidence(record, Evidence(now, EvidenceKind.VALIDATED, by, generation, proof))
-    if validated and validated.id == generation and validated.strikes:
-        return replace(record, validated=replace(validated, strikes=[]))
     return record
+
+
+def drop_old_strikes(record: Record, starts: Sequence[PastStart], now: float) -> Record:
+    validated = record.validated
+    if not validated or not validated.strikes:
+        return record
+    kept = len(blame.strikes_that_count(record, validated.id, starts, now))
+    return replace(record, validated=replace(validated, strikes=validated.strikes[-kept:] if kept else []))
 
 
 def end_trial(record: Record, start: str) -> Record:
@@ -90,7 +100,7 @@ def end_trial(record: Record, start: str) -> Record:
     return replace(record, candidate=replace(candidate, trials=trials))
 
 
-def strike(record: Record, suspect: Suspect, by: str, now: float) -> Record:
+def strike(record: Record, suspect: Suspect, by: str, starts: Sequence[PastStart], now: float) -> Record:
     """Counts a warm start that failed where a cold one then worked, and quarantines the generation if that is due."""
     struck = record.find(suspect.generation)
     if not struck or suspect.start in struck.strikes:
@@ -98,18 +108,23 @@ def strike(record: Record, suspect: Suspect, by: str, now: float) -> Record:
     record = _add_evidence(
         record, Evidence(now, EvidenceKind.STRIKE, by, struck.id, f"{suspect.reason}: {suspect.error}".rstrip(": "))
     )
-    if struck is record.validated and len(struck.strikes) + 1 < STRIKES_TO_QUARANTINE:
-        return replace(record, validated=replace(struck, strikes=[*struck.strikes, suspect.start]))
+    is_proven = struck is record.validated and not suspect.on_trial
+    if is_proven and not blame.earns_quarantine(blame.strikes_that_count(record, struck.id, starts, now)):
+        record = replace(record, validated=replace(struck, strikes=[*struck.strikes, suspect.start]))
+        return drop_old_strikes(record, starts, now)
     record = _add_evidence(_remove(record, struck, now), Evidence(now, EvidenceKind.QUARANTINED, by, struck.id))
     if record.validated:
-        return record  # Only the Candidate failed. `limits.maxGenerations` bounds how often that can repeat.
-    quarantines = record.quarantines + 1
+        # Only the Candidate failed. `limits.maxGenerations` bounds how often that can repeat.
+        return (
+            replace(record, quarantines=QUARANTINES_TO_REDUCE) if wants_full(record) and not struck.reduced else record
+        )
+    quarantines = 1 if blame.key_is_sound(starts) else record.quarantines + 1
     doublings = min(quarantines - QUARANTINES_TO_UNCACHEABLE, _MOST_UNCACHEABLE_DOUBLINGS)
     return replace(record, quarantines=quarantines, uncacheable_until=now + DAY * 2**doublings if doublings >= 0 else 0)
 
 
 def drop_answer(record: Record, generation: str, by: str, now: float) -> Record:
-    """A cold start also disagrees with the publisher's answer, so later starts are not compared with it."""
+    """A cold start answers as the warm one did, and not as the publisher, so later starts are not compared."""
     found = record.find(generation)
     if not found or not found.build.answer:
         return record
@@ -167,9 +182,20 @@ def hold(record: Record, by: str, detail: str, now: float) -> Record:
 
 
 def release(record: Record, by: str, now: float) -> Record:
-    """Lifts a person's quarantine, and resets the count of automatic ones."""
-    record = replace(record, held=False, quarantines=0, uncacheable_until=0.0)
-    return _add_evidence(record, Evidence(now, EvidenceKind.RELEASED, by))
+    """Lifts a person's quarantine, and forgets the automatic ones."""
+    return _start_afresh(replace(record, held=False), Evidence(now, EvidenceKind.RELEASED, by))
+
+
+def _forget_old_quarantines(record: Record, now: float) -> Record:
+    if record.held or not blame.quarantines_have_aged(record, now):
+        return record
+    return _start_afresh(record, Evidence(now, EvidenceKind.RELEASED, "warmstart", detail="its quarantines are old"))
+
+
+def _start_afresh(record: Record, evidence: Evidence) -> Record:
+    """The count of generations begins again too, so that a full one can always follow a reduced one."""
+    record = replace(record, quarantines=0, uncacheable_until=0.0, generations=min(record.generations, 1))
+    return _add_evidence(record, evidence)
 
 
 def _remove(record: Record, generation: Generation, now: float) -> Record:

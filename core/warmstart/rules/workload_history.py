@@ -2,21 +2,15 @@
 
 from msgspec.structs import replace
 
-from warmstart.model.messages import Caller, Report, Suspect
+from warmstart.model.messages import Caller, Report
 from warmstart.model.records import PastStart, Usage, Workload
-from warmstart.reasons import Outcome, Reason
+from warmstart.reasons import Outcome
+from warmstart.rules.blame import HOUR
 
 NOVEL_KEYS_PUBLISHED = 3
-WARM_FAILURES = frozenset({Reason.WARM_CRASH, Reason.WARM_HANG, Reason.WRONG_ANSWER})
 _KEYS_KEPT = 16
 _STARTS_KEPT = 30
 _IDS_KEPT = 1024
-
-
-def suspect_of(report: Report) -> Suspect | None:
-    if report.reason not in WARM_FAILURES or not report.generation or not report.key:
-        return None
-    return Suspect(report.start, report.key, report.generation, report.reason, report.error, report.contradicted)
 
 
 def after_start(workload: Workload, caller: Caller, report: Report, placeless: str) -> Workload:
@@ -41,13 +35,21 @@ def has_repeated(usage: Usage) -> bool:
     return sum(start.outcome not in (Outcome.FAILED, Outcome.SKIPPED) for start in usage.starts) > 1
 
 
-def count(usage: Usage, start_id: str, start: PastStart) -> Usage:
-    if start_id in usage.counted:
+def count(usage: Usage, report_id: str, start: PastStart | None) -> Usage:
+    """`start` is None for a report that is not listed among the key's starts."""
+    if report_id in usage.counted:
+        return usage
+    usage = replace(usage, counted=[*usage.counted, report_id][-_IDS_KEPT:])
+    if start is None:
         return usage
     return replace(
         usage,
         hits=usage.hits + (start.outcome is Outcome.HIT),
         last_used=max(usage.last_used, start.at),
         starts=[*usage.starts, start][-_STARTS_KEPT:],
-        counted=[*usage.counted, start_id][-_IDS_KEPT:],
     )
+
+
+def still_used(usage: Usage, now: float) -> Usage:
+    """A whole fleet says so, but the document changes at most once an hour."""
+    return replace(usage, last_used=now) if now > usage.last_used + HOUR else usage

@@ -3,6 +3,7 @@
 import hashlib
 
 from warmstart.model import answers
+from warmstart.model.answers import Answer
 from warmstart.model.messages import PublisherInfo
 from warmstart.reasons import Proof
 from warmstart_agent.hook_messages import Observed
@@ -73,23 +74,39 @@ def missing_patch_points(plan: Plan) -> str:
     return missing and f"{plan.engine['release']} lacks the patch point {missing}, so look for a newer warmstart"
 
 
-def defect(seen: Observed) -> str:
-    """Why the engine's answers are invalid on their own, or an empty string."""
+def wrong_answer(plan: Plan, seen: Observed, reference: PublisherInfo | None) -> tuple[str, Answer]:
+    """What is wrong with an answer both times that it was asked for, and that answer if it is valid in itself."""
     if seen.probe and seen.probe["result"] == "failed":
-        return seen.probe["detail"] or "the request failed"
-    return next(filter(None, map(answers.defect, seen.answers)), "")
+        return seen.probe["detail"] or "the request failed", []
+    for first, second in _pairs(seen):
+        if (fault := _fault(plan, seen, reference, first)) and _fault(plan, seen, reference, second):
+            return fault, [] if answers.defect(first) else first
+    return "", []
 
 
-def disagreement(plan: Plan, seen: Observed, reference: PublisherInfo | None) -> str:
-    """How the engine's answers differ from a publisher's with the same weights, or an empty string."""
-    if not reference or proof(plan, seen, reference)[0] is not Proof.COMPARED:
-        return ""
-    return next(filter(None, (answers.disagreement(reference.answer, each) for each in seen.answers)), "")
+def passing_fault(plan: Plan, seen: Observed, reference: PublisherInfo | None) -> str:
+    """An answer that was wrong only once ends no engine, and proves none."""
+    faults = (_fault(plan, seen, reference, answer) for pair in _pairs(seen) for answer in pair)
+    return next((f"one of two answers was wrong: {fault}" for fault in faults if fault), "")
+
+
+def _pairs(seen: Observed) -> list[tuple[Answer, Answer]]:
+    first, second = seen.answers, seen.repeated_answers
+    return list(zip(first, second if len(second) == len(first) else first, strict=True))
+
+
+def _fault(plan: Plan, seen: Observed, reference: PublisherInfo | None, answer: Answer) -> str:
+    is_compared = reference is not None and proof(plan, seen, reference)[0] is Proof.COMPARED
+    return answers.defect(answer) or (
+        answers.disagreement(reference.answer, answer) if reference and is_compared else ""
+    )
 
 
 def weights(seen: Observed) -> str:
     """A digest of all that an answer depends on besides the key: every worker's weights, and the prompt's tokens."""
     parts = sorted(warm["weights"] for warm in seen.warm)
+    if seen.answered_apart and len(set(parts)) > 1:
+        return ""  # Two models may have one key, and it is not known which answer is whose.
     if seen.probe and seen.probe["prompt_tokens"]:
         parts.append(str(seen.probe["prompt_tokens"]))
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32] if all(parts) else ""

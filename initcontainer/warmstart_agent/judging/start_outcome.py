@@ -1,13 +1,16 @@
 """Decides a start's outcome from the hook's messages. Pure functions."""
 
+import math
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from warmstart.model import keys
 from warmstart.model.diagnoses import advice_for
-from warmstart.model.messages import Offer, PublisherInfo, Report, Timings
+from warmstart.model.messages import MAX_SECONDS, Offer, PublisherInfo, Report, Suspect, Timings
 from warmstart.reasons import Outcome, Proof, Reason
+from warmstart.rules import blame
 from warmstart_agent.hook_messages import Observed
 from warmstart_agent.judging import proofs
 from warmstart_agent.state import Plan
@@ -18,8 +21,10 @@ from warmstart_hook.messages import Decision
 _SKIP_REASONS = frozenset(
     {Reason.MODE_OFF, Reason.OBSERVE_ONLY, Reason.UNKNOWN_CACHE, Reason.NAMESPACE_NOT_ALLOWED}
     | {Reason.UNKNOWN_ACCELERATOR, Reason.UNKNOWN_ENGINE, Reason.CACHE_DISABLED, Reason.FIXED_CACHE_DIR}
+    | {Reason.FORCED_LOAD, Reason.SLOW_DISK}
 )
-_HANG_FACTOR = 3
+# How long a program that has raised in its warm-up may take to try again.
+_RECOVERY_SECONDS = 10.0
 # How long after the warm-up a probe's result is awaited, if none is expected and if one is.
 _NO_SERVER_SECONDS = 1.0
 _PROBE_SECONDS = 600.0
@@ -34,16 +39,39 @@ class StartContext(Struct, frozen=True):
     # Whether someone asked the engine to stop.
     stopping: bool = False
     out_of_memory: bool = False
+    # Whether any restored file has been read. None if that is not known.
+    cache_was_read: bool | None = None
+    # Whether `warmstart run` will tell the command's exit code, and that code once it has.
+    is_supervised: bool = False
+    exit_code: int | None = None
 
 
 def decision_of(plan: Plan) -> Decision:
-    offer, limits = plan.grant.offer, plan.grant.limits
     return Decision(
         staged=plan.start if plan.staged else None,
-        hang_seconds=_HANG_FACTOR * offer.build.cold.compile_seconds + limits.hang_seconds if offer else 0.0,
+        may_use_own=plan.may_use_own,
         ignored_factors=plan.grant.ignored,
         skip=plan.grant.reason in _SKIP_REASONS,
     )
+
+
+def hang_limit(plan: Plan) -> float:
+    offer, spans_pods = plan.grant.offer, keys.spans_pods(plan.factors)
+    return blame.limit_of_warm_up(offer.build, plan.grant.limits, spans_pods=spans_pods) if offer else math.inf
+
+
+def suspect(plan: Plan, reason: Reason, error: str, **more: Any) -> Suspect | None:
+    """This start as a failure of the cache that it was offered."""
+    offer = plan.grant.offer
+    if offer is None:
+        return None
+    return Suspect(plan.start, offer.key, offer.generation, reason, error, on_trial=not offer.validated, **more)
+
+
+def deferred_suspect(plan: Plan) -> Suspect | None:
+    """The failure that this start tests, if only some time of serving can settle that."""
+    found = plan.suspect
+    return found if found and found.late and found.key == plan.grant.key and not plan.staged else None
 
 
 def is_over(plan: Plan, seen: Observed, context: StartContext) -> bool:
@@ -53,6 +81,8 @@ def is_over(plan: Plan, seen: Observed, context: StartContext) -> bool:
     if messages.WARMED_UP.name in seen.invalid or messages.PROBE_RESULT.name in seen.invalid:
         return True
     if not seen.all_warm:
+        if seen.errors and context.now - seen.errors[0]["at"] > _RECOVERY_SECONDS:
+            return True
         # A server that answers has warm workers, whether or not they said so.
         return seen.probe is not None and context.now - seen.probe["at"] > _PROBE_SECONDS and not seen.warm
     expects_probe = (context.has_server or proofs.may_hide_a_server(plan)) and proofs.can_be_probed(plan)
@@ -65,8 +95,10 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
     grant = plan.grant
     offer = grant.offer
     restored = plan.staged and seen.restored
+    tested = plan.suspect
 
     def report(outcome: Outcome, reason: Reason, *details: str, **more: Any) -> Report:
+        is_deferred = more.get("proven") and tested and tested.late
         return Report(
             start=plan.start,
             outcome=outcome,
@@ -82,33 +114,38 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
             gpus=plan.gpus,
             restored_bytes=plan.restored_bytes,
             damaged=plan.damaged,
-            suspect=plan.suspect,
+            suspect=None if is_deferred else tested,
             **more,
         )
 
     if grant.reason in _SKIP_REASONS:
         return report(Outcome.SKIPPED, grant.reason, grant.detail)
     if _has_failed(seen, context):
-        outcome, reason, error = _failure(seen, context, restored)
-        return report(outcome, reason, error.partition("\n")[0], error=error)
-    defect, doubt = proofs.defect(seen), proofs.why_unproven(plan, seen, context.has_server)
-    if defect and context.stopping:
-        return report(Outcome.SKIPPED, Reason.INTERRUPTED)
+        outcome, reason = blame.classify(_ending(seen, context, restored))
+        error = "" if outcome is Outcome.SKIPPED else trace(seen)
+        return report(outcome, reason, error.partition("\n")[0], error=error, **_suspicion(plan, seen, context, reason))
     publisher = offer.build if offer and restored else None
-    if publisher and (wrong := defect or proofs.disagreement(plan, seen, publisher)):
-        contradicted = None if defect else publisher
-        return report(Outcome.FAILED, Reason.WRONG_ANSWER, wrong, error=wrong, contradicted=contradicted)
+    wrong, answer = proofs.wrong_answer(plan, seen, publisher)
+    if wrong and context.stopping and not answer:
+        return report(Outcome.SKIPPED, Reason.INTERRUPTED)
+    if wrong and publisher:
+        contradicted = publisher if answer else None
+        failure = suspect(plan, Reason.WRONG_ANSWER, wrong, contradicted=contradicted, answer=answer)
+        return report(
+            Outcome.FAILED, Reason.WRONG_ANSWER, wrong, error=wrong, contradicted=contradicted, failure=failure
+        )
     if seen.invalid:  # A failure counts without the lost message. A success cannot be shown without it.
         return report(Outcome.SKIPPED, Reason.AGENT_ERROR)
-    proven = not doubt and not defect
+    doubt = proofs.why_unproven(plan, seen, context.has_server) or proofs.passing_fault(plan, seen, publisher)
+    proven = not doubt and not wrong
     proof, why = proofs.proof(plan, seen, publisher)
     checked: dict[str, Any] = {"proven": True, "proof": proof.value, "proof_detail": why[:300]} if proven else {}
     if not restored or offer is None:
-        suspect = plan.suspect
-        convicts = proven and suspect is not None and not proofs.disagreement(plan, seen, suspect.contradicted)
-        unproven = f"the engine's answer is bad even without a cache: {defect}" if defect else doubt
+        convicts = proven and tested is not None and not tested.late and _convicts(plan, seen, tested)
+        unproven = f"the engine's answer is bad even without a cache: {wrong}" if wrong else doubt
         unpublished = unproven and f"nothing is published, since {unproven}"
-        return report(Outcome.MISS, *_why_cold(plan, seen), unpublished, convicts=convicts, **checked)
+        cause = _why_cold(plan, seen)
+        return report(Outcome.MISS, *cause, unpublished, convicts=convicts, bad_answer=bool(wrong), **checked)
     caveat = doubt or ("" if proof is Proof.COMPARED else proof.sentence(why))
     found = report(*_warm_outcome(offer, seen, proven, compiled), caveat, **checked)
     warm = found.timings.compile_seconds + found.timings.wait_seconds
@@ -128,26 +165,55 @@ def _has_failed(seen: Observed, context: StartContext) -> bool:
         may_exit = seen.probe["result"] in ("answered", "unsupported")
     else:
         may_exit = not context.has_server and not seen.fault
-    return seen.raised or bool(seen.hang) or not (seen.alive or (seen.all_warm and may_exit))
+    has_raised = seen.raised or (bool(seen.errors) and not seen.all_warm)
+    return has_raised or bool(seen.hang) or not (seen.alive or (seen.all_warm and may_exit))
 
 
-def _failure(seen: Observed, context: StartContext, restored: bool) -> tuple[Outcome, Reason, str]:
+def trace(seen: Observed) -> str:
+    return seen.hang or (seen.errors[0]["trace"] if seen.errors else seen.fault)
+
+
+def was_oom_killed(seen: Observed, context: StartContext) -> bool:
+    """An OOM-killed worker writes no error file, though other workers may."""
+    return context.out_of_memory and not seen.fault and len(seen.errors) < max(len(seen.joined), 1)
+
+
+def _ending(seen: Observed, context: StartContext, restored: bool) -> blame.Ending:
     first = seen.errors[0] if seen.errors else None
-    error = first["trace"] if first else seen.fault
-    if context.stopping:
-        return Outcome.SKIPPED, Reason.INTERRUPTED, ""
-    if seen.hang:
-        return Outcome.FAILED, Reason.WARM_HANG, seen.hang
-    # An OOM-killed worker writes no error file, though other workers may.
-    if context.out_of_memory and not seen.fault and len(seen.errors) < max(len(seen.joined), 1):
-        return Outcome.FAILED, Reason.OUT_OF_MEMORY, error
-    if restored:
-        return Outcome.FAILED, Reason.WARM_CRASH, error
+    reached = seen.loading or bool(seen.warming or seen.warm or context.cache_was_read)
+    has_left = seen.exited_in_order and (not reached or all(each["on_purpose"] for each in seen.exited))
     compiling = first is not None and first["in_compiler"] and not first["out_of_memory"]
-    return Outcome.FAILED, Reason.COMPILE_FAILURE if compiling or advice_for(error) else Reason.COLD_FAILURE, error
+    return blame.Ending(
+        restored=restored,
+        reached_cache=reached,
+        stopped=context.stopping or has_left,
+        hung=bool(seen.hang),
+        out_of_memory=was_oom_killed(seen, context),
+        in_compiler=compiling or bool(advice_for(trace(seen))),
+    )
+
+
+def _suspicion(plan: Plan, seen: Observed, context: StartContext, reason: Reason) -> dict[str, Suspect | None]:
+    """The report's `failure` or `stop`, if it has one."""
+    if reason in blame.WARM_FAILURES:
+        seconds = min(hang_limit(plan), MAX_SECONDS) if seen.hang else 0.0
+        return {"failure": suspect(plan, reason, trace(seen), seconds=seconds)}
+    offer, seconds = plan.grant.offer, min(context.now - max(seen.warming, default=context.now), MAX_SECONDS)
+    if context.stopping and seen.restored and offer and blame.was_overdue(offer.build, seconds):
+        why = f"it was stopped again before it was ready, after {seconds:.0f} s"
+        return {"stop": suspect(plan, Reason.WARM_HANG, why, seconds=seconds)}
+    return {}
+
+
+def _convicts(plan: Plan, seen: Observed, tested: Suspect) -> bool:
+    is_comparable = tested.contradicted and proofs.proof(plan, seen, tested.contradicted)[0] is Proof.COMPARED
+    return blame.convicts(tested, _timings(plan, seen).compile_seconds, seen.answers if is_comparable else [])
 
 
 def _why_cold(plan: Plan, seen: Observed) -> tuple[Reason, str]:
+    is_loaded = any(warm["loaded"] or (warm["found"] and not warm["compiled"]) for warm in seen.warm)
+    if seen.applied and seen.applied["has_own_graphs"] and is_loaded:
+        return Reason.OWN_CACHE, ""
     if not plan.staged:
         return plan.grant.reason, plan.grant.detail
     if seen.applied and seen.applied["problem"]:
@@ -186,5 +252,5 @@ def _timings(plan: Plan, seen: Observed) -> Timings:
         wait_seconds=round(max(warm["wait_seconds"] for warm in seen.warm), 3),
         restore_seconds=plan.restore_seconds,
         compile_seconds=round(max(warm["compile_seconds"] for warm in seen.warm), 3),
-        ready_seconds=round(min(max(seen.ready_at - plan.launched_at, 0.0), 1e7), 3),
+        ready_seconds=round(min(max(seen.ready_at - plan.launched_at, 0.0), MAX_SECONDS), 3),
     )

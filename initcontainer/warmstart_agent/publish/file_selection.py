@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -10,7 +11,6 @@ from msgspec.structs import replace
 from warmstart.archive.scanning import ScannedFile, scan
 from warmstart.errors import FileChangedError
 from warmstart.policy import Limits
-from warmstart_agent.workspace import Workspace
 from warmstart_hook import layout
 from warmstart_hook.cache import families
 from warmstart_hook.cache.families import FOLDERS, KERNEL_SUFFIXES, family_of
@@ -24,7 +24,7 @@ _MAKE_READABLE_SECONDS = 5.0
 
 
 def shareable(
-    workspace: Workspace, limits: Limits, *, single_rank: bool, ranks_agree: bool = False, reduced: bool = False
+    tree: Path, limits: Limits, *, single_rank: bool, ranks_agree: bool = False, reduced: bool = False
 ) -> list[ScannedFile]:
     """The files of all families that are safe to share. `reduced` leaves out torch.compile's."""
 
@@ -37,14 +37,14 @@ def shareable(
         deadlocks = family.single_rank or (family.ranks_agree and not ranks_agree)
         return not (family.torch_compile and reduced) and (single_rank or not deadlocks)
 
-    files = scan(str(workspace.path / layout.CACHE), limits, wanted).files
+    files = scan(str(tree), limits, wanted).files
     for name, family in families.EARLY.items():
-        early = scan(str(workspace.path / name), limits, _ends_with(family.early_suffix)).files
+        early = scan(str(tree.parent / name), limits, _ends_with(family.early_suffix)).files
         files += [replace(found, prefix=family.folders[0] + "/") for found in early]
     return _complete(files)
 
 
-def unshared_kernels(workspace: Workspace, limits: Limits) -> list[ScannedFile]:
+def unshared_kernels(tree: Path, limits: Limits) -> list[ScannedFile]:
     """Kernels in folders of the cache that no family names."""
 
     def wanted(path: str, is_folder: bool) -> bool:
@@ -52,7 +52,7 @@ def unshared_kernels(workspace: Workspace, limits: Limits) -> list[ScannedFile]:
             return False
         return is_folder or path.endswith(KERNEL_SUFFIXES)
 
-    return scan(str(workspace.path / layout.CACHE), limits, wanted).files
+    return scan(str(tree), limits, wanted).files
 
 
 def describe(compiled: list[ScannedFile]) -> list[str]:

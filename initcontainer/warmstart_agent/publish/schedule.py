@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
+from warmstart.model import keys
 from warmstart.model.messages import PublisherInfo, Report
 from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart_agent.hook_messages import Observed
-from warmstart_agent.state import Plan, PublishTask
+from warmstart_agent.state import Plan, PublishTask, StartState
 from warmstart_hook.shared_dir import new_id
 
 _MAX_RETRIES = 20
@@ -15,21 +16,28 @@ _LEASE_POLL_SECONDS = 30
 
 def first_task(plan: Plan, report: Report, seen: Observed, publisher: PublisherInfo, now: float) -> PublishTask | None:
     """None if the start gives no reason to trust its files."""
-    if not report.proven or seen.applied is None:
+    if not report.proven or seen.applied is None or report.reason is Reason.OWN_CACHE:
         return None
     offer = plan.grant.offer if seen.restored else None
     if offer and not offer.validated and report.outcome is Outcome.UNUSED:
         return None
-    at_once = offer is None or report.reason in (Reason.COMPILED_MORE, Reason.NOT_LOADED)
+    is_reduced = bool(offer and offer.reduced) and not plan.grant.wants_full
+    at_once = offer is None or plan.grant.wants_full or report.reason in (Reason.COMPILED_MORE, Reason.NOT_LOADED)
     return PublishTask(
         publisher=publisher,
         generation=new_id(),
         proven_at=seen.ready_at,
         parent=offer.generation if offer else None,
         due_at=now if at_once else now + plan.grant.limits.growth_seconds,
-        reduced=bool(offer and offer.reduced),
-        has_new_graphs=bool(offer and not offer.reduced) and any(warm["compiled"] for warm in seen.warm),
+        reduced=is_reduced,
+        has_new_graphs=bool(offer) and not is_reduced and any(warm["compiled"] for warm in seen.warm),
+        awaits_peer=plan.suspect is not None and keys.spans_pods(plan.factors),
     )
+
+
+def is_pending(start: StartState, now: float) -> bool:
+    """Whether the start has something to publish now. It may otherwise be waiting for new kernels."""
+    return start.publish_task is not None and start.publish_task.due_at <= now
 
 
 def next_task(task: PublishTask, result: Publication | None, limits: Limits, now: float) -> PublishTask | None:
@@ -37,7 +45,8 @@ def next_task(task: PublishTask, result: Publication | None, limits: Limits, now
     task = replace(task, last_result=result or task.last_result, due_at=now + limits.growth_seconds)
     if result is Publication.PUBLISHED:
         return replace(task, parent=task.generation, generation=new_id(), failures=0, has_new_graphs=False)
-    if result is Publication.ERROR and task.failures < _MAX_RETRIES:
+    is_passing = result is Publication.ERROR or (result is Publication.EXISTS and task.awaits_peer and not task.parent)
+    if is_passing and task.failures < _MAX_RETRIES:
         failures = task.failures + 1
         return replace(task, failures=failures, due_at=now + min(2**failures, limits.lease_seconds))
     if result is Publication.LEASE_HELD:  # The pod that holds it may be deleted before it has published.

@@ -13,6 +13,7 @@ from warmstart_agent.publish import file_selection
 from warmstart_agent.state import Plan, PublishTask
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import layout
+from warmstart_hook.shared_dir import SharedDir
 
 
 class Publisher:
@@ -54,14 +55,15 @@ class Publisher:
 
     def _list(self, *, reduced: bool) -> list[ScannedFile]:
         plan = self._plan
+        tree = self._workspace.tree_of(plan.start)
         files = file_selection.shareable(
-            self._workspace,
+            tree,
             plan.grant.limits,
             single_rank=plan.engine["single_rank"],
             ranks_agree=plan.engine["ranks_agree"],
             reduced=reduced,
         )
-        if self._workspace.shared.folder(layout.CACHE).read(layout.OWNER) != plan.start.encode():
+        if SharedDir(tree.name, self._workspace.shared).read(layout.OWNER) != plan.start.encode():
             raise FileChangedError("the engine restarted before its cache was published")
         if not self._start.is_held(layout.ALIVE):
             # The engine has exited, perhaps halfway through a file. So leave out what it wrote after the probe.

@@ -18,6 +18,8 @@ class Family:
         single_rank: bool = False,
         required_files: tuple[str, ...] = (),
         early_suffix: str = "",
+        default_folder: str = "",
+        entries: tuple[str, ...] = (),
     ) -> None:
         self.name = name
         self.folders = folders
@@ -35,3 +37,7 @@ class Family:
         # Set if the engine reads this cache before the key is known, and itself checks that each file is current.
         # Files with this suffix are then restored ahead of the rest, into a folder that the cache links to.
         self.early_suffix = early_suffix
+        # Where the library keeps its cache if its variable is unset, and patterns for the entries within that. Each is
+        # named by its own inputs and works wherever it lies, so those that an image or a volume holds can be linked.
+        self.default_folder = default_folder
+        self.entries = entries

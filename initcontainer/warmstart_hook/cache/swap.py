@@ -20,8 +20,9 @@ def replace(root: str, staged: str | None, *, keep_folders: bool = False) -> Non
     live, trash = os.path.join(root, layout.CACHE), os.path.join(root, layout.TRASH)
     old = os.path.join(trash, new_id())
     os.makedirs(trash, exist_ok=True)
+    kept = _place_to_keep(root)
     with suppress(FileNotFoundError):
-        os.rename(live, old)
+        os.rename(live, kept or old)
     try:
         if staged:
             os.rename(os.path.join(root, layout.STAGED, staged), live)
@@ -31,7 +32,28 @@ def replace(root: str, staged: str | None, *, keep_folders: bool = False) -> Non
             with suppress(OSError):
                 for folder, _, _ in os.walk(old):
                     os.makedirs(os.path.join(live, os.path.relpath(folder, old)), exist_ok=True)
-        threading.Thread(target=shutil.rmtree, args=(old, True), name="warmstart-trash", daemon=True).start()
+        threading.Thread(target=_delete, args=(root, old), name="warmstart-trash", daemon=True).start()
+
+
+def _place_to_keep(root: str) -> str | None:
+    """Where the present cache goes if the agent has yet to judge or publish it, as when engines start in turn."""
+    with suppress(FileNotFoundError), open(os.path.join(root, layout.CACHE, layout.OWNER)) as file:
+        owner = file.read()
+        return os.path.join(root, layout.KEPT + owner) if _is_needed(root, owner) else None
+    return None
+
+
+def _is_needed(root: str, start: str) -> bool:
+    folder = os.path.join(root, layout.STARTS, start)
+    return os.path.isdir(folder) and not os.path.exists(os.path.join(folder, layout.RELEASED))
+
+
+def _delete(root: str, old: str) -> None:
+    """Also the kept caches that an agent of another user could not delete."""
+    shutil.rmtree(old, ignore_errors=True)
+    for kept in glob.glob(os.path.join(glob.escape(root), layout.KEPT + "*")):
+        if not _is_needed(root, kept.rpartition("-")[2]):
+            shutil.rmtree(kept, ignore_errors=True)
 
 
 def families_with_kernels(root: str) -> list[str]:

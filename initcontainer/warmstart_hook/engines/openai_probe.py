@@ -6,6 +6,7 @@ import asyncio
 import copy
 import json
 import time
+from collections.abc import Callable
 from concurrent import futures
 from threading import Event
 from typing import Any
@@ -36,17 +37,18 @@ class _FailedError(Exception):
 class Client:
     """Calls the routes of a FastAPI application on its event loop, from another thread."""
 
-    def __init__(self, app: Any, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, app: Any, loop: asyncio.AbstractEventLoop, *, is_patient: bool = False) -> None:
         bare = copy.copy(app)
         bare.user_middleware = []
         self._app = app
         self._routes = type(app).build_middleware_stack(bare)
         self._loop = loop
+        self._is_patient = is_patient
 
     def call(self, path: str, body: object = None, rank: int | None = None) -> Any:
         request = asyncio.run_coroutine_threadsafe(self._request(path, body, rank), self._loop)
         try:
-            status, text = request.result(_TIMEOUT_SECONDS)
+            status, text = request.result(None if self._is_patient else _TIMEOUT_SECONDS)
         except (futures.TimeoutError, futures.CancelledError) as error:
             request.cancel()
             raise _InconclusiveError(f"{path} gave no answer in {_TIMEOUT_SECONDS} s") from error
@@ -115,14 +117,42 @@ def probe(client: Client, ranks: list[int | None], options: ProbeOptions) -> Pro
         return messages.unanswered("inconclusive", str(error))
 
 
-def hold_requests(app: Any, judged: Event) -> Any:
-    """Holds an ASGI application's requests until the probe is judged, so that no client sees a bad cache's answer."""
+def probe_twice(client: Client, ranks: list[int | None], options: ProbeOptions) -> ProbeResult:
+    """Only an answer that is wrong both times ends an engine."""
+    first = probe(client, ranks, options)
+    if first["result"] in ("unsupported", "inconclusive"):
+        return first
+    second = probe(client, ranks, options)
+    if first["result"] == "answered":
+        return {**first, "repeated": second["answers"]}
+    if second["result"] == "answered":
+        return messages.unanswered("inconclusive", f"one of two requests failed: {first['detail']}")
+    return first
+
+
+def hold_requests(app: Any, judged: Event, on_progress: Callable[[], None] = lambda: None) -> Any:
+    """Holds an ASGI application's requests until the probe is judged, so that no client sees a bad cache's answer.
+
+    If they are let through sooner, each reply to one shows that the engine is only busy, and has not hung.
+    """
     opens_at = time.monotonic() + _HOLD_SECONDS
 
     async def holding(scope: Any, receive: Any, send: Any) -> None:
         while not judged.is_set() and scope["type"] == "http" and time.monotonic() < opens_at:
             await asyncio.sleep(0.01)
-        await app(scope, receive, send)
+        if judged.is_set() or scope.get("method") != "POST":
+            await app(scope, receive, send)
+            return
+        status = 0
+
+        async def noting(message: dict[str, Any]) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            if status == 200 and message.get("body") and not judged.is_set():
+                on_progress()
+            await send(message)
+
+        await app(scope, receive, noting)
 
     return holding
 

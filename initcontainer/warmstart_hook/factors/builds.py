@@ -13,9 +13,12 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
+from typing import IO
 
 from warmstart_hook import adapter
+from warmstart_hook.adapter import SkipError
 from warmstart_hook.factors import build_digests
 from warmstart_hook.factors.build_digests import Installed
 
@@ -36,7 +39,6 @@ _PACKAGES = {
 }
 _PINNED_BY = {name: engine.package for engine in adapter.engines() for name in engine.pinned_distributions}
 _RESULT_VARIABLE = "WARMSTART_BUILDS"
-_TIMEOUT_SECONDS = 120
 
 
 def measure_in_background(folder: str, *, again: bool = False) -> None:
@@ -56,21 +58,30 @@ def measure_in_background(folder: str, *, again: bool = False) -> None:
         )
     os.environ[_RESULT_VARIABLE] = path
 
-    def reap() -> None:
-        try:
-            helper.wait(_TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired:
-            helper.kill()
-
-    threading.Thread(target=reap, name="warmstart-builds", daemon=True).start()
+    threading.Thread(target=helper.wait, name="warmstart-builds", daemon=True).start()
 
 
-def measure() -> dict[str, str]:
-    installed = _installed()
-    with suppress(OSError, ValueError), open(_result_for(installed)) as result:
-        fcntl.flock(result, fcntl.LOCK_SH)
-        return dict(json.load(result))
-    return build_digests.digests(installed)
+def measure(folder: str, seconds: float) -> dict[str, str]:
+    """Raises SkipError if the helper is not done in that time."""
+    deadline, installed = time.monotonic() + seconds, _installed()
+    with suppress(OSError, ValueError):
+        if not os.path.exists(_result_for(installed)):
+            measure_in_background(folder, again=True)
+        with open(_result_for(installed)) as result:
+            while not _is_done(result):
+                if time.monotonic() > deadline:
+                    raise SkipError("slow-disk", f"it took over {seconds:g} s")
+                time.sleep(0.005)
+            return dict(json.load(result))
+    return build_digests.digests(installed)  # The helper cannot run here.
+
+
+def _is_done(result: IO[str]) -> bool:
+    try:
+        fcntl.flock(result, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _result_for(installed: Installed) -> str:

@@ -29,7 +29,7 @@ _VECTOR_FLAGS = ("avx", "amx", "sve", "bf16", "i8mm", "vx")
 
 
 def measure(root: str, device_type: str) -> dict[str, str]:
-    """Raises SkipError for an accelerator that cannot be identified."""
+    """Raises SkipError for an accelerator that cannot be identified, and for builds that cannot be in time."""
     redaction.remember_environment()
     torch = sys.modules.get("torch")
     version = getattr(torch, "version", None)
@@ -47,10 +47,15 @@ def measure(root: str, device_type: str) -> dict[str, str]:
     return {
         **flatten("hardware", hardware, NOTHING),
         **flatten("build", build, NOTHING),
-        **builds.measure(),
+        **builds.measure(os.path.join(root, layout.BUILDS), wait_seconds()),
         **flatten("env", settings, NOTHING),
         **flatten("place.cache_path", os.path.join(root, layout.CACHE), NOTHING),
     }
+
+
+def wait_seconds() -> float:
+    """How long a worker may wait for warmstart in all."""
+    return float(os.environ.get(layout.WAIT_VARIABLE, layout.DEFAULT_WAIT_SECONDS))
 
 
 def gpus(factors: dict[str, str]) -> int:

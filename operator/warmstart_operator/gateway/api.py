@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from warmstart.errors import RefusedError, StoreError, WarmstartError
 from warmstart.model import compatibility
 from warmstart.model.messages import (
     AcquireRequest,
     Commit,
+    InUse,
     LeaseRequest,
     LinkRequest,
     Problem,
@@ -23,6 +23,7 @@ from warmstart.model.messages import (
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Reason
 from warmstart.registry.session import Session
+from warmstart.rules import blame
 from warmstart_operator.api import names
 from warmstart_operator.caches import Caches
 from warmstart_operator.gateway.auth import AuthenticatedPod, UnknownCallerError
@@ -54,6 +55,7 @@ class Api:
             "guess": (dict, lambda who, _: self._use(who, lambda session: session.prefetch())),
             "acquire": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.acquire(ask))),
             "report": (Report, self._report),
+            "in-use": (InUse, lambda who, message: self._use(who, lambda session: session.in_use(message))),
             "lease": (LeaseRequest, lambda who, request: self._use(who, lambda session: session.lease(request))),
             "commit": (Commit, lambda who, commit: self._use(who, lambda session: session.commit(commit))),
             "published": (PublishReport, self._published),
@@ -89,17 +91,18 @@ class Api:
         return result
 
     def _report(self, who: AuthenticatedPod, report: Report) -> Receipt:
-        if report.outcome is Outcome.FAILED:
+        if report.outcome is Outcome.FAILED or report.stop or report.bad_answer:
             pod = self._kube.get("pods", who.pod.namespace, who.pod.name)
             if pod is None or pod["metadata"]["uid"] != who.pod.uid or pods.is_leaving(pod):
-                report = replace(report, outcome=Outcome.SKIPPED, reason=Reason.INTERRUPTED, detail="", error="")
+                report = blame.excuse(report)
         receipt = Receipt(report.message())
         try:
             receipt = self._use(who, lambda session: session.report(report))
         except RefusedError:
             pass  # The pod may use no store, so the report is only shown.
         finally:
-            self._announce(who, report, receipt)  # Also if the store is down, so that users see why.
+            if report.is_shown:
+                self._announce(who, report, receipt)  # Also if the store is down, so that users see why.
         return receipt
 
     def _announce(self, who: AuthenticatedPod, report: Report, receipt: Receipt) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from warmstart.model import keys
 from warmstart.model.messages import PublishReport
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.rules import workload_history
+from warmstart.rules import blame
 from warmstart_operator.api import names
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Json, dig
@@ -154,7 +154,7 @@ def _before_start(pod: Json, engine: Json) -> tuple[Stage, str]:
 
 def _of_start(pod: Json, start: StartStatus, expected: Expected | None) -> tuple[Stage, str]:
     message = f"{start.outcome} ({start.reason}): {start.message}"
-    if start.reason in workload_history.WARM_FAILURES or start.reason is Reason.INTERRUPTED:
+    if start.reason in blame.WARM_FAILURES or start.reason is Reason.INTERRUPTED:
         return Stage.WAITING, message
     is_warm = start.outcome in (Outcome.HIT, Outcome.PARTIAL) or start.reason is Reason.TRIAL_PASSED
     # A pre-warm Job that misses on another key may go on to build that one.

@@ -15,7 +15,7 @@ KEY, ID = "0" * 64, "1" * 16
 OFFER = Offer(KEY, ID, PublisherInfo(KEY), validated=False)
 COLD = Plan(ID, {"a": "b"}, Grant(KEY, Reason.NO_ENTRY), samples.engine())
 TRIAL = replace(COLD, grant=Grant(KEY, Reason.TRIAL_PASSED, offer=OFFER), staged=True)
-DEAD = Observed(False, [samples.joined()], samples.applied(restored=True))
+DEAD = Observed(False, [samples.joined()], samples.applied(restored=True), warming=[9.0])
 WARM = replace(DEAD, alive=True, warm=[samples.warmed_up()])
 SERVER = StartContext(11, has_server=True)
 BATCH = StartContext(12)

@@ -9,7 +9,7 @@ from warmstart.model.records import State
 from warmstart.policy import Limits, Mode, Retention
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.registry.signing import Keyring, new_private_key
-from warmstart.rules.lifecycle import DAY
+from warmstart.rules.blame import DAY
 
 GRACE = Retention().grace_seconds
 

@@ -13,7 +13,7 @@ from warmstart.model.answers import Step
 from warmstart.model.records import WRITER_VERSION, Document, State
 from warmstart.reasons import Outcome, Reason
 from warmstart.registry.unknown_fields import IDENTITIES
-from warmstart.rules.lifecycle import DAY
+from warmstart.rules.blame import DAY
 
 RECORD, USAGE = TEAM.record(KEY), TEAM.usage(KEY)
 

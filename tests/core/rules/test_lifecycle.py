@@ -10,7 +10,7 @@ from warmstart.model.records import State
 from warmstart.policy import Limits, Validation
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.rules import lifecycle
-from warmstart.rules.lifecycle import DAY
+from warmstart.rules.blame import DAY
 
 LEASE = Limits().lease_seconds
 

@@ -8,7 +8,7 @@ from warmstart.model.messages import AcquireRequest
 from warmstart.model.records import State
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Reason
-from warmstart.rules.lifecycle import DAY
+from warmstart.rules.blame import DAY
 from warmstart.rules.pod_groups import ANY_POD
 
 RANKS = [{**FACTORS, "place.rank": rank} for rank in "01"]

@@ -22,6 +22,8 @@ class Vllm(Engine):
             ("vllm/torch_compile_cache", "vllm/torch_aot_compile"),
             {"VLLM_CACHE_ROOT": "vllm"},
             torch_compile=True,
+            default_folder="$XDG_CACHE_HOME/vllm",
+            entries=("torch_compile_cache/torch_aot_compile/*", "torch_compile_cache/*", "torch_aot_compile/*"),
         ),
         # vLLM keeps this library's cache within its own.
         Family(
@@ -29,6 +31,8 @@ class Vllm(Engine):
             ("vllm/deep_gemm/cache",),
             {"DG_JIT_CACHE_DIR": "vllm/deep_gemm"},
             required_files=("kernel.cu", "kernel.cubin"),
+            default_folder="$VLLM_CACHE_ROOT/deep_gemm",
+            entries=("cache/*",),
         ),
         Family("FlashInfer autotuning", ("vllm/flashinfer_autotune_cache",), ranks_agree=True),
         Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",)),

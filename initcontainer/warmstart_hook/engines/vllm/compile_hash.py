@@ -65,13 +65,16 @@ def variables() -> dict[str, Any]:
     return {**texts, **switches, **_without_per_pod(own, [])}
 
 
-def stabilize(config: Any, ignored_factors: list[str]) -> None:
-    """Removes from vLLM's own hash all that our key leaves out, so that vLLM finds a restored cache."""
+def stabilize(config: Any, ignored_factors: list[str], *, as_unset: bool = False) -> None:
+    """Removes from vLLM's own hash all that our key leaves out, so that vLLM finds a restored cache.
+
+    With `as_unset` the variables stay in the hash with their defaults, which gives the hash of a plain vLLM.
+    """
     envs: Any = sys.modules["vllm.envs"]
     original = vars(envs).get("compile_factors")
     if original:
         chosen = [pattern[len("env.") :] for pattern in ignored_factors if pattern.startswith("env.")]
-        envs.compile_factors = lambda: _without_per_pod(original(), chosen)
+        envs.compile_factors = lambda: _as_unset(original, chosen) if as_unset else _without_per_pod(original(), chosen)
     additional, ignored = getattr(config, "additional_config", None), matcher(ignored_factors)
     if isinstance(additional, dict) and _without(additional, _ADDITIONAL, ignored) != additional:
         for name in {"compute_hash", "compile_factors"} & set(vars(type(config))):
@@ -86,6 +89,16 @@ def _without_per_pod(found: dict[str, Any], ignored: list[str]) -> dict[str, Any
         for name, value in found.items()
         if not left_out.match(name) and not redaction.is_secret(name, "x")
     }
+
+
+def _as_unset(factors: Callable[[], dict[str, Any]], ignored: list[str]) -> dict[str, Any]:
+    found = factors()
+    hidden = {*found} - {*_without_per_pod(found, ignored)} | {*_DEFAULTS}
+    given = {name: os.environ.pop(name) for name in hidden if name in os.environ}
+    try:
+        return factors()
+    finally:
+        os.environ.update(given)
 
 
 def _digest(text: str) -> str:

@@ -80,6 +80,8 @@ def measure(root: str, config: Any, worker: Any) -> dict[str, str]:
         raise SkipError("cache-disabled")
     if config.compilation_config.cache_dir:
         raise SkipError("fixed-cache-dir")
+    if os.environ.get("VLLM_FORCE_AOT_LOAD") == "1":
+        raise SkipError("forced-load")
     redaction.remember([config.model_config.hf_token])
     factors = machine.measure(root, config.device_config.device_type)
     factors.update(_config(config))

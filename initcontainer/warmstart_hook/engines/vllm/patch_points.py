@@ -32,6 +32,8 @@ ANNOUNCEMENTS = (SERVE_COMMAND, SERVER_SETUP)
 LOAD_MODEL = "load_model"
 WARM_UP = "compile_or_warm_up_model"
 COMPILE_STEPS = ("determine_available_memory", "initialize_from_config", WARM_UP)
+# Those that serve requests, if the release has them.
+SERVING_STEPS = ("execute_model", "sample_tokens")
 
 
 def missing(vllm: str, names: tuple[str, ...] = tuple(POINTS)) -> list[str]:

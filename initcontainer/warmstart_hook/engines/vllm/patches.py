@@ -38,7 +38,8 @@ def _on_worker(root: str, module: Any) -> None:
 
 
 def _skip(root: str, missing: str) -> None:
-    start.Worker(root, SkipError("unknown-engine", f"{engine_info.release()} has no {missing}"))
+    with start.skip_on_error():
+        start.Worker(root, SkipError("unknown-engine", f"{engine_info.release()} has no {missing}"))
 
 
 def _on_ray_variables(root: str, module: Any) -> None:

@@ -17,21 +17,21 @@ from warmstart_hook.messages import EngineInfo
 from warmstart_hook.start import Worker, warn_on_error
 
 _GRAPHS = f"{layout.CACHE}/vllm/torch_compile_cache/*"
+_PLAIN_HASH = f"{layout.CACHE}/vllm/torch_compile_cache/.plain-hash"
 # By process id, since a forked child inherits this.
-_workers: dict[int, VllmWorker | None] = {}
+_workers: dict[int, VllmWorker] = {}
 
 
 def wrap_init_device(root: str, original: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes the first worker of each process join the pod's start."""
+    """Makes each worker join the pod's start."""
 
     @functools.wraps(original)
     def init_device(self: Any, *arguments: Any, **options: Any) -> Any:
         call = original
-        if os.getpid() not in _workers:
-            _workers[os.getpid()] = None
-            with start.skip_on_error():
-                worker = _workers[os.getpid()] = VllmWorker(root, self)
-                call = worker.wrap_step(original, "init_device")
+        _workers.pop(os.getpid(), None)
+        with start.skip_on_error():
+            worker = _workers[os.getpid()] = VllmWorker(root, self)
+            call = worker.wrap_step(original, "init_device")
         return call(self, *arguments, **options)
 
     return init_device
@@ -65,7 +65,9 @@ class VllmWorker(EngineWorker):
         self._unwrap = ExitStack()
         self._start = Worker(root, self)
         if not self._start.skipped:
-            compile_hash.stabilize(wrapper.vllm_config, self._start.decision["ignored_factors"])
+            compile_hash.stabilize(
+                wrapper.vllm_config, self._start.decision["ignored_factors"], as_unset=self._has_plain_hash()
+            )
         for name, step in self._steps.items():
             setattr(wrapper.worker, name, self.wrap_step(step, name))
             self._unwrap.callback(setattr, wrapper.worker, name, step)
@@ -105,9 +107,11 @@ class VllmWorker(EngineWorker):
     def wrap_step(self, step: Callable[..., Any], name: str) -> Callable[..., Any]:
         @functools.wraps(step)
         def run(*arguments: Any, **options: Any) -> Any:
-            if name in patch_points.COMPILE_STEPS and not set(self._reached) & set(patch_points.COMPILE_STEPS):
+            if name in patch_points.COMPILE_STEPS:
                 with warn_on_error("prepare the warm-up"):
-                    self._before_compiling()
+                    self._start.begin_compiling()
+                    if not set(self._reached) & set(patch_points.COMPILE_STEPS):
+                        self._before_compiling()
             self._reached.append(name)
             try:
                 result = step(*arguments, **options)
@@ -117,8 +121,8 @@ class VllmWorker(EngineWorker):
                 raise
             if name == patch_points.WARM_UP:
                 with warn_on_error("report the warm-up"):
-                    self._start.end_compiling()
                     self._unwrap.close()
+                    self._watch_serving()
                     self._start.warmed_up()
             return result
 
@@ -127,12 +131,40 @@ class VllmWorker(EngineWorker):
     def weights_loaded(self, model: Any) -> None:
         """Called for the model and any draft model, before kernels repack weights where torch cannot read them."""
         if not self._start.skipped and patch_points.WARM_UP not in self._reached:
+            self._start.begin_loading()
             self._reached.append(patch_points.WEIGHTS)
             self._digests.append("")  # It stays empty if the digest fails, and then no answer is compared.
             self._digests[-1] = weights.digest(model)
 
+    def _has_plain_hash(self) -> bool:
+        """The user's own graphs lie under plain vLLM's hash. What is compiled beside them does too, and says so."""
+        marker = os.path.join(self._start.root, _PLAIN_HASH)
+        if self._start.has_own_graphs:
+            os.makedirs(os.path.dirname(marker), exist_ok=True)
+            open(marker, "a").close()
+        return os.path.exists(marker)
+
+    def _watch_serving(self) -> None:
+        """An exception while serving ends the engine, yet its server may then exit with 0."""
+
+        def reporting(step: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(step)
+            def run(*arguments: Any, **options: Any) -> Any:
+                try:
+                    return step(*arguments, **options)
+                except Exception as error:
+                    with warn_on_error("report the failure"):
+                        self._start.failed(error)
+                    raise
+
+            return run
+
+        worker = self._wrapper.worker
+        for name in patch_points.SERVING_STEPS:
+            if not self._start.skipped and hasattr(worker, name):
+                setattr(worker, name, reporting(getattr(worker, name)))
+
     def _before_compiling(self) -> None:
-        self._start.begin_compiling()
         config = self._wrapper.vllm_config
         if not self._start.skipped and config.device_config.device_type == "cpu":
             if not config.model_config.enforce_eager:
