@@ -121,8 +121,8 @@ spec:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: vLLM is stopped as hung if its warm-up with a cache lasts longer than three times the warm-up
-                      without one, plus this many seconds.
+                    description: vLLM is stopped as hung if its warm-up with a cache makes no progress for three times the
+                      warm-up without one, plus this many seconds.
                     default: 120
                   leaseSeconds:
                     type: integer
@@ -151,7 +151,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: A cache that no pod has started from for this many days is deleted.
+                    description: A cache that no pod has used for this many days is deleted.
                     default: 30
                   maxBytes:
                     type: integer

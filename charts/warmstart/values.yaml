@@ -41,8 +41,8 @@ cache:
     # maxTrials: 1
     ## How long vLLM waits for a cache before it compiles instead. Applies to new pods.
     # waitSeconds: 12
-    ## vLLM is stopped as hung if its warm-up with a cache lasts longer than three times the warm-up without one, plus
-    ## this many seconds.
+    ## vLLM is stopped as hung if its warm-up with a cache makes no progress for three times the warm-up without one,
+    ## plus this many seconds.
     # hangSeconds: 120
     ## How long a pod may take to upload a cache before another may try. A pod that tests a new cache gets this long
     ## too, plus twice the time of a start without a cache.
@@ -52,7 +52,7 @@ cache:
     ## With `validation: Auto`, how long a new cache waits for a pod to test it before a Job does.
     # jobAfterSeconds: 300
   # retention:
-    ## A cache that no pod has started from for this many days is deleted.
+    ## A cache that no pod has used for this many days is deleted.
     # maxAgeDays: 30
     ## Maximum stored bytes over all namespaces. The least recently used caches are deleted first.
     # maxBytes: 214748364800

@@ -80,7 +80,14 @@ class Agent:
             return True
         seen = hook_messages.observe(self._workspace.start_folder(state.start.plan.start)) if state.start else None
         verdict = state.start and state.start.verdict
-        return bool(seen and seen.probe and seen.probe["result"] != "failed" and verdict and not verdict["end_engine"])
+        return bool(
+            seen
+            and seen.all_warm
+            and seen.probe
+            and seen.probe["result"] in ("answered", "unsupported")
+            and verdict
+            and not verdict["end_engine"]
+        )
 
     def step(self) -> None:
         """Does what is due. It never raises: a sidecar that exits makes its pod not Ready."""

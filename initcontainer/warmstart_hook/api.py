@@ -39,7 +39,7 @@ class _Program(EngineWorker):
         self.weights = ""
 
     def key_factors(self, root: str) -> dict[str, str]:
-        return {**machine.measure(root, self._device), **flatten("config", self._factors, NOTHING)}
+        return {**machine.measure(root, self._device), **flatten("config", self._factors, NOTHING, NOTHING)}
 
     def info(self) -> EngineInfo:
         return messages.unpatched_engine("the program")
@@ -117,6 +117,7 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
 
     `factors` must hold every setting that shapes the compiled code, and the program's own version. The hook measures
     the hardware and the installed builds itself. `device` is "cuda" (NVIDIA or AMD) or "cpu".
+    Text is stored as a digest unless its name, such as `model`, `dtype` or `version`, or its value shows it to be safe.
     """
     root, program = os.environ.get(layout.ROOT_VARIABLE), _Program(factors, device)
     if root:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, Generic, Literal, NamedTuple, TypedDict, TypeVar, cast
 
-from warmstart_hook import redaction
+from warmstart_hook import free_text
 from warmstart_hook.shared_dir import SharedDir
 
 T = TypeVar("T")
@@ -240,7 +240,7 @@ def answered(answers: list[list[TokenLogprobs]], prompt_tokens: Sequence[int] = 
 
 
 def unanswered(result: Literal["unsupported", "inconclusive", "failed"], why: str) -> ProbeResult:
-    detail = redaction.printable(why)[:1000]
+    detail = free_text.scrub(why)[:1000]
     return ProbeResult(
         at=time.time(), result=result, detail=detail, answers=[], repeated=[], ranks=[], prompt_tokens=[]
     )

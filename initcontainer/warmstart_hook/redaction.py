@@ -50,6 +50,10 @@ def printable(text: str) -> str:
     return scrub(text).encode(errors="backslashreplace").decode()
 
 
+def without_signatures(text: str) -> str:
+    return _URL_QUERY.sub(r"\1", text) + queries_digest(text) if "://" in text else text
+
+
 def queries_digest(text: str) -> str:
     """A digest of the URL queries that `scrub` hides, without their signatures. Empty if nothing else is in them."""
     queries = [query.rstrip('"],') for _, query in _URL_QUERY.findall(text)] if "://" in text else []

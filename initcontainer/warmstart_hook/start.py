@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from warmstart_hook import exits, layout, messages, redaction, worker_errors
+from warmstart_hook import exits, free_text, layout, messages, redaction, worker_errors
 from warmstart_hook.adapter import EngineWorker, SkipError
 from warmstart_hook.cache import compiling, environment, own, swap
 from warmstart_hook.factors import machine
@@ -39,7 +39,7 @@ def warn_on_error(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        warn(redaction.scrub(f"could not {what}: {error!r}"))
+        warn(free_text.scrub(f"could not {what}: {error!r}"))
 
 
 @contextmanager
@@ -231,7 +231,7 @@ class Worker:
             server=os.environ.get(_SERVER_VARIABLE, ""),
             will_answer=os.getpid() in _frontends or _SERVER_VARIABLE in os.environ,
             skip=skip.reason if skip else None,
-            skip_detail=redaction.printable(str(skip))[:300] if skip else "",
+            skip_detail=free_text.scrub(str(skip))[:300] if skip else "",
         )
         return request, rank
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import traceback
 
-from warmstart_hook import adapter, redaction
+from warmstart_hook import adapter, free_text
 from warmstart_hook.messages import WorkerError
 
 _COMPILER_PACKAGES = (
@@ -18,12 +18,12 @@ _TRACEBACK_CHARACTERS = 3000
 
 def describe(error: BaseException, *, is_fatal: bool = True) -> WorkerError:
     shown = _chain(error, suppressed=False)
-    summary = redaction.scrub(f"{type(shown[-1]).__name__}: {' '.join(str(shown[-1]).split())}")[:400]
-    trace = redaction.scrub("".join(traceback.format_exception(type(error), error, error.__traceback__)))
+    summary = " ".join(free_text.scrub(f"{type(shown[-1]).__name__}: {shown[-1]}").split())[:400]
+    trace = free_text.scrub("".join(traceback.format_exception(type(error), error, error.__traceback__)))
     files = {frame.f_code.co_filename for each in shown for frame, _ in traceback.walk_tb(each.__traceback__)}
     return WorkerError(
         at=time.time(),
-        trace=f"{summary}\n{trace[-_TRACEBACK_CHARACTERS:]}".encode(errors="replace").decode(),
+        trace=f"{summary}\n{trace[-_TRACEBACK_CHARACTERS:]}",
         in_compiler=any(folder in file for folder in _COMPILER_FOLDERS for file in files),
         # Dynamo and Inductor wrap the errors that they meet, with `raise ... from None`.
         out_of_memory=any(type(each).__name__ == "OutOfMemoryError" for each in _chain(error, suppressed=True)),

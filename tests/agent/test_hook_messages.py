@@ -63,7 +63,7 @@ def encoded(message, chance):
 def conclude(bench, start):
     bench.agent.step()
     bench.agent.step()
-    assert (bench.agent.start_id, bench.agent.phase) == (start, Phase.JUDGED)
+    assert (bench.agent.start_id, bench.agent.phase) == (start, Phase.ENDED)
 
 
 def assert_unharmed(bench, starts, caplog):

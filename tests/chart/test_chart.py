@@ -117,6 +117,8 @@ def test_the_gateway_may_do_only_this(plain):
         "secrets: get list watch create",
         "secrets warmstart-tls warmstart-signing: update",
         "configmaps warmstart-state: get list watch",
+        "configmaps: create",
+        "configmaps warmstart-failures: get patch",
     }
 
 

@@ -23,11 +23,19 @@ def good(validated):
     assert validated.record() == before
 
 
-@pytest.mark.parametrize("fault", ["bad-model", "crash", "kill"])
+@pytest.mark.parametrize("fault", ["crash", "kill"])
 def test_a_failure_that_the_cold_retry_shares_blames_no_cache(good, fault):
     run = good.toy(fault=fault, fault_on="always")
     assert run.outcomes == ["failed warm-crash", "failed cold-failure"]
     assert run.wait() == (137 if fault == "kill" else 1)
+
+
+def test_a_failure_before_anything_is_loaded_blames_no_cache_and_is_not_retried(good):
+    for _ in range(3):
+        run = good.toy(fault="bad-model", fault_on="restored")
+        assert (run.wait(), run.outcomes) == (1, ["failed early-failure"])
+    assert "FileNotFoundError: the model has no weights" in run.reports[0]["message"]
+    assert good.toy().outcomes == ["hit validated"]
 
 
 def test_a_wrong_answer_that_the_cold_retry_shares_blames_no_cache(good):

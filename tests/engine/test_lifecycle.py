@@ -75,16 +75,15 @@ def test_without_torch_compile_the_other_kernels_still_hit(site):
     assert site.evidence().count("published") == 3
 
 
-def test_a_validated_cache_goes_after_two_strikes_with_no_success_between(site):
+def test_a_validated_cache_goes_after_two_strikes_though_it_worked_between(site):
     site.validate_toy()
     validated = site.record().validated.id
     site.toy(fault="crash")
     assert site.toy().outcomes == ["hit validated"]
-    site.toy(fault="crash")
     assert site.record().validated.id == validated
     site.toy(fault="crash")
     assert site.record().find(validated) is None
-    assert site.evidence().count("strike") == 3
+    assert site.evidence().count("strike") == 2
 
 
 def test_a_cache_that_the_engine_does_not_load_is_no_hit_and_is_never_validated(site):

@@ -62,7 +62,6 @@ def patch(root, module):
         worker = start.Worker(root, TinyWorker(runner))
         worker.begin_compiling()
         original(runner)
-        worker.end_compiling()
         worker.warmed_up()
     module.Runner.warm_up = warm_up
 """

@@ -73,7 +73,7 @@ class GroupMemory:
             )
 
     def reported(self, report: Report, now: float) -> Settlement:
-        if self._documents:
+        if self._documents and not self._documents.read_with_problems(self._name).needs_upgrade:
             with suppress(NewerFormatError):
                 return self._documents.decide(
                     self._name, lambda g: pod_groups.after_start(g, self._caller, report, now)

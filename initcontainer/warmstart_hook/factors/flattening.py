@@ -12,9 +12,9 @@ import os
 import re
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from warmstart_hook import adapter, redaction
+from warmstart_hook import adapter, free_text, redaction
 
 _MAX_LENGTH = 240
 _MAX_ITEMS = 200
@@ -31,11 +31,15 @@ def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
 
 
 NOTHING = matcher([])
+EVERYTHING = matcher(["*"])
 
 
-def flatten(prefix: str, value: object, ignored: re.Pattern[str]) -> dict[str, str]:
+def flatten(
+    prefix: str, value: object, ignored: re.Pattern[str], defined: re.Pattern[str] = EVERYTHING
+) -> dict[str, str]:
+    """`defined` matches the names whose text is known to be safe. Any other mapping holds free-form text."""
     found: dict[str, str] = {}
-    _visit(prefix, value, ignored, found, ())
+    _Visitor(ignored, defined).visit(prefix, value, found, (), is_free_form=False)
     if len(found) > _MAX_FACTORS:
         rest = sorted(found, key=lambda name: (name.count("."), name))[_MAX_FACTORS:]
         found[prefix + ".(rest)"] = json.dumps([(name, found.pop(name)) for name in rest])
@@ -48,26 +52,44 @@ def _shorten(text: str) -> str:
     return text if len(text) <= _MAX_LENGTH else f"{text[:160]}…{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 
-def _visit(name: str, value: Any, ignored: re.Pattern[str], found: dict[str, str], above: tuple[int, ...]) -> None:
-    if redaction.is_secret(name, value):
-        redaction.remember([value])
-        return
-    if ignored.match(name):
-        return
-    if id(value) in above:
-        found[name] = _qualified(type(value))
-        return
-    parts = _unreadable(value) if len(above) > _MAX_DEPTH else _parts(value)
-    if isinstance(parts, str):
-        found[name] = parts
-        return
-    is_list = isinstance(value, (list, tuple, set, frozenset))
-    inner: dict[str, str] = {} if is_list or (above and len(parts) > _MAX_ITEMS) else found
-    for key, part in parts.items():
-        _visit(f"{name}.{key}", part, ignored, inner, (*above, id(value)))
-    if inner is not found:
-        texts = list(inner.values()) if is_list and len(inner) == len(parts) else sorted(inner.items())
-        found[name] = json.dumps(sorted(texts) if isinstance(value, (set, frozenset)) else texts, ensure_ascii=False)
+class _Visitor(NamedTuple):
+    ignored: re.Pattern[str]
+    defined: re.Pattern[str]
+
+    def visit(
+        self, name: str, value: Any, found: dict[str, str], above: tuple[int, ...], *, is_free_form: bool
+    ) -> None:
+        if redaction.is_secret(name, value):
+            redaction.remember([value])
+            return
+        if self.ignored.match(name):
+            return
+        if id(value) in above:
+            found[name] = _qualified(type(value))
+            return
+        is_unknown = is_free_form and not self.defined.match(name)
+        if not isinstance(value, enum.Enum) and free_text.must_hide(name, value, is_free_form=is_unknown):
+            found[name] = free_text.digest(value)
+            return
+        parts = _unreadable(value) if len(above) > _MAX_DEPTH else _parts(value)
+        if isinstance(parts, str):
+            found[name] = parts
+            return
+        is_list = isinstance(value, (list, tuple, set, frozenset))
+        inner: dict[str, str] = {} if is_list or (above and len(parts) > _MAX_ITEMS) else found
+        for key, part in parts.items():
+            self.visit(
+                f"{name}.{key}",
+                part,
+                inner,
+                (*above, id(value)),
+                is_free_form=is_free_form or isinstance(value, Mapping),
+            )
+        if inner is not found:
+            texts = list(inner.values()) if is_list and len(inner) == len(parts) else sorted(inner.items())
+            found[name] = json.dumps(
+                sorted(texts) if isinstance(value, (set, frozenset)) else texts, ensure_ascii=False
+            )
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | str:

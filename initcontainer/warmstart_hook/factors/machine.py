@@ -48,7 +48,7 @@ def measure(root: str, device_type: str) -> dict[str, str]:
         **flatten("hardware", hardware, NOTHING),
         **flatten("build", build, NOTHING),
         **builds.measure(os.path.join(root, layout.BUILDS), wait_seconds()),
-        **flatten("env", settings, NOTHING),
+        **flatten("env", settings, NOTHING, NOTHING),
         **flatten("place.cache_path", os.path.join(root, layout.CACHE), NOTHING),
     }
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.agent import samples
-from warmstart.model.messages import Grant, Offer, PublisherInfo, Suspect
+from warmstart.model.messages import Grant, Offer, PublisherInfo
 from warmstart.reasons import Reason
 from warmstart_agent.hook_messages import Observed
 from warmstart_agent.judging.start_outcome import StartContext, is_over, judge, publisher_info
@@ -83,11 +83,28 @@ def test_a_start_waits_for_its_slowest_worker_and_for_its_probe():
     assert not is_over(TRIAL, WARM, replace(SERVER, now=100))
 
 
-@pytest.mark.parametrize(("cold_answer", "convicts"), [(-1.0, True), (-9.0, False)])
-def test_a_differing_answer_convicts_only_if_the_cold_retry_sides_with_the_publisher(cold_answer, convicts):
-    published = publisher_info(judge(COLD, answering(-1.0), SERVER, []), answering(-1.0), None)
-    retry = replace(COLD, suspect=Suspect(ID, KEY, ID, Reason.WRONG_ANSWER, contradicted=published))
+@pytest.mark.parametrize(("cold_answer", "convicts"), [(-1.0, True), (-5.0, True), (-9.0, False)])
+def test_a_differing_answer_convicts_unless_the_cold_retry_gives_it_too(cold_answer, convicts):
+    build = publisher_info(judge(COLD, answering(-1.0), SERVER, []), answering(-1.0), None)
+    trial = replace(TRIAL, grant=replace(TRIAL.grant, offer=replace(OFFER, build=build)))
+    retry = replace(COLD, suspect=judge(trial, answering(-9.0), SERVER, []).failure)
     assert judge(retry, answering(cold_answer), SERVER, []).convicts is convicts
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "reason"),
+    [(None, None, "wrong-answer"), (None, -1.0, "probe-inconclusive"), (-1.0, None, "probe-inconclusive")],
+)
+def test_only_an_answer_that_is_wrong_twice_fails_a_start(first, second, reason):
+    seen = answering(first, repeated=answering(second).probe["answers"])
+    assert judge(TRIAL, seen, SERVER, []).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("was_read", "reason"), [(False, "early-failure"), (None, "early-failure"), (True, "warm-crash")]
+)
+def test_a_failure_before_the_warm_up_is_the_cache_s_only_if_that_was_read(was_read, reason):
+    assert judge(TRIAL, replace(DEAD, warming=[]), replace(SERVER, cache_was_read=was_read), []).reason == reason
 
 
 def test_running_out_of_gpu_memory_in_the_compiler_is_no_compile_failure():

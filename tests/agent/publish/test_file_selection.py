@@ -94,7 +94,7 @@ def workspace(tmp_path):
 
 
 def listed(workspace, **options):
-    return sorted(found.name for found in file_selection.shareable(workspace, Limits(), **options))
+    return sorted(found.name for found in file_selection.shareable(workspace.path / "cache", Limits(), **options))
 
 
 def test_these_paths_cover_every_family_and_variable():

@@ -7,7 +7,6 @@ from warmstart.admin import actions
 from warmstart.errors import NewerFormatError, RefusedError, WarmstartError
 from warmstart.model.keys import Difference
 from warmstart.model.messages import Commit, LinkRequest, PublisherInfo, Suspect
-from warmstart.model.records import State
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.registry.paths import Scope
@@ -67,6 +66,7 @@ def test_the_guess_is_what_this_workload_last_used(world):
 
 def test_any_report_sent_again_later_changes_nothing(world):
     generation, sent = world.validated(), []
+    week = 7 * 86400
 
     def again():
         before = world.objects()
@@ -82,6 +82,7 @@ def test_any_report_sent_again_later_changes_nothing(world):
         sent += [(victim, victim.crash()), (victim, victim.run())]
         again()
         assert len(world.record().find(generation).strikes) == 1
+        world.now += week
     assert world.entries()[0].usage.hits == 3
 
 
@@ -188,7 +189,7 @@ def test_a_lost_signing_key_costs_cold_starts_only(world):
     world.keyring = Keyring(new_private_key())
     world.configure()
     world.validated()
-    assert world.state() is State.VALIDATED
+    assert world.pod().run().outcome is Outcome.HIT
 
 
 def test_a_newer_releases_record_is_listed_and_never_replaced(world):

@@ -3,11 +3,12 @@
 import pytest
 
 from tests.core.world import FACTORS, FILES, KEY, TEAM
+from warmstart.admin import actions, retention
 from warmstart.errors import DamageError, LimitError, RefusedError
 from warmstart.model.answers import Step
-from warmstart.model.messages import AcquireRequest, Timings
+from warmstart.model.messages import AcquireRequest, InUse, Timings
 from warmstart.model.records import State
-from warmstart.policy import Limits, Validation
+from warmstart.policy import Limits, Retention, Validation
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.rules import lifecycle
 from warmstart.rules.blame import DAY
@@ -154,10 +155,65 @@ def test_two_strikes_quarantine_a_validated_cache(world):
     assert world.state() is State.QUARANTINED
 
 
-def test_a_warm_success_between_strikes_forgives_the_first(world):
+def hits(world, count):
+    for _ in range(count):
+        world.now += 1
+        assert world.pod().run().outcome is Outcome.HIT
+
+
+@pytest.mark.parametrize(("between", "strikes"), [(1, 2), (8, 2), (10, 3), (40, None)])
+def test_strikes_count_as_a_rate_that_successes_lower_and_do_not_erase(world, between, strikes):
     world.validated()
-    world.strike(), world.pod().run(), world.strike()
+    for count in range(1, 5):
+        world.strike()
+        assert (world.state() is State.QUARANTINED) is (count == strikes)
+        if count == strikes:
+            break
+        hits(world, between)
+
+
+def test_a_strike_is_forgotten_after_a_week(world):
+    world.validated()
+    world.strike()
+    world.now += 7 * DAY
+    hits(world, 1)
+    assert world.record().validated.strikes == []
+    world.strike()
     assert world.state() is State.VALIDATED
+
+
+def test_a_key_whose_caches_serve_long_between_quarantines_is_never_reduced(world):
+    for _ in range(4):
+        world.validated()
+        assert not world.record().validated.reduced
+        hits(world, 30)
+        world.strike(), world.strike()
+    assert world.record().quarantines == 1
+
+
+@pytest.mark.parametrize("how", ["a month passes", "it is released"])
+@pytest.mark.parametrize("is_good", [True, False])
+def test_a_full_cache_gets_another_chance_while_the_reduced_one_serves(world, how, is_good):
+    for _ in range(2):
+        world.candidate(), world.strike()
+    reduced, pod = world.validated(), world.pod()
+    assert not world.pod().ask().wants_full
+    if how == "it is released":
+        actions.release(world.registry, TEAM, KEY, "admin", discard=False)
+    else:
+        world.now += 31 * DAY
+    assert (pod.ask().wants_full, pod.publish(parent=reduced), pod.lease.reduced) == (True, "published", False)
+    world.pod().run() if is_good else world.strike()
+    grant = world.pod().ask()
+    assert (grant.offer.generation, grant.wants_full) == (pod.generation if is_good else reduced, False)
+
+
+def test_an_engine_that_still_serves_keeps_its_entry_from_expiring(world):
+    world.validated()
+    world.now += 31 * DAY
+    assert retention.overdue(world.entries(), Retention(), world.now)
+    world.pod().session.in_use(InUse(KEY))
+    assert not retention.overdue(world.entries(), Retention(), world.now)
 
 
 def test_a_pod_never_gets_a_cache_that_has_failed_it(world):

@@ -144,3 +144,32 @@ def test_a_url_s_query_is_not_stored_and_its_signature_does_not_count():
     ours, theirs = (flatten("c", f"https://b/m?revision=secret-7&X-Amz-Signature={n}", NOTHING) for n in (1, 2))
     assert ours == theirs
     assert "secret-7" not in ours["c"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda secret: {"headers": {"Proxy-Authorization": f"Basic {secret}"}},
+        lambda secret: {"pwd": secret},
+        lambda secret: {"signingKeys": [secret]},
+        lambda secret: {"watermark": {"key": int(secret)}},
+        lambda secret: {"a name that no list has": f"x{secret}"},
+        lambda secret: {"blob": secret.encode()},
+        lambda secret: {"login": Hidden(f"me:{secret}")},
+    ],
+)
+def test_free_form_text_is_stored_as_a_digest_that_still_differs(make):
+    ours, theirs, again = (flatten("c", make(each), NOTHING, NOTHING) for each in ("15485863", "32452843", "15485863"))
+    assert "15485863" not in json.dumps(ours)
+    assert ours == again != theirs
+
+
+def test_what_is_known_to_be_safe_keeps_its_text_and_so_its_key():
+    value = {"model": "org/name", "kv_cache_dtype": "fp8_e4m3", "x": "bfloat16", "version": "1.2rc1", "batch": 8}
+    value |= {"num_key_value_heads": 8, "sizes": [1, 2], "eos_token": "</s>", "max_bytes": 1 << 40, "key": None}
+    assert flatten("c", value, NOTHING, NOTHING) == flatten("c", value, NOTHING)
+
+
+def test_a_defined_setting_is_clear_and_a_mapping_within_it_is_not():
+    found = flatten("c", Config(mode=Config(port="any text", mode={"note": "any text"})), NOTHING, NOTHING)
+    assert (found["c.mode.port"], found["c.mode.mode.note"][:7]) == ("any text", "sha256:")

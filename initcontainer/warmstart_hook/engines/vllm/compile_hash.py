@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from warmstart_hook import redaction
+from warmstart_hook import free_text, redaction
 from warmstart_hook.factors import machine
 from warmstart_hook.factors.flattening import matcher
 
@@ -62,7 +62,11 @@ def variables() -> dict[str, Any]:
     # An on/off value always counts. Any other may hold a secret, so only its digest is kept.
     switches = {name: value for name, value in undeclared.items() if _SWITCH.fullmatch(value)}
     texts = {name: _digest(value) for name, value in _without_per_pod(undeclared, []).items()}
-    return {**texts, **switches, **_without_per_pod(own, [])}
+    defined = {
+        name: free_text.digest(value) if free_text.must_hide(name, value, is_free_form=False) else value
+        for name, value in _without_per_pod(own, []).items()
+    }
+    return {**texts, **switches, **defined}
 
 
 def stabilize(config: Any, ignored_factors: list[str], *, as_unset: bool = False) -> None:

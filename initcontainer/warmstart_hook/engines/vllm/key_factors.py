@@ -65,6 +65,20 @@ _FILLED_LATER = (
     "compilation_config.bs_to_padded_graph_size",
 )
 _IGNORED_CONFIG = matcher("config." + pattern for pattern in (*_PER_POD, *_FRONTEND, *_FILLED_LATER))
+# Mappings that come from the checkpoint or from vLLM itself. Any other, such as `additional_config`, is free-form.
+_DEFINED_CONFIG = matcher(
+    "config." + pattern
+    for pattern in (
+        *("*.hf_config*", "*.hf_text_config*", "*.hf_image_processor_config*", "*.hf_overrides*", "*.encoder_config*"),
+        *(
+            "*.model_arch_config*",
+            "*quant_config*",
+            "*.quantization_config*",
+            "*compilation_config.*",
+            "kernel_config.*",
+        ),
+    )
+)
 
 # These differ by node. Leaving them out would change existing keys, so they always count with their usual value.
 _PER_NODE = {"config.parallel_config.numa_bind": "false", "config.parallel_config._numa_bind_auto": "false"}
@@ -102,7 +116,7 @@ def _config(config: Any) -> dict[str, str]:
         vars(view)["quant_config"] = _with_sorted_layers(config.quant_config, config.model_config)
     if getattr(config, "ec_events_config", None):
         vars(view)["ec_events_config"] = None  # It holds the pod's addresses.
-    found = flatten("config", view, _IGNORED_CONFIG)
+    found = flatten("config", view, _IGNORED_CONFIG, _DEFINED_CONFIG)
     if hasattr(config.model_config, "hf_config") and not any(name.startswith(_ARCHITECTURE + ".") for name in found):
         found.update(flatten(_ARCHITECTURE, config.model_config.hf_config, _IGNORED_CONFIG))
     return {**found, **{name: usual for name, usual in _PER_NODE.items() if found.get(name) == "true"}}
