@@ -5,6 +5,7 @@
 #   models    the models of models.py, after `vllm`       model-NAME    one of them
 #   sources   the Python files of every minor release of vLLM
 #   tools     S3 servers, Kubernetes, helm, Prometheus and the like, from apt and conda-forge
+#   tracers   Datadog's and OpenTelemetry's launchers, which bring a `sitecustomize` of their own
 #   bench     the AWS CLI, which the benchmarks compare with
 #   base      a Debian root with Python, which stands in for the image's base where no registry is reachable
 # All but .venv and apt's packages goes under $WARMSTART_DEV.
@@ -43,6 +44,10 @@ vllm() {
   hash g++ unzip 2>/dev/null || { say "vLLM $1 was not installed, since it needs g++ and unzip"; return 1; }
   once "vllm-$1" "$(cat "$here"/{vllm-cpu.sh,gpu_compile_path.py,bookkeeping_ops.py,tiny_model.py} | cksum)" make_vllm "$1"
 }
+make_tracers() {
+  "$uv" venv -q --clear --python "$(python311)" "$dev/tracers"
+  "$uv" pip install -q --compile-bytecode --python "$dev/tracers/bin/python" ddtrace opentelemetry-distro
+}
 make_base() {
   rm -rf --one-file-system "$dev/base"
   debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates,busybox-static bookworm "$dev/base" >"$dev/base.log"
@@ -70,6 +75,7 @@ for part; do
       else
         say "micromamba is missing, so helm, kubectl and the S3 servers are taken from PATH if they are there"
       fi ;;
+    tracers) once tracers 1 make_tracers ;;
     bench)
       if command -v micromamba >/dev/null; then
         once bench awscli micromamba create -q -y -p "$dev/bench" --override-channels -c conda-forge awscli

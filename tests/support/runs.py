@@ -22,6 +22,7 @@ from warmstart.stores.directory import DirectoryStore
 WARMSTART = [sys.executable, "-m", "warmstart_cli"]
 TOY = [sys.executable, str(ROOT / "tests/support/toy_engine.py")]
 TOY_SERVER = [sys.executable, str(ROOT / "tests/support/toy_server/serve.py")]
+PROGRAM = [sys.executable, str(ROOT / "tests/support/staged_program.py")]
 SCOPE = Scope(LOCAL_SCOPE)
 PROMISED_DELAY = 15
 
@@ -29,6 +30,16 @@ PROMISED_DELAY = 15
 def toy_settings(settings):
     """`fault="crash"` becomes TOY_FAULT=crash. Names in capitals stay as they are."""
     return {name if name.isupper() else f"TOY_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def stages(settings):
+    """`during="pass"` becomes STAGE_DURING=pass. Names in capitals stay as they are."""
+    return {name if name.isupper() else f"STAGE_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def shell(script):
+    """A shell script in which "$@" is the staged program."""
+    return ["sh", "-c", script, "sh", *PROGRAM]
 
 
 def outcomes(reports):
@@ -51,17 +62,15 @@ def completion(port):
 class Process:
     """A command in a session of its own, with its output in a file."""
 
-    def __init__(self, command, environment, log):
+    def __init__(self, command, environment, log, **options):
         self._log = log
         with log.open("ab") as file:
             self.process = subprocess.Popen(
                 list(map(str, command)),
                 env={**os.environ, **environment},
                 cwd=log.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
                 start_new_session=True,
+                **{"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, **options},
             )
 
     @property
@@ -118,8 +127,8 @@ class Process:
 
 
 class Run(Process):
-    def __init__(self, command, environment, log, report):
-        super().__init__(command, environment, log)
+    def __init__(self, command, environment, log, report, **options):
+        super().__init__(command, environment, log, **options)
         self._report = report
 
     @property
@@ -175,11 +184,15 @@ class Site:
         self.processes.append(process := Process(command, environment, self.new_file("log")))
         return process
 
-    def start(self, command, environment, role=""):
+    def start(self, command, environment, role="", flags=(), outer=(), **popen):
+        """`flags` are for `warmstart run`, and `outer` is a command that runs it."""
         report = self.new_file("jsonl")
-        options = ["--store", self.location, "--policy", self.folder / "policy.json", "--workdir", self.workdir]
-        line = [*WARMSTART, "run", *options, "--report", report, "--role", role, "--", *command]
-        self.processes.append(run := Run(line, {**self.environment, **environment}, self.new_file("log"), report))
+        options = ["--store", self.location, "--policy", self.folder / "policy.json", *flags]
+        options += ["--workdir", self.workdir] if self.workdir else []
+        line = [*outer, *WARMSTART, "run", *options, "--report", report, "--role", role, "--", *command]
+        self.processes.append(
+            run := Run(line, {**self.environment, **environment}, self.new_file("log"), report, **popen)
+        )
         return run
 
     def start_toy(self, role="", **settings):
@@ -197,6 +210,16 @@ class Site:
         run = self.start_toy(exit=0, **settings)
         run.wait()
         return run
+
+    def program(self, command=PROGRAM, **settings):
+        """The staged program, run to its end."""
+        run = self.start(command, stages(settings))
+        run.wait()
+        return run
+
+    def validate_program(self, command=PROGRAM, **settings):
+        assert self.program(command, **settings).outcomes == ["miss no-entry"]
+        assert self.program(command, **settings).outcomes == ["trial trial-passed"]
 
     def validate_toy(self, **settings):
         assert self.toy(**settings).outcomes == ["miss no-entry"]

@@ -29,6 +29,8 @@ This one uses the hook's API. `toy_server/serve.py` is the same engine as a serv
         half-written     the model's kernel is cut short and the warm-up never ends; loading such a kernel crashes
         ignore-cache     the restored model is not loaded, but compiled again
         bad-model        an exception before the warm-up, as when weights cannot be loaded
+        slow-request     in a server, the first request never ends
+        late-error       in a server, every request after the probe raises
         bad-flag         exit with status 2 before asking for a cache
     TOY_FAULT_ON         when it does:
         model            only if the model's kernel was restored (default), so a reduced cache works

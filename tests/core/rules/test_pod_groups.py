@@ -170,3 +170,68 @@ def test_independent_pods_blame_no_cache_for_a_fault_of_their_own(world, cause):
     assert warm(mended) == [False]
     serve(mended)
     assert (world.record().validated.strikes, warm(independent(world, 1))) == ([], [True])
+
+
+SPANNING = [{**FACTORS, "place.spans_pods": "true", "place.first_rank": rank} for rank in "01"]
+
+
+def server(world, kind):
+    """A leader and its headless worker, which have asked for their caches."""
+    callers = [{"group": "0", "member": rank} if kind == "LeaderWorkerSet" else {} for rank in "01"]
+    pods = [world.pod(factors=f, workload=f"{kind}/llm", **caller) for f, caller in zip(SPANNING, callers, strict=True)]
+    for pod in pods:
+        pod.ask()
+    return pods
+
+
+def states(world):
+    return [world.state(keys.key_of(factors)) for factors in SPANNING]
+
+
+def publish_all(world, kind):
+    for pod in server(world, kind):
+        pod.serve(), pod.publish()
+
+
+@pytest.mark.parametrize("kind", ["LeaderWorkerSet", "StatefulSet", "RayCluster"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_headless_pod_s_trial_passes_once_its_leader_has_answered(world, kind, first):
+    publish_all(world, kind)
+    pods = server(world, kind)
+    pods[first].serve()
+    assert states(world)[1] is State.CANDIDATE
+    pods[1 - first].serve()
+    assert states(world) == [State.VALIDATED] * 2
+
+
+def test_a_wrong_answer_costs_the_headless_pod_s_candidate_and_not_the_leader_s_validated_cache(world):
+    publish_all(world, "LeaderWorkerSet")
+    serve(server(world, "LeaderWorkerSet"))
+    leader_key, worker_key = map(keys.key_of, SPANNING)
+    proven = world.record(worker_key).validated.id
+    for _ in range(3):
+        assert world.pod(factors=SPANNING[1]).publish(parent=proven) == "published"
+        leader, worker = server(world, "LeaderWorkerSet")
+        worker.serve(), leader.tell(Outcome.FAILED, Reason.WRONG_ANSWER)
+        serve(reversed(server(world, "LeaderWorkerSet")))
+        assert [each.id for each in world.record(worker_key).live()] == [proven]
+    assert [each.what for each in world.record(leader_key).evidence] == ["published", "validated"]
+
+
+def test_a_cold_leader_s_bad_answer_ends_the_server_once_and_counts_against_its_warm_peer(world):
+    world.candidate(factors=SPANNING[1])
+    leader, worker = server(world, "LeaderWorkerSet")
+    worker.serve(), leader.tell(Outcome.MISS, Reason.NO_ENTRY, bad_answer=True)
+    assert leader.receipt.end_engine
+    serve(server(world, "LeaderWorkerSet"))
+    assert states(world)[1] is State.QUARANTINED
+
+
+def test_a_headless_pod_s_cold_retry_convicts_nothing_if_its_leader_fails_cold_too(world):
+    publish_all(world, "LeaderWorkerSet")
+    server(world, "LeaderWorkerSet")[0].crash()
+    leader, worker = server(world, "LeaderWorkerSet")
+    worker.serve(), leader.tell(Outcome.MISS, Reason.COLD_RETRY, bad_answer=True)
+    assert not leader.receipt.end_engine
+    serve(server(world, "LeaderWorkerSet"))
+    assert states(world) == [State.CANDIDATE] * 2

@@ -113,3 +113,19 @@ def test_a_malformed_or_unknown_request_is_refused_with_the_cause(tenant):
         client.call("acquire", {"factors": {}}, object)
     with pytest.raises(RefusedError, match="upgrade the operator"):
         client.call("later", {}, object)
+
+
+def test_a_group_s_failure_on_a_read_only_bucket_outlives_the_gateway(tenant, plane):
+    cache = tenant.cache()
+    tenant.validate(cache)
+    plane.kubectl("patch", "compilecache", cache, "--type=merge", "-p", '{"spec": {"mode": "ReadOnly"}}')
+    labels = {f"leaderworkerset.sigs.k8s.io/{name}": "0" for name in ("name", "group-index", "worker-index")}
+    with plane.gateway.stopped():
+        pass  # It starts with the new mode.
+    agent = tenant.agent(cache, labels=labels)
+    grant = agent.acquire()
+    crash = {"key": grant.key, "generation": grant.offer.generation, "factors": {"a": "b"}}
+    agent.client.report(Report(agent.start_id, Outcome.FAILED, Reason.WARM_CRASH, **crash))
+    with plane.gateway.stopped():
+        pass
+    assert tenant.agent(cache, labels=labels).acquire().reason is Reason.COLD_RETRY

@@ -1,4 +1,5 @@
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from vllm.model_executor.model_loader import utils
 
 
 class Worker:
-    local_rank = 0
+    local_rank = requests = 0
 
     def __init__(self, config):
         self.rank, self.nodes = config.parallel_config.node_rank, config.parallel_config.nnodes
@@ -41,6 +42,11 @@ class Worker:
 
     def execute_model(self):
         """The least of all ranks' outputs, so that one wrong rank makes the answer wrong."""
+        self.requests += 1
+        if self.fault == "slow-request":
+            threading.Event().wait()
+        if self.fault == "late-error" and self.requests > 2:
+            raise RuntimeError("an illegal memory access")
         own = toy.load(self.model) + toy.error_in_answer(self.fault)
         if self.rank:
             return own

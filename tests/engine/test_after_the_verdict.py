@@ -1,0 +1,66 @@
+"""A start is watched for some minutes after it has passed its probe."""
+
+import pytest
+
+from tests.support.runs import PROGRAM, TOY_SERVER, completion, stages, toy_settings
+from tests.support.tools import free_port
+
+pytestmark = pytest.mark.slow
+SEGFAULT = "is_bad and os.kill(os.getpid(), signal.SIGSEGV)"
+
+
+@pytest.mark.parametrize("crash", [SEGFAULT, "is_bad and os._exit(139)"])
+def test_a_candidate_that_crashes_after_its_trial_is_replaced_and_its_work_is_not_run_again(site, crash):
+    site.program(KERNEL="bad")
+    runs = [site.program(after=crash) for _ in range(3)]
+    assert [run.outcomes for run in runs] == [
+        ["trial trial-passed", "failed warm-crash"],
+        ["miss cold-retry"],
+        ["trial trial-passed"],
+    ]
+    assert [run.wait() for run in runs] == [139, 0, 0]
+
+
+def test_a_program_that_fails_late_with_or_without_a_cache_costs_one_cold_start_and_no_strike(site):
+    site.validate_program()
+    runs = [site.program(after="sys.exit(1)") for _ in range(6)]
+    assert [run.outcomes[0].split()[0] for run in runs] == ["hit", "hit", "miss", "hit", "hit", "hit"]
+    assert site.evidence() == ["published", "validated"]
+
+
+def test_a_crash_in_the_libraries_teardown_is_no_failure(site):
+    site.validate_program()
+    teardown = "class Bad:\n def __del__(self, abort=os.abort): abort()\nsys.bad = Bad()"
+    run = site.program(after=teardown)
+    assert (run.outcomes, run.wait()) == (["hit validated"], 134)
+
+
+@pytest.mark.s3
+@pytest.mark.apiserver
+def test_in_a_pod_a_server_that_raises_under_traffic_restarts_cold_and_replaces_its_cache(fleet):
+    settings = toy_settings({"port": (port := free_port()), "fault": "late-error"})
+    with fleet.pod() as pod:
+        pod.start(TOY_SERVER, settings)
+        pod.until(lambda: fleet.site.state() == "Candidate")
+    with fleet.pod() as pod:
+        pod.start(TOY_SERVER, settings)
+        assert (pod.outcome(), completion(port), pod.outcome(2)) == ("trial trial-passed", None, "failed warm-crash")
+        pod.start(TOY_SERVER, settings)
+        assert (pod.outcome(3), completion(port)) == ("miss cold-retry", -1.5)
+        pod.until(lambda: fleet.site.evidence().count("published") == 2)
+    assert fleet.site.evidence() == ["published", "validated", "strike", "quarantined", "published"]
+
+
+@pytest.mark.s3
+@pytest.mark.apiserver
+def test_in_a_pod_kills_that_repeat_on_one_cache_are_followed_by_a_cold_start(fleet):
+    serves = stages({"after": "time.sleep(60)"})
+    for expected in ("Candidate", "Validated"):
+        with fleet.pod() as pod:
+            pod.start(PROGRAM, serves)
+            pod.until(lambda expected=expected: fleet.site.state() == expected)
+    with fleet.pod() as pod:
+        for number, expected in enumerate(["hit validated", "hit validated", "miss cold-retry"], 1):
+            pod.start(PROGRAM, serves)
+            assert pod.outcome(number) == expected
+        pod.until(lambda: "strike" in fleet.site.evidence())
