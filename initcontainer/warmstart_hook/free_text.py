@@ -18,7 +18,7 @@ _SAFE_NAME = re.compile(
     r"|implementation|path|dir|cc|cxx|[a-z]*flags|(eos|bos|pad|unk|sep|cls|mask|stop|image|video|audio)_token)$"
 )
 _SAFE_VALUE = re.compile(
-    r"(?i)|true|false|on|off|yes|no|none|auto|default|cpu|cuda(:\d+)?|eager|inductor|triton|half|(torch\.)?"
+    r"(?i)\w{0,5}|default|cuda:\d+|inductor|triton|tf32x3|max-autotune|reduce-overhead|(torch\.)?"
     r"(b?float|b?fp?|u?int)\d{1,2}(_e\dm\d[a-z]*)?|-?\d{1,5}([.,x]\d{1,5})*|<[^\s<>]{1,60}>"
 )
 # Even a number, or a setting that the engine defines, may be a secret if it has such a name.
@@ -66,5 +66,8 @@ def scrub(text: str) -> str:
             values.update(dict.fromkeys([value, *value.splitlines()], "$" + name))
     for value in sorted(values, key=len, reverse=True):
         if len(value) >= _MIN_LENGTH:
-            text = text.replace(value, values[value]).replace(repr(value)[1:-1], values[value])
+            forms = "|".join(map(re.escape, (value, repr(value)[1:-1])))
+            # A plain word, such as a user's name, may also be part of another one.
+            pattern = rf"\b({forms})\b" if value.isalpha() else forms
+            text = re.sub(pattern, values[value].replace("\\", ""), text)
     return redaction.printable(_RANDOM_WORD.sub("***", _CREDENTIAL.sub(r"\1***", text)))

@@ -55,7 +55,9 @@ def assert_dashboard(monitor, namespace, entry):
 
 
 def test_an_annotated_vllm_deployment_misses_tries_and_then_hits(cluster, space, monitor):
-    stock = deployment("llm", real_vllm(cluster, version=NEWEST))
+    template = real_vllm(cluster, version=NEWEST)
+    template["spec"]["containers"][0]["env"] = [{"name": "TORCH_LOGS", "value": "torch._inductor.codecache"}]
+    stock = deployment("llm", template)
     space.apply(stock)
     name, starts, answers = space.until(lambda: space.pods("llm"))[0], [], []
     for turn in range(3):
@@ -69,7 +71,8 @@ def test_an_annotated_vllm_deployment_misses_tries_and_then_hits(cluster, space,
         ("hit", "validated"),
     ]
     assert answers[0] == answers[1] == answers[2]
-    assert "Directly load" in space.kubectl("logs", name, "-c", "vllm")
+    log = space.kubectl("logs", name, "-c", "vllm")
+    assert "fx graph cache hit" in log and "fx graph cache miss" not in log
 
     given, running = stock["spec"]["template"]["spec"]["containers"][0], space.get("pod", name)["spec"]["containers"][0]
     assert (running["image"], running["command"]) == (given["image"], given["command"])

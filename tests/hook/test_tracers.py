@@ -11,7 +11,8 @@ SERVE = ROOT / "tests/support/toy_server"
 # The engine's package lies behind the hook on the path, as an installed one does.
 RUN_SERVER = [
     "-c",
-    f"import runpy, sys; print('traced', sys.argv[1] in sys.modules); runpy.run_path('{SERVE}/serve.py', None, '__main__')",
+    f"import runpy, sys; print('traced', sys.argv[1] in sys.modules)\n"
+    f"runpy.run_path('{SERVE}/serve.py', None, '__main__')",
 ]
 DATADOG = "ddtrace.bootstrap.preload"
 BEHIND = ["sh", "-c", f'PYTHONPATH=$PYTHONPATH:$(echo {HOME}/lib/*/site-packages/ddtrace/bootstrap) exec "$@"', "sh"]

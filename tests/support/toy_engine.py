@@ -85,7 +85,7 @@ def chosen_fault(restored, has_model):
 
 
 def suffer(fault, model):
-    error = RuntimeError(setting("TOY_ERROR", "the toy engine broke"))
+    error = RuntimeError(os.environ.pop("TOY_ERROR", "the toy engine broke"))  # A variable's value would be scrubbed.
     if fault == "crash":
         raise error
     if fault == "compile-failure":

@@ -164,7 +164,7 @@ def _has_failed(seen: Observed, context: StartContext) -> bool:
     if seen.probe:
         may_exit = seen.probe["result"] in ("answered", "unsupported")
     else:
-        may_exit = not context.has_server and not seen.fault
+        may_exit = (not context.has_server or messages.PROBE_RESULT.name in seen.invalid) and not seen.fault
     has_raised = seen.raised or (bool(seen.errors) and not seen.all_warm)
     return has_raised or bool(seen.hang) or not (seen.alive or (seen.all_warm and may_exit))
 

@@ -122,10 +122,10 @@ def test_a_group_s_failure_on_a_read_only_bucket_outlives_the_gateway(tenant, pl
     labels = {f"leaderworkerset.sigs.k8s.io/{name}": "0" for name in ("name", "group-index", "worker-index")}
     with plane.gateway.stopped():
         pass  # It starts with the new mode.
-    agent = tenant.agent(cache, labels=labels)
+    agent = tenant.agent(tenant.pod(cache, labels=labels))
     grant = agent.acquire()
     crash = {"key": grant.key, "generation": grant.offer.generation, "factors": {"a": "b"}}
     agent.client.report(Report(agent.start_id, Outcome.FAILED, Reason.WARM_CRASH, **crash))
     with plane.gateway.stopped():
         pass
-    assert tenant.agent(cache, labels=labels).acquire().reason is Reason.COLD_RETRY
+    assert tenant.agent(tenant.pod(cache, labels=labels)).acquire().reason is Reason.COLD_RETRY
