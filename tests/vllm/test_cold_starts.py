@@ -6,8 +6,9 @@ import signal
 
 import pytest
 
+from tests.core.world import read_tree
 from tests.support.engines import PATIENCE, Engine
-from tests.support.tools import NEWEST, free_port
+from tests.support.tools import CPU_BUILD, NEWEST, free_port
 
 pytestmark = pytest.mark.vllm
 ENGINE = Engine(NEWEST)
@@ -74,3 +75,17 @@ def test_a_cache_dir_that_the_user_fixed_is_left_to_the_user(site, tmp_path):
     assert (served.report()["outcome"], served.report()["reason"]) == ("skipped", "fixed-cache-dir")
     served.run.until(lambda: own.exists() and os.listdir(own), PATIENCE)
     assert site.entries() == []
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("version", [CPU_BUILD, NEWEST])
+def test_a_cache_that_plain_vllm_has_baked_is_loaded_and_neither_changed_nor_published(site, tmp_path, version):
+    engine, port, baked = Engine(version), free_port(), tmp_path / "baked"
+    own = {"VLLM_CACHE_ROOT": str(baked / "vllm"), "TORCHINDUCTOR_CACHE_DIR": str(baked / "inductor")}
+    plain = site.spawn(engine.command(port), {**engine.environment(tmp_path), **own})
+    plain.says("Application startup complete", PATIENCE)
+    plain.stop()
+    before = read_tree(baked / "vllm")
+    assert engine.serve(site, **own).outcomes == ["miss own-cache"]
+    assert site.entries() == []
+    assert [name for name, data in read_tree(baked / "vllm").items() if before.get(name) != data] == []
