@@ -94,13 +94,23 @@ def test_a_compile_failure_blames_no_cache_and_gives_the_remedy(space):
 @pytest.mark.thorough
 def test_a_hang_and_a_wrong_answer_cost_a_pod_with_no_probes_one_start(space):
     cache = space.cache(limits={"hangSeconds": 1})
-    faults = {"hang": "warm-hang", "wrong": "wrong-answer"}
+    faults = {"hang": "warm-hang", "gil-hang": "warm-hang", "wrong": "wrong-answer"}
     space.apply(*(pod(f"{fault}-first", toy(cache, model=fault)) for fault in faults))
-    assert [space.publication(f"{fault}-first") for fault in faults] == ["published"] * 2
+    assert [space.publication(f"{fault}-first") for fault in faults] == ["published"] * 3
     space.apply(*(pod(fault, toy(cache, model=fault, fault=fault)) for fault in faults))
     for fault, reason in faults.items():
         assert space.history(fault, 2) == [("failed", reason), RETRIED]
         assert space.ask(fault)["answer"] == [-1.5, -1.5]
+
+
+@pytest.mark.thorough
+def test_a_hang_that_a_start_up_probe_ends_before_our_limit_is_quarantined(space):
+    probe = {"startupProbe": {"httpGet": {"port": 8000}, "periodSeconds": 1, "failureThreshold": 8}}
+    assert space.run("first", toy())["outcome"] == "miss"
+    assert space.publication("first") == "published"
+    space.apply(pod("probed", toy(fault="hang", container=probe)))
+    assert space.history("probed", 2) == [FAILED, RETRIED]
+    space.until(lambda: space.entry(space.start_of("first")["key"]).get("quarantines") == 1)
 
 
 @pytest.mark.thorough
@@ -116,7 +126,7 @@ def test_an_eviction_an_out_of_memory_kill_and_a_broken_rollout_blame_no_entry(s
         "create", "--raw", f"/api/v1/namespaces/{space.name}/pods/evicted/eviction", "-f", "-", stdin=eviction
     )
     assert space.history("evicted", 1) == [("skipped", "interrupted")]
-    assert space.history("broken", 2)[:2] == [FAILED, ("failed", "cold-failure")]
+    assert space.history("broken", 2)[:2] == [("failed", "early-failure")] * 2
     assert space.run("greedy", greedy)["reason"] == "out-of-memory"
 
     assert space.run("healthy", toy())["outcome"] == "hit"

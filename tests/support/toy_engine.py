@@ -23,6 +23,7 @@ This one uses the hook's API. `toy_server/serve.py` is the same engine as a serv
         segfault         SIGSEGV in the warm-up
         kill             SIGKILL in the warm-up
         hang             the warm-up never ends; it prints `toy: hanging`
+        gil-hang         likewise, in a C function that holds the GIL
         wrong            a finite answer that is far off
         nan              an answer that is not finite
         compile-failure  an exception from within Inductor's folder, with the text of TOY_ERROR
@@ -40,6 +41,7 @@ This one uses the hook's API. `toy_server/serve.py` is the same engine as a serv
     TOY_FAULT_RANK       only in this worker (default: in all)
 """
 
+import ctypes
 import json
 import os
 import signal
@@ -95,6 +97,8 @@ def suffer(fault, model):
     if fault == "half-written":
         build(model)
         os.truncate(model, 10)
+    while fault == "gil-hang":
+        ctypes.PyDLL(None).system(b"sleep 999")
     if fault in ("hang", "half-written"):
         say("hanging")
         threading.Event().wait()
