@@ -13,7 +13,17 @@ from aiohttp import web
 
 from benchmarks.pods import SCOPE
 from tests.support.s3 import Server
-from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, LinkRequest, PublishReport, Report
+from warmstart.model.messages import (
+    FOR_BUILDS,
+    AcquireRequest,
+    Caller,
+    Commit,
+    InUse,
+    LeaseRequest,
+    LinkRequest,
+    PublishReport,
+    Report,
+)
 from warmstart.policy import Policy
 from warmstart.registry.registry import Registry
 from warmstart.registry.session import Session
@@ -21,6 +31,8 @@ from warmstart.registry.signing import Keyring
 
 _MESSAGES = {
     "acquire": AcquireRequest,
+    "borrow": AcquireRequest,
+    "in_use": InUse,
     "report": Report,
     "lease": LeaseRequest,
     "commit": Commit,
@@ -33,9 +45,11 @@ def _serve(endpoint: str, bucket: str, folder: Path) -> None:
     registry = Registry(Server(endpoint).store(bucket), Keyring((folder / "key.pem").read_bytes()), Policy())
 
     async def answer(request: web.Request) -> web.Response:
-        operation, body = request.match_info["operation"], await request.read()
+        name, body = request.match_info["operation"], await request.read()
+        operation = name.removeprefix(FOR_BUILDS).replace("-", "_").replace("guess", "prefetch")
         pod = request.headers["Authorization"].removeprefix("Bearer ")
         session = Session(registry, SCOPE, Caller(SCOPE.name, pod, pod.rpartition("-")[0]))
+        session = session.for_builds() if name.startswith(FOR_BUILDS) else session
         arguments = [msgspec.json.decode(body, type=_MESSAGES[operation])] if operation in _MESSAGES else []
         result = await asyncio.to_thread(getattr(session, operation), *arguments)
         if operation in ("report", "published"):

@@ -7,6 +7,8 @@ from warmstart.model.records import State
 from warmstart.reasons import Publication, Reason
 from warmstart_operator.metrics import definitions as metrics
 
+# The chart replaces this with its value `prometheusRule.runbookUrl`.
+RUNBOOKS = "docs/monitoring.md"
 _HOUR = 3600
 _MODEL = "namespace, model"
 
@@ -25,7 +27,7 @@ def rules() -> dict[str, Any]:
             f"{hit_rate('6h', by=namespace)} < 0.5 and {attempts('6h', by=namespace)} >= 10",
             "15m",
             "Most starts compile",
-            "Only {{ $value | humanizePercentage }} of starts in {{ $labels.namespace }} were hits in the last "
+            "Only {{ $value | humanizePercentage }} of starts in {{ $labels.namespace }} were warm in the last "
             "6 hours. Run `warmstart explain POD`.",
         ),
         _alert(
@@ -92,5 +94,5 @@ def _alert(name: str, query: str, wait: str, summary: str, text: str, severity: 
         "expr": query,
         "for": wait,
         "labels": {"severity": severity},
-        "annotations": {"summary": summary, "description": text},
+        "annotations": {"summary": summary, "description": text, "runbook_url": f"{RUNBOOKS}#warmstart{name.lower()}"},
     }

@@ -17,7 +17,10 @@ from warmstart_operator.metrics.definitions import Definition
 RANGE, STEP = "$__range", "$__interval"
 NAMESPACE = 'namespace=~"$namespace"'
 CHOSEN = f'{NAMESPACE}, model=~"$model"'
-PODS = f'source="pod", {CHOSEN}'
+# Only the metrics of starts have a workload.
+WORKLOADS = f'{CHOSEN}, workload=~"$workload"'
+PODS = f'source="pod", {WORKLOADS}'
+_BY_WORKLOAD, _WORKLOAD_NAME = "namespace, workload", "{{namespace}}/{{workload}}"
 
 
 def dashboard() -> dict[str, Any]:
@@ -31,10 +34,12 @@ def dashboard() -> dict[str, Any]:
         .with_variable(builders.DatasourceVariable("datasource").label("Data source").type("prometheus"))
         .with_variable(_filter("namespace", ""))
         .with_variable(_filter("model", f", {NAMESPACE}"))
+        .with_variable(_filter("workload", f", {NAMESPACE}"))
     )
+    rows = {"Starts": _starts(), "Time": _time(), "Entries": _entries(), "Store": _store(), "Webhook": _webhook()}
     for panel in _headline():
         board.with_panel(panel)
-    for title, panels in {"Starts": _starts(), "Entries": _entries(), "Store": _store(), "Webhook": _webhook()}.items():
+    for title, panels in rows.items():
         board.with_row(builders.Row(title))
         for panel in panels:
             board.with_panel(panel)
@@ -68,18 +73,18 @@ def _headline() -> list[Any]:
     return [
         number(
             "Hit rate",
-            "The share of starts that compiled nothing. Skipped starts and warmstart's own Jobs are not counted.",
+            "The share of starts that were hits or trials. Skipped starts and warmstart's own Jobs are not counted.",
             "percentunit",
-            hit_rate(RANGE, CHOSEN),
+            hit_rate(RANGE, WORKLOADS),
             {None: "orange", 0.5: "green"},
         ),
         number(
             "GPU-hours saved",
-            "Start time saved, times each pod's GPUs. The cost of validation Jobs is not subtracted.",
+            "Start time saved, times each pod's GPUs, less what warmstart's own Jobs took.",
             "none",
-            f"{gain(metrics.GPU_SAVED, RANGE, CHOSEN)} / 3600",
+            f"{_net(metrics.GPU_SAVED, metrics.GPU_JOB_SECONDS)} / 3600",
         ).decimals(2),
-        number("Start time saved", metrics.SAVED.meaning, "s", gain(metrics.SAVED, RANGE, CHOSEN)),
+        number("Start time saved", metrics.SAVED.meaning, "s", gain(metrics.SAVED, RANGE, WORKLOADS)),
         number("Starts", "Engine starts in serving pods.", "short", gain(metrics.STARTS, RANGE, PODS)),
         number(
             "In quarantine",
@@ -110,7 +115,7 @@ def _starts() -> list[Any]:
         counts = gain(metrics.STARTS, RANGE, outcomes(*among), PODS, by="outcome, reason")
         return {"{{reason}} ({{outcome}})": f"sort_desc({counts} > 0)"}
 
-    averages = "Means. Cold is a miss; warm is a hit or a trial."
+    averages = "Means. Cold is a miss; warm is a hit or a trial. The workload filter does not apply."
     return [
         history(
             "Starts by outcome",
@@ -132,17 +137,41 @@ def _starts() -> list[Any]:
             "Lowest hit rates",
             "The ten workloads that hit least often.",
             "percentunit",
-            {"{{namespace}}/{{workload}}": f"sort(bottomk(10, {hit_rate(RANGE, CHOSEN, by='namespace, workload')}))"},
+            {_WORKLOAD_NAME: f"sort(bottomk(10, {hit_rate(RANGE, WORKLOADS, by=_BY_WORKLOAD)}))"},
         ),
         bars(
             "Prefill against decode: hit rate",
             "Each role has its own entries.",
             "percentunit",
-            {"{{role}}": hit_rate(RANGE, CHOSEN, by="role")},
+            {"{{role}}": hit_rate(RANGE, WORKLOADS, by="role")},
         ).span(12),
         bars(
             "Prefill against decode: time to Ready", averages, "s", _cold_and_warm(metrics.READY_SECONDS, "role")
         ).span(12),
+    ]
+
+
+def _net(saved: Definition, cost: Definition, by: str = "") -> str:
+    plus, minus = (gain(metric, RANGE, WORKLOADS, by=by) for metric in (saved, cost))
+    return f"({plus} - {minus} or {plus} or -{minus})"
+
+
+def _time() -> list[Any]:
+    phases = {"{{phase}}, {{start}}": mean(metrics.PHASE_SECONDS, RANGE, WORKLOADS, by="phase, start")}
+    return [
+        bars(
+            "Time saved by workload",
+            "Start time saved, less what warmstart's own Jobs took for that workload.",
+            "s",
+            {_WORKLOAD_NAME: f"sort_desc({_net(metrics.SAVED, metrics.JOB_SECONDS, _BY_WORKLOAD)})"},
+        ),
+        bars(
+            "Time lost to misses by workload",
+            metrics.LOST.meaning,
+            "s",
+            {_WORKLOAD_NAME: f"sort_desc({gain(metrics.LOST, RANGE, WORKLOADS, by=_BY_WORKLOAD)} > 0)"},
+        ),
+        bars("Phases of a start, cold against warm", "Means over serving pods.", "s", phases),
     ]
 
 

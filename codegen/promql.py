@@ -38,7 +38,8 @@ def attempts(window: str, *matchers: str, by: str = "") -> str:
 
 
 def hit_rate(window: str, *matchers: str, by: str = "") -> str:
-    hits = gain(STARTS, window, 'source="pod"', outcomes(Outcome.HIT), *matchers, by=by)
+    """Trials count as warm, since a whole burst of pods starts on a Candidate."""
+    hits = gain(STARTS, window, 'source="pod"', outcomes(Outcome.HIT, Outcome.TRIAL), *matchers, by=by)
     everything = attempts(window, *matchers, by=by)
     return f"({hits} or 0 * {everything}) / ({everything} > 0)"
 

@@ -45,6 +45,8 @@ def _convert(info: inspect.Type, dialect: Dialect) -> Schema:
             return _given(type="number", minimum=info.ge, maximum=info.le)
         case inspect.BoolType():
             return {"type": "boolean"}
+        case inspect.UnionType(types=(kind, inspect.NoneType())) if dialect is Dialect.STATUS:
+            return _convert(kind, dialect) | {"nullable": True}
         case inspect.AnyType() if dialect is Dialect.VALUES:
             return {}
     raise TypeError(f"no schema is known for {info}; add a case to codegen/schemas.py")

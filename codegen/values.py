@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from codegen.alerts import RUNBOOKS
+
 Labels = dict[str, str]
 Duration = Annotated[str, Meta(pattern=r"^([0-9]+(ms|s|m|h))+$")]
 Quantity = Annotated[
@@ -126,6 +128,9 @@ class ServiceMonitor(Section):
 class PrometheusRule(Section):
     enabled: Annotated[bool, _about("Install the alerts. Needs the Prometheus Operator.")] = False
     labels: Annotated[Labels, _about("For your Prometheus's `ruleSelector`.")] = {}
+    runbook_url: Annotated[
+        str, _about("Where you serve `docs/monitoring.md`. Each alert links to its own section of that page.")
+    ] = RUNBOOKS
 
 
 class Dashboard(Section):

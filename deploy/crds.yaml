@@ -81,6 +81,14 @@ spec:
                 description: 'Who tests a new cache before other pods use it: the next new pod (Canary), a Job (Job), or a
                   new pod if one starts soon and otherwise a Job (Auto).'
                 default: Auto
+              borrowKernels:
+                type: boolean
+                description: Whether a new key takes kernels from the nearest validated cache of the same builds and GPU.
+                default: true
+              shareBytecode:
+                type: boolean
+                description: Whether all pods with the same builds share Python's bytecode and vLLM's `modelinfos`.
+                default: true
               limits:
                 type: object
                 properties:
@@ -108,8 +116,9 @@ spec:
                     format: int64
                     minimum: 1
                     maximum: 100
-                    description: Maximum number of pods that test a new, unvalidated cache (a Candidate) at once.
-                    default: 1
+                    description: How many new pods may load an unvalidated cache (a Candidate) at once. 100 means all. It
+                      is 1 for a key that has a validated cache, or had a quarantine lately.
+                    default: 100
                   waitSeconds:
                     type: integer
                     format: int64
@@ -464,6 +473,78 @@ spec:
                             type: string
                           ours:
                             type: string
+                    timings:
+                      type: object
+                      properties:
+                        wait_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        restore_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        compile_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        ready_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        imports_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        weights_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        graphs_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        probe_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                      nullable: true
+                    cold:
+                      type: object
+                      properties:
+                        wait_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        restore_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        compile_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        ready_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        imports_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        weights_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        graphs_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        probe_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                      nullable: true
                 description: The latest starts with this key, and why each hit or missed.
               factors:
                 type: object

@@ -30,6 +30,10 @@ cache:
   ## Who tests a new cache before other pods use it: the next new pod (Canary), a Job (Job), or a new pod if one starts
   ## soon and otherwise a Job (Auto).
   # validation: "Auto"
+  ## Whether a new key takes kernels from the nearest validated cache of the same builds and GPU.
+  # borrowKernels: true
+  ## Whether all pods with the same builds share Python's bytecode and vLLM's `modelinfos`.
+  # shareBytecode: true
   # limits:
     ## Maximum size of one cache, uncompressed, in bytes.
     # maxBytes: 17179869184
@@ -37,8 +41,9 @@ cache:
     # maxFiles: 100000
     ## Maximum times that a cache is published: once, then again as pods compile more kernels.
     # maxGenerations: 4
-    ## Maximum number of pods that test a new, unvalidated cache (a Candidate) at once.
-    # maxTrials: 1
+    ## How many new pods may load an unvalidated cache (a Candidate) at once. 100 means all. It is 1 for a key that has
+    ## a validated cache, or had a quarantine lately.
+    # maxTrials: 100
     ## How long vLLM waits for a cache before it compiles instead. Applies to new pods.
     # waitSeconds: 12
     ## vLLM is stopped as hung if its warm-up with a cache makes no progress for three times the warm-up without one,
@@ -151,6 +156,8 @@ prometheusRule:
   enabled: false
   ## For your Prometheus's `ruleSelector`.
   labels: {}
+  ## Where you serve `docs/monitoring.md`. Each alert links to its own section of that page.
+  runbookUrl: "docs/monitoring.md"
 
 dashboard:
   ## Put the dashboard in a ConfigMap, for Grafana's sidecar.

@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from warmstart.admin.actions import Finding
+from warmstart.model.messages import Timings
 
 EXIT_FAULT = 1
 EXIT_ERROR = 3
@@ -53,6 +54,16 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     with console.capture() as captured:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_phases(timings: Timings | None, cold: Timings | None) -> None:
+    """Where a start's seconds went, beside those of the cold start."""
+    if not timings or not timings.phases():
+        return
+    columns = [{**each.phases(), "Ready": each.ready_seconds} for each in (timings, cold) if each]
+    rows = [[name, *(f"{each[name]:.1f} s" if name in each else "" for each in columns)] for name in columns[0]]
+    say()
+    print_table(("PHASE", "THIS START", "COLD START")[: len(columns) + 1], rows)
 
 
 def print_findings(findings: Sequence[Finding], as_json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 GIB = 1 << 30
+ALL_PODS = 100
 
 
 class Mode(StrEnum):
@@ -39,9 +40,12 @@ class Limits(Struct, rename="camel", frozen=True):
     max_trials: Annotated[
         int,
         Meta(
-            ge=1, le=100, description="Maximum number of pods that test a new, unvalidated cache (a Candidate) at once."
+            ge=1,
+            le=ALL_PODS,
+            description="How many new pods may load an unvalidated cache (a Candidate) at once. 100 means all. "
+            "It is 1 for a key that has a validated cache, or had a quarantine lately.",
         ),
-    ] = 1
+    ] = ALL_PODS
     wait_seconds: Annotated[
         int,
         Meta(
@@ -114,6 +118,16 @@ class Policy(Struct, rename="camel", frozen=True, kw_only=True):
             "or a new pod if one starts soon and otherwise a Job (Auto)."
         ),
     ] = Validation.AUTO
+    borrow_kernels: Annotated[
+        bool,
+        Meta(
+            description="Whether a new key takes kernels from the nearest validated cache of the same builds and GPU."
+        ),
+    ] = True
+    share_bytecode: Annotated[
+        bool,
+        Meta(description="Whether all pods with the same builds share Python's bytecode and vLLM's `modelinfos`."),
+    ] = True
     limits: Limits = field(default_factory=Limits)
     retention: Retention = field(default_factory=Retention)
     ignore_factors: Annotated[

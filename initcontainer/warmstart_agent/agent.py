@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shutil
 import time
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from warmstart.model.messages import RegistryClient, Report
 from warmstart.reasons import Reason
 from warmstart.rules import blame
 from warmstart_agent import cache_use, hook_messages, memory, oom_kills
+from warmstart_agent.build_cache import BuildCache
 from warmstart_agent.hangs import HangClock
 from warmstart_agent.hook_messages import Observed
 from warmstart_agent.journal import Journal
@@ -51,7 +53,8 @@ class Agent:
         self._journal = Journal(workspace.private / "journal.json")
         self._stager = Stager(workspace, registry)
         self._planner = Planner(workspace, registry, self._stager, self._journal, role)
-        self._outbox = Outbox(workspace, registry, self._journal, listener)
+        self._builds = BuildCache(workspace, registry)
+        self._outbox = Outbox(workspace, registry, self._journal, self._builds, listener)
         self._hang_clock: HangClock | None = None
         self._is_supervised = is_supervised
         self._exit_code: int | None = None
@@ -117,6 +120,8 @@ class Agent:
         self._outbox.close(seconds)
 
     def _advance(self) -> None:
+        if not self._journal.state.next_start_cold:
+            self._builds.fetch_once_known()
         current = hook_messages.content(self._workspace.shared, layout.CURRENT).decode(errors="replace")
         if start := self._journal.state.start:
             if current == start.plan.start:
@@ -160,7 +165,8 @@ class Agent:
         starts = self._journal.state.all_starts()
         tasks = [each.publish_task for each in starts if each.publish_task]
         generations = [name for task in tasks for name in (task.parent, task.generation)]
-        workspace.inventory.keep_only([*generations, plan.grant.offer.generation if plan.grant.offer else None])
+        generations += [each.plan.source.generation for each in starts if each.plan.source]
+        workspace.inventory.keep_only(generations)
         workspace.clear(layout.STARTS, keep=[each.plan.start for each in starts])
         workspace.wake()
 
@@ -212,6 +218,7 @@ class Agent:
             # An engine that crashed is ending by itself, and is left to print its traceback.
             verdict=Verdict(end_engine=report.reason in (Reason.WRONG_ANSWER, Reason.WARM_HANG), why=report.message()),
             publish_task=task,
+            has_worked=report.proven,
             is_watched=aftermath.is_watched(plan, report, seen),
         )
         has_own = seen.applied is not None and seen.applied["has_own_graphs"]
@@ -247,6 +254,7 @@ class Agent:
         if self._journal.state.suspect:  # The cold retry must use nothing from the store.
             for name in families.EARLY:
                 self._workspace.clear(name)
+            shutil.rmtree(layout.FROM_BUILD, ignore_errors=True, dir_fd=self._workspace.shared.fd)
 
     def _await_exit(self, plan: Plan) -> None:
         """The kubelet will restart a container that exits, so the download for that start can begin."""

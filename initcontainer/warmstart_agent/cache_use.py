@@ -11,9 +11,13 @@ from warmstart_hook.factors.flattening import matcher
 _LOCKS_AND_LOGS = matcher(families.PRIVATE_NAMES)
 
 
+def keeps_access_times(folder: Path) -> bool:
+    return not os.statvfs(folder).f_flag & os.ST_NOATIME
+
+
 def was_read(tree: Path) -> bool | None:
     """A restored file's access time is its mtime until it is read. None if the file system keeps no access times."""
-    if os.statvfs(tree.parent).f_flag & os.ST_NOATIME:
+    if not keeps_access_times(tree.parent):
         return None
     return any(info.st_atime_ns > info.st_mtime_ns for info in _files(tree))
 

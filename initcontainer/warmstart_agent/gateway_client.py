@@ -1,5 +1,6 @@
 """The registry as a pod reaches it: through the gateway, with the pod's own token."""
 
+import copy
 import ssl
 from pathlib import Path
 from typing import TypeVar
@@ -11,6 +12,7 @@ from warmstart.archive.manifest import Blobs
 from warmstart.errors import TYPED_REFUSALS, GatewayError, RefusedError, StoreError
 from warmstart.model import compatibility
 from warmstart.model.messages import (
+    FOR_BUILDS,
     AcquireRequest,
     Commit,
     Grant,
@@ -19,6 +21,7 @@ from warmstart.model.messages import (
     LeaseRequest,
     Link,
     LinkRequest,
+    Loan,
     PrefetchReply,
     Problem,
     PublishReport,
@@ -38,6 +41,7 @@ class GatewayClient:
     def __init__(self, url: str, ca_pem: str, token: Path) -> None:
         self.transfers = Transfers()
         self._url = url
+        self._prefix = ""
         self._token = token
         self._pool = urllib3.PoolManager(
             maxsize=8,
@@ -53,6 +57,14 @@ class GatewayClient:
 
     def acquire(self, request: AcquireRequest) -> Grant:
         return self.call("acquire", request, Grant)
+
+    def borrow(self, request: AcquireRequest) -> Loan:
+        return self.call("borrow", request, Loan)
+
+    def for_builds(self) -> "GatewayClient":
+        client = copy.copy(self)
+        client._prefix = FOR_BUILDS
+        return client
 
     def report(self, report: Report) -> Receipt:
         return self.call("report", report, Receipt)
@@ -89,7 +101,7 @@ class GatewayClient:
                 "Content-Type": "application/json",
                 compatibility.CAPABILITIES_HEADER: " ".join(compatibility.CAPABILITIES),
             }
-            response = self._pool.request("POST", f"{self._url}/v1/{operation}", body, headers=headers)
+            response = self._pool.request("POST", f"{self._url}/v1/{self._prefix}{operation}", body, headers=headers)
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = getattr(error, "reason", None) or error
             raise GatewayError(f"{self._url} did not answer ({type(cause).__name__})") from error

@@ -14,6 +14,7 @@ from warmstart.errors import TYPED_REFUSALS, LimitError, RefusedError, UnsafeSto
 from warmstart.model.messages import InUse, PublishReport, Receipt, RegistryClient, Report
 from warmstart.reasons import Publication
 from warmstart_agent.background import in_background
+from warmstart_agent.build_cache import BuildCache
 from warmstart_agent.journal import Journal
 from warmstart_agent.publish import schedule
 from warmstart_agent.publish.upload import Publisher
@@ -40,10 +41,14 @@ def with_queued(state: AgentState, *reports: QueuedReport) -> AgentState:
 class Outbox:
     """The thread that sends queued reports in order, and publishes when that is due."""
 
-    def __init__(self, workspace: Workspace, registry: RegistryClient, journal: Journal, listener: Listener) -> None:
+    def __init__(
+        self, workspace: Workspace, registry: RegistryClient, journal: Journal, builds: BuildCache, listener: Listener
+    ) -> None:
         self._workspace = workspace
         self._registry = registry
         self._journal = journal
+        self._builds = builds
+        self._builds_published_for = ""
         self._listener = listener
         self._shown: set[str] = set()
         self._shown_lock = threading.Lock()
@@ -96,6 +101,7 @@ class Outbox:
         self._last_round = self._closing
         self._send_queued()
         self._publish()
+        self._publish_builds()
         self._say_in_use()
 
     def _round_failed(self, attempt: tenacity.RetryCallState) -> None:
@@ -142,6 +148,12 @@ class Outbox:
         for queued in self._journal.state.outbox:
             if queued.report:
                 self._show(queued.report, Receipt(queued.report.message()))
+
+    def _publish_builds(self) -> None:
+        start = self._journal.state.start
+        if start and start.has_worked and start.plan.start != self._builds_published_for:
+            self._builds_published_for = start.plan.start
+            self._builds.publish()
 
     def _say_in_use(self) -> None:
         start, now = self._journal.state.start, time.time()

@@ -10,12 +10,12 @@ from warmstart.errors import DamageError, WarmstartError
 from warmstart.model import keys
 from warmstart.model.messages import AcquireRequest, Grant, RegistryClient, Report
 from warmstart.reasons import Outcome, Reason
-from warmstart_agent import hook_messages
+from warmstart_agent import hook_messages, loans
 from warmstart_agent.background import in_background
 from warmstart_agent.hook_messages import InvalidMessageError
 from warmstart_agent.journal import Journal
 from warmstart_agent.publish import schedule
-from warmstart_agent.staging import Stager
+from warmstart_agent.staging import Staged, Stager
 from warmstart_agent.state import AgentState, Plan, StartState
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import layout, messages
@@ -27,6 +27,7 @@ log = logging.getLogger("warmstart")
 _MARGIN_SECONDS = 0.25
 _MAX_WAIT_SECONDS = 600.0
 _REPORT_SECONDS = 1.0
+_LOAN_SECONDS = 3.0
 
 
 def digest(plan: Plan, granted: StartState | None) -> str:
@@ -100,11 +101,9 @@ class Planner:
             plan = replace(plan, grant=grant, suspect=plan.suspect or grant.suspect)
             plan = replace(plan, may_use_own=grant.may_use_own)
             if grant.offer is None:
-                return plan
+                return self._borrow(plan, request, deadline) if grant.reason is Reason.NO_ENTRY else plan
             staged = self._stager.take(grant.offer, grant.limits, deadline - time.time())
-            self._workspace.clear(layout.STAGED)
-            self._workspace.hand_over(staged.path, self._workspace.shared.folder(layout.STAGED), plan.start)
-            return replace(plan, staged=True, restore_seconds=staged.seconds, restored_bytes=staged.stored_bytes)
+            return replace(self._hand_over(plan, staged), may_use_own=False)
         except TimeoutError:
             reason = Reason.DEADLINE
             detail = "the download had not finished" if plan.grant.offer else "the registry had not answered"
@@ -117,3 +116,24 @@ class Planner:
             log.exception("could not get a cache, so this start is cold")
             reason, detail = Reason.AGENT_ERROR, type(error).__name__
         return replace(plan, grant=replace(plan.grant, reason=reason, detail=detail))
+
+    def _borrow(self, plan: Plan, request: AcquireRequest, deadline: float) -> Plan:
+        """If that fails, as with an older gateway, the start is the plain miss that it would have been."""
+        with suppress(TimeoutError, WarmstartError, OSError):
+            loan = in_background(lambda: self._registry.borrow(request)).result(
+                min(deadline - time.time(), _LOAN_SECONDS)
+            )
+            if loan.offer:
+                staged = self._stager.take(loan.offer, plan.grant.limits, deadline - time.time())
+                if kept := loans.keep_only_kernels(staged.path):
+                    what = ", ".join(
+                        f"{count} file{'s' * (count > 1)} of {name}" for name, count in sorted(kept.items())
+                    )
+                    borrowed = f"it borrowed {what} from {loan.offer.key[: keys.SHORT]}, which {loan.workload} built"
+                    return replace(self._hand_over(plan, staged), lender=loan.offer, borrowed=borrowed)
+        return plan
+
+    def _hand_over(self, plan: Plan, staged: Staged) -> Plan:
+        self._workspace.clear(layout.STAGED)
+        self._workspace.hand_over(staged.path, self._workspace.shared.folder(layout.STAGED), plan.start)
+        return replace(plan, staged=True, restore_seconds=staged.seconds, restored_bytes=staged.stored_bytes)

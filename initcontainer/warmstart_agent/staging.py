@@ -15,7 +15,6 @@ from warmstart.errors import StoreError
 from warmstart.model.messages import Offer, RegistryClient
 from warmstart.policy import Limits
 from warmstart_agent.background import in_background
-from warmstart_agent.inventory import Inventory
 from warmstart_agent.workspace import Workspace
 from warmstart_hook.cache import families
 from warmstart_hook.shared_dir import new_id
@@ -81,7 +80,8 @@ class Stager:
                     download = self._begin(offer, expected.limits)
                 staged = download.result.result()
                 if offer.validated:
-                    self._restore_early_families(staged.path)
+                    early = {name: staged.path / family.folders[0] for name, family in families.EARLY.items()}
+                    self._workspace.add_early_files(early)
 
         def log_failure(done: Future[None]) -> None:
             if done.exception() and began == self._round:
@@ -115,24 +115,15 @@ class Stager:
         name = (offer.generation, offer.build.manifest)
         if name not in self._downloads:
             download = _Download(self._registry.blobs(offer.key, offer.generation), self._folder / new_id())
-            download.result = in_background(lambda: _stage(download, offer, limits, self._workspace.inventory))
+            download.result = in_background(lambda: _stage(download, offer, limits, self._workspace))
             self._downloads[name] = download
         return self._downloads[name]
 
-    def _restore_early_families(self, tree: Path) -> None:
-        for name, family in families.EARLY.items():
-            target = self._workspace.shared.folder(name)
-            for path in (tree / family.folders[0]).glob("*" + family.early_suffix):
-                target.write(path.name, path.read_bytes(), replace=False)
 
-
-def _stage(download: _Download, offer: Offer, limits: Limits, inventory: Inventory) -> Staged:
+def _stage(download: _Download, offer: Offer, limits: Limits, workspace: Workspace) -> Staged:
     began = time.monotonic()
     manifest = manifests.load(download, offer.build.manifest, limits)
-    # Filling the disk would make the cold start fail too.
-    free = shutil.disk_usage(download.path.parent).free
-    if manifest.size > free // 2:
-        raise OSError(f"the cache takes {manifest.size} bytes, more than half of the {free} that are free")
+    workspace.require_room(manifest.size)
     restore(manifest, download, download.path, for_anyone=True)
-    inventory.save(offer.generation, manifest)
+    workspace.inventory.save(offer.generation, manifest)
     return Staged(download.path, round(time.monotonic() - began, 3), manifest.stored)

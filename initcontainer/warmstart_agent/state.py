@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from warmstart.model.keys import Factors
-from warmstart.model.messages import Grant, PublisherInfo, PublishReport, Report, Suspect
+from warmstart.model.messages import Grant, Offer, PublisherInfo, PublishReport, Report, Suspect
 from warmstart.model.records import Stop
 from warmstart.reasons import Publication
 from warmstart_hook import messages
@@ -59,10 +59,18 @@ class Plan(Struct, frozen=True):
     may_use_own: bool = False
     # Whether the offered generation was verified and handed to the hook.
     staged: bool = False
+    # The generation of another key whose kernels were staged instead, and a phrase about them for the user.
+    lender: Offer | None = None
+    borrowed: str = ""
     restore_seconds: float = 0.0
     restored_bytes: int = 0
     # The digest of an object that failed verification.
     damaged: str | None = None
+
+    @property
+    def source(self) -> Offer | None:
+        """The generation that the staged files came from."""
+        return self.grant.offer or self.lender
 
 
 class PublishTask(Struct, frozen=True):
@@ -96,6 +104,8 @@ class StartState(Struct, frozen=True):
     # Set once the phase no longer awaits it.
     verdict: Verdict | None = None
     publish_task: PublishTask | None = None
+    # Whether it was proven.
+    has_worked: bool = False
     # Whether what becomes of the engine after its verdict still matters, and when it was first seen to be gone.
     is_watched: bool = False
     gone_at: float = 0.0

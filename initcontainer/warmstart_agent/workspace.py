@@ -3,7 +3,7 @@
 import os
 import select
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +24,7 @@ class Workspace:
         self.private.mkdir(mode=0o700, exist_ok=True)
         self.inventory = Inventory(self.private / "inventory")
         self.shared = SharedDir(str(root.resolve())).folder(layout.SHARED)
-        for name in (*families.EARLY, layout.STAGED, layout.TRASH, layout.STARTS):
+        for name in (*families.EARLY, layout.BYTECODE, layout.STAGED, layout.TRASH, layout.STARTS):
             self.shared.folder(name)
         self._install_hook()
         self.shared.remove(layout.WAKE_PIPE)
@@ -61,6 +61,19 @@ class Workspace:
     def server_launches(self) -> int:
         """How many times a server has been launched in this pod, whether or not it got as far as a start."""
         return len(hook_messages.content(self.shared, layout.LAUNCHES))
+
+    def require_room(self, size: int) -> None:
+        """Filling the disk would make the cold start fail too."""
+        free = shutil.disk_usage(self.private).free
+        if size > free // 2:
+            raise OSError(f"the cache takes {size} bytes, more than half of the {free} that are free")
+
+    def add_early_files(self, sources: Mapping[str, Path]) -> None:
+        """Copies each early family's files from a private folder to where the engine reads them."""
+        for name, source in sources.items():
+            target = self.shared.folder(name)
+            for path in source.glob("*" + families.EARLY[name].early_suffix):
+                target.write(path.name, path.read_bytes(), replace=False)
 
     def hand_over(self, source: Path, folder: SharedDir, name: str) -> None:
         """Moves a private file or tree into a shared folder, in one step."""

@@ -71,6 +71,10 @@ class EngineWorker(ABC):
     def weights_digest(self) -> str:
         """Answers are compared only between starts with the same digest. Empty if it is unknown."""
 
+    def graphs_seconds(self) -> float:
+        """How much of the warm-up went to compiling or loading graphs. 0 leaves that to torch's own timers."""
+        return 0.0
+
     def reached(self) -> list[str]:
         """The patch points that this worker has passed."""
         return []

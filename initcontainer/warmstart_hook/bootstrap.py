@@ -6,7 +6,7 @@ import os
 import sys
 from importlib.machinery import FileFinder, SourceFileLoader
 
-from warmstart_hook import adapter, layout
+from warmstart_hook import adapter, bytecode, layout
 from warmstart_hook.cache import environment
 from warmstart_hook.process import warn
 
@@ -45,6 +45,7 @@ def install() -> None:
         _restore_pythonpath(root, _HERE)
         if os.access(root, os.W_OK):
             environment.redirect_once(os.path.join(root, layout.CACHE))
+            bytecode.install(root)
             sys.meta_path[:0] = [_PatchingFinder(root, engine) for engine in adapter.engines()]
     except Exception as error:
         warn(f"could not set up the hook, so this process runs without a shared cache: {error!r}")

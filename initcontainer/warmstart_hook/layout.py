@@ -54,6 +54,11 @@ OTHER_KEYS = "aside"
 # The PYTHONPATH that the engine's image sets.
 PYTHONPATH = "pythonpath"
 BUILDS = "builds"
+# A digest of the installed builds' names, with which the engine asks for what depends on those alone.
+BUILD_ID = "build-id"
+# The bytecode that was compiled in this pod, and the tree of the same builds that the agent has restored.
+BYTECODE = "bytecode"
+FROM_BUILD = "from-build"
 # A pipe that wakes the agent. It is made last, so it also shows that the hook is installed.
 WAKE_PIPE = "bell"
 # The id of the latest start.

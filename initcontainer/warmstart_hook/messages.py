@@ -101,7 +101,7 @@ class Decision(TypedDict):
 
     # The name of the tree in the `staged` folder, or None for a cold start.
     staged: str | None
-    # Whether a cold start may use the cache that the image or a volume holds.
+    # Whether the start may also use the cache that the image or a volume holds.
     may_use_own: bool
     ignored_factors: list[str]
     # Whether the engine gets its own cache folders back.
@@ -126,7 +126,11 @@ class WarmedUp(TypedDict):
 
     at: UnixTime
     wait_seconds: Seconds
+    asked_at: UnixTime
+    weights_seconds: Seconds
     compile_seconds: Seconds
+    # The part of that in which graphs were compiled or loaded.
+    graphs_seconds: Seconds
     # Graphs that the engine loaded from its own cache.
     loaded: Count
     # Graphs that torch found in its caches. Unlike those `loaded`, this very start may have put them there.

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from warmstart_hook import exits, free_text, layout, messages, redaction, worker_errors
 from warmstart_hook.adapter import EngineWorker, SkipError
 from warmstart_hook.cache import compiling, environment, own, swap
-from warmstart_hook.factors import machine
+from warmstart_hook.factors import builds, machine
 from warmstart_hook.hang_watch import HangWatch
 from warmstart_hook.messages import Applied, Decision, Joined, ProbeResult, StartRequest, WarmedUp
 from warmstart_hook.process import STARTED_AT, warn
@@ -61,11 +61,19 @@ def launch(root: str) -> None:
         return
     _launched.add(os.getpid())
     os.environ.setdefault(_LAUNCHED_VARIABLE, str(STARTED_AT))
+    announce_builds(root)
     shared = SharedDir(root)
     with shared.exclusively(layout.MUTEX):
         if not shared.is_held(layout.USERS):
             swap.replace(root, None)
         shared.hold(layout.USERS)
+
+
+def announce_builds(root: str) -> None:
+    """Lets the agent fetch what depends on the builds alone. The engine does not wait for it."""
+    shared = SharedDir(root)
+    if shared.write(layout.BUILD_ID, builds.quick_id().encode(), replace=False):
+        shared.wake(layout.WAKE_PIPE)
 
 
 def announce_frontend(root: str) -> None:
@@ -129,7 +137,7 @@ class Worker:
     """
 
     def __init__(self, root: str, engine: EngineWorker | SkipError) -> None:
-        began = time.monotonic()
+        began, self._asked_at = time.monotonic(), time.time()
         self.root = root
         # Callbacks that run when the verdict arrives.
         self.until_verdict = ExitStack()
@@ -151,7 +159,8 @@ class Worker:
             environment.restore()
         else:
             environment.redirect(os.path.join(root, layout.OTHER_KEYS if differs else layout.CACHE))
-        self._waited = time.monotonic() - began
+        self._decided = time.monotonic()
+        self._waited = self._decided - began
         cache = os.path.join(root, layout.CACHE)
         self._watch = compiling.UnsharedKernelWatch(cache, first["launched_at"]) if self.restored else None
         # It is never disabled again, since the engine may have enabled it too by then.
@@ -189,7 +198,10 @@ class Worker:
         message = WarmedUp(
             at=at,
             wait_seconds=self._waited,
+            asked_at=self._asked_at,
+            weights_seconds=(self._compile_began or now) - self._decided,
             compile_seconds=now - (self._compile_began or now),
+            graphs_seconds=self._engine.graphs_seconds() or compiling.seconds(),
             loaded=loaded,
             found=found,
             compiled=compiled + lowered,
@@ -284,7 +296,7 @@ class Worker:
                     swap.replace(self.root, None)
                     staged, problem = None, redaction.printable(str(error))
                 self._shared.folder(layout.CACHE).write(layout.OWNER, self._id.encode())
-                may_use_own = self.decision["may_use_own"] and not (staged or self.decision["skip"])
+                may_use_own = self.decision["may_use_own"] and not self.decision["skip"]
                 linked = may_use_own and own.link(os.path.join(self.root, layout.CACHE))
                 applied = Applied(
                     at=time.time(), restored=bool(staged), problem=problem, compiled_early=early, has_own_graphs=linked

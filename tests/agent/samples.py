@@ -32,6 +32,7 @@ def applied(**fields):
 
 def warmed_up(**fields):
     graphs = {"loaded": 1, "found": 0, "compiled": 0, "compiled_elsewhere": []}
+    graphs |= {"asked_at": 5, "weights_seconds": 2, "graphs_seconds": 0.5}
     return {"at": 10, "wait_seconds": 0, "compile_seconds": 1, **graphs, "weights": "w", "reached": [], **fields}
 
 

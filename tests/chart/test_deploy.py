@@ -24,7 +24,11 @@ from warmstart_operator.api import names
 from warmstart_operator.api.crds import CacheSpec
 
 DEPLOY = ROOT / "deploy"
-MANIFESTS = sorted(str(path.relative_to(DEPLOY)) for path in DEPLOY.rglob("*.yaml") if "values" not in path.name)
+MANIFESTS = sorted(
+    str(path.relative_to(DEPLOY))
+    for path in DEPLOY.rglob("*.yaml")
+    if not any(word in str(path.relative_to(DEPLOY)) for word in ("values", "helm", "kustomization"))
+)
 
 
 def load(name):

@@ -82,7 +82,16 @@ def test_an_exec_probe_loads_little_and_leaves_the_live_cache_alone(shared):
     (shared / "cache").mkdir()
     (shared / "cache/kernel.so").touch()
     modules, _ = python(shared, "print(json.dumps([name for name in sys.modules if name.startswith('warmstart')]))")
-    light = ["bootstrap", "process", "layout", "cache", "cache.environment", "cache.families", "cache.family"]
+    light = [
+        "bootstrap",
+        "bytecode",
+        "process",
+        "layout",
+        "cache",
+        "cache.environment",
+        "cache.families",
+        "cache.family",
+    ]
     light += ["adapter", "engines", "engines.vllm", "engines.vllm.adapter", "engines.vllm.patch_points"]
     assert set(modules) == {"warmstart_hook", *(f"warmstart_hook.{name}" for name in light)}
     assert os.listdir(shared / "cache") == ["kernel.so"]

@@ -13,6 +13,10 @@ tests:
         values: _x10 3x410
       - series: warmstart_starts_total{namespace="none", source="pod", outcome="failed", process="a"}
         values: _x10 10x410
+      - series: warmstart_starts_total{namespace="first-deploy", source="pod", outcome="miss", process="a"}
+        values: _x10 1x410
+      - series: warmstart_starts_total{namespace="first-deploy", source="pod", outcome="trial", process="a"}
+        values: _x10 19x410
       - series: warmstart_starts_total{namespace="few", source="pod", outcome="miss", process="a"}
         values: _x10 9x410
       - series: warmstart_starts_total{namespace="good", source="pod", outcome="hit", process="a"}
@@ -29,11 +33,13 @@ tests:
           - exp_labels: {severity: warning, namespace: low}
             exp_annotations:
               summary: Most starts compile
-              description: Only 25% of starts in low were hits in the last 6 hours. Run `warmstart explain POD`.
+              description: Only 25% of starts in low were warm in the last 6 hours. Run `warmstart explain POD`.
+              runbook_url: docs/monitoring.md#warmstarthitratelow
           - exp_labels: {severity: warning, namespace: none}
             exp_annotations:
               summary: Most starts compile
-              description: Only 0% of starts in none were hits in the last 6 hours. Run `warmstart explain POD`.
+              description: Only 0% of starts in none were warm in the last 6 hours. Run `warmstart explain POD`.
+              runbook_url: docs/monitoring.md#warmstarthitratelow
       - {alertname: WarmstartHitRateLow, eval_time: 6h30m}
 
   - name: a quarantine fires for 6 hours, and an Uncacheable entry for as long as it lasts
@@ -54,6 +60,7 @@ tests:
             exp_annotations:
               summary: A cache was quarantined
               description: A cache of llama in team was quarantined. Run `warmstart show KEY`.
+              runbook_url: docs/monitoring.md#warmstartentryquarantined
       - alertname: WarmstartEntryQuarantined
         eval_time: 6h30m
         exp_alerts:
@@ -61,6 +68,7 @@ tests:
             exp_annotations:
               summary: A cache was quarantined
               description: A cache of moe in team was quarantined. Run `warmstart show KEY`.
+              runbook_url: docs/monitoring.md#warmstartentryquarantined
 
   - name: a Candidate fires after 6 hours, unless it was validated
     interval: 1m
@@ -78,6 +86,7 @@ tests:
             exp_annotations:
               summary: A Candidate has waited 6 hours for its trial
               description: A cache of stuck in team is not validated yet, so restarts compile.
+              runbook_url: docs/monitoring.md#warmstartcandidatenevervalidated
 
   - name: keys fire when most are never reused, or when a workload is told that its key never repeats
     interval: 1m
@@ -98,10 +107,12 @@ tests:
             exp_annotations:
               summary: Caches are published and never reused
               description: Keys in most do not repeat. Run `warmstart explain KEY KEY` on two of them.
+              runbook_url: docs/monitoring.md#warmstartkeysneverreused
           - exp_labels: {severity: info, namespace: told}
             exp_annotations:
               summary: Caches are published and never reused
               description: Keys in told do not repeat. Run `warmstart explain KEY KEY` on two of them.
+              runbook_url: docs/monitoring.md#warmstartkeysneverreused
 
   - name: pods without an agent fire once for two controllers, unless the mode is Off or they were replaced
     interval: 1m
@@ -122,6 +133,7 @@ tests:
             exp_annotations:
               summary: Annotated pods have no agent
               description: "2 pods of Deployment/a in team were not injected: name-clash."
+              runbook_url: docs/monitoring.md#warmstartpodsnotinjected
 
   - name: a store fires when it is down or often fails, and not for a blip
     interval: 1m
@@ -142,10 +154,12 @@ tests:
             exp_annotations:
               summary: The store is failing
               description: The bucket of the CompileCache down is failing, so starts are cold. Run `warmstart doctor`.
+              runbook_url: docs/monitoring.md#warmstartstorefailing
           - exp_labels: {severity: warning, cache: flaky}
             exp_annotations:
               summary: The store is failing
               description: The bucket of the CompileCache flaky is failing, so starts are cold. Run `warmstart doctor`.
+              runbook_url: docs/monitoring.md#warmstartstorefailing
 
   - name: paused injection fires until it resumes, and a controller that goes away fires too
     interval: 1m
@@ -160,6 +174,7 @@ tests:
             exp_annotations:
               summary: Injection is paused
               description: Pods cannot pull the agent's image. Those already injected cannot start, and new ones start cold.
+              runbook_url: docs/monitoring.md#warmstartinjectionpaused
       - {alertname: WarmstartInjectionPaused, eval_time: 12m}
       - {alertname: WarmstartControllerAbsent, eval_time: 20m}
       - alertname: WarmstartControllerAbsent
@@ -169,3 +184,4 @@ tests:
             exp_annotations:
               summary: The controller is not scraped
               description: The controller is down or not scraped, so most warmstart alerts cannot fire.
+              runbook_url: docs/monitoring.md#warmstartcontrollerabsent

@@ -27,8 +27,9 @@ LLAMA, LOOKALIKE = "llama-3.1", "llama-3x1"
 PREFILL = {"namespace": "chat", "workload": "Deployment/prefill", "model": LLAMA, "role": "prefill", "gpus": 8}
 DECODE = PREFILL | {"workload": "Deployment/decode", "role": "decode", "gpus": 2}
 LAB = {"namespace": "lab", "workload": "StatefulSet/odd", "model": ODD}
-COLD = {"ready_seconds": 300, "compile_seconds": 200}
+COLD = {"ready_seconds": 300, "compile_seconds": 200, "imports_seconds": 30, "graphs_seconds": 150}
 WARM = {"ready_seconds": 120, "compile_seconds": 20, "saved_seconds": 180, "restore_seconds": 3, "restored_bytes": 100}
+WARM |= {"imports_seconds": 25, "wait_seconds": 1, "weights_seconds": 60, "graphs_seconds": 5, "probe_seconds": 2}
 
 
 @contextmanager
@@ -107,7 +108,7 @@ def fleet(tmp_path_factory):
 
 EVERYTHING = {
     "Hit rate": 5 / 9,
-    "GPU-hours saved": (4 * 8 + 2) * 180 / 3600,
+    "GPU-hours saved": ((4 * 8 + 2) * 180 - 8 * 120) / 3600,
     "Start time saved": 5 * 180,
     "Starts": 10,
     "In quarantine": 1,
@@ -125,6 +126,28 @@ EVERYTHING = {
         "none, cold": 50,
         "prefill, warm": 120,
         "decode, warm": 120,
+    },
+    "Time saved by workload": {
+        "chat/Deployment/prefill": 4 * 180 - 120,
+        "chat/Deployment/decode": 180,
+        "lab/StatefulSet/odd": 0,
+    },
+    "Time lost to misses by workload": {
+        "chat/Deployment/prefill": 200,
+        "chat/Deployment/decode": 100,
+        "lab/StatefulSet/odd": 30,
+    },
+    "Phases of a start, cold against warm": {
+        f"{phase}, {kind}": seconds
+        for phase, both in {
+            "imports": (30, 25),
+            "wait": (0, 1),
+            "weights": (0, 60),
+            "compile or load": (150, 5),
+            "warm-up and graph capture": (50, 15),
+            "probe": (0, 2),
+        }.items()
+        for kind, seconds in zip(("cold", "warm"), both, strict=True)
     },
     "Entries by state": {"Validated": 2, "Candidate": 1, "Quarantined": 1},
     "Quarantines": {LLAMA: 0, ODD: 0, LOOKALIKE: 2},
@@ -155,6 +178,7 @@ def test_every_panel_is_exact_over_replicas_and_a_restart(fleet, title):
         ({"model": [LLAMA]}, {"Starts": 7, "Hit rate": 5 / 7, "Quarantines": {LLAMA: 0}}),
         ({"model": [ODD, LOOKALIKE]}, {"Starts": 3, "Bytes stored": {"lab": 50}, "GPU-hours saved": 0}),
         ({"namespace": ["chat"]}, {"Starts": 7, "Pods not injected": 0, "Publishes by result": {"published": 1}}),
+        ({"workload": ["Deployment/decode"]}, {"Starts": 2, "Hit rate": 0.5, "GPU-hours saved": 2 * 180 / 3600}),
         ({"namespace": ["chat", "lab"]}, EVERYTHING),
     ],
 )
@@ -173,6 +197,7 @@ def test_a_filter_that_matches_nothing_leaves_only_what_belongs_to_no_namespace(
 def test_filters_offer_what_was_seen(fleet):
     assert fleet.server.choices("namespace") == ["chat", "lab"]
     assert set(fleet.server.choices("model", namespace=["lab"])) == {ODD, LOOKALIKE}
+    assert fleet.server.choices("workload", namespace=["lab"]) == ["StatefulSet/odd"]
 
 
 def test_a_time_range_leaves_out_earlier_starts(fleet):

@@ -8,6 +8,7 @@ import pytest
 from tests.core.world import KEY, TEAM, World
 from tests.released import first_release
 from warmstart.model.compatibility import downgrade
+from warmstart.model.messages import Timings
 from warmstart.model.records import Group, Record, Usage, Workload
 from warmstart.reasons import Outcome, Publication, Reason
 
@@ -18,6 +19,12 @@ SAFE_TO_LOSE |= {"members.failure.contradicted.graphs", "last_placeless"}
 SAFE_TO_LOSE |= {f"members.failure.{name}" for name in ("late", "seconds", "on_trial")}
 SAFE_TO_LOSE |= {"members.failure.answer", "members.failure.answer.token", "members.failure.answer.top"}
 SAFE_TO_LOSE |= {"members.on_trial", "members.passed", "members.answered", "leader_start"}
+PHASES = [f"{name}_seconds" for name in ("imports", "weights", "graphs", "probe")]
+for build in ("validated.build", "candidate.build", "members.failure.contradicted"):
+    SAFE_TO_LOSE |= {f"{build}.blind_borrowings", *(f"{build}.cold.{name}" for name in PHASES)}
+for timings in ("starts.timings", "starts.cold"):
+    SAFE_TO_LOSE |= {timings, *(f"{timings}.{name}" for name in Timings.__struct_fields__)}
+SAFE_TO_LOSE |= {"validated.failed_trials", "candidate.failed_trials"}
 SAFE_TO_LOSE |= {"stops", "stops.generation", "stops.until", "stops.excused"}
 
 _VALUES = """

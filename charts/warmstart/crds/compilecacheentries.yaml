@@ -177,6 +177,78 @@ spec:
                             type: string
                           ours:
                             type: string
+                    timings:
+                      type: object
+                      properties:
+                        wait_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        restore_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        compile_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        ready_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        imports_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        weights_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        graphs_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        probe_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                      nullable: true
+                    cold:
+                      type: object
+                      properties:
+                        wait_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        restore_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        compile_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        ready_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        imports_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        weights_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        graphs_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                        probe_seconds:
+                          type: number
+                          minimum: 0
+                          maximum: 10000000.0
+                      nullable: true
                 description: The latest starts with this key, and why each hit or missed.
               factors:
                 type: object

@@ -81,6 +81,14 @@ spec:
                 description: 'Who tests a new cache before other pods use it: the next new pod (Canary), a Job (Job), or a
                   new pod if one starts soon and otherwise a Job (Auto).'
                 default: Auto
+              borrowKernels:
+                type: boolean
+                description: Whether a new key takes kernels from the nearest validated cache of the same builds and GPU.
+                default: true
+              shareBytecode:
+                type: boolean
+                description: Whether all pods with the same builds share Python's bytecode and vLLM's `modelinfos`.
+                default: true
               limits:
                 type: object
                 properties:
@@ -108,8 +116,9 @@ spec:
                     format: int64
                     minimum: 1
                     maximum: 100
-                    description: Maximum number of pods that test a new, unvalidated cache (a Candidate) at once.
-                    default: 1
+                    description: How many new pods may load an unvalidated cache (a Candidate) at once. 100 means all. It
+                      is 1 for a key that has a validated cache, or had a quarantine lately.
+                    default: 100
                   waitSeconds:
                     type: integer
                     format: int64

@@ -3,9 +3,9 @@ groups:
 - name: warmstart
   rules:
   - alert: WarmstartHitRateLow
-    expr: (sum by (namespace) (last_over_time(warmstart_starts_total{source="pod", outcome=~"hit"}[6h]) - last_over_time(warmstart_starts_total{source="pod",
-      outcome=~"hit"}[1h] offset 6h) or last_over_time(warmstart_starts_total{source="pod", outcome=~"hit"}[6h])) or 0 * sum
-      by (namespace) (last_over_time(warmstart_starts_total{source="pod", outcome!="skipped"}[6h]) - last_over_time(warmstart_starts_total{source="pod",
+    expr: (sum by (namespace) (last_over_time(warmstart_starts_total{source="pod", outcome=~"hit|trial"}[6h]) - last_over_time(warmstart_starts_total{source="pod",
+      outcome=~"hit|trial"}[1h] offset 6h) or last_over_time(warmstart_starts_total{source="pod", outcome=~"hit|trial"}[6h]))
+      or 0 * sum by (namespace) (last_over_time(warmstart_starts_total{source="pod", outcome!="skipped"}[6h]) - last_over_time(warmstart_starts_total{source="pod",
       outcome!="skipped"}[1h] offset 6h) or last_over_time(warmstart_starts_total{source="pod", outcome!="skipped"}[6h])))
       / (sum by (namespace) (last_over_time(warmstart_starts_total{source="pod", outcome!="skipped"}[6h]) - last_over_time(warmstart_starts_total{source="pod",
       outcome!="skipped"}[1h] offset 6h) or last_over_time(warmstart_starts_total{source="pod", outcome!="skipped"}[6h]))
@@ -17,8 +17,9 @@ groups:
       severity: warning
     annotations:
       summary: Most starts compile
-      description: Only {{ $value | humanizePercentage }} of starts in {{ $labels.namespace }} were hits in the last 6 hours.
+      description: Only {{ $value | humanizePercentage }} of starts in {{ $labels.namespace }} were warm in the last 6 hours.
         Run `warmstart explain POD`.
+      runbook_url: docs/monitoring.md#warmstarthitratelow
   - alert: WarmstartEntryQuarantined
     expr: time() - max by (namespace, model) (max by (cache, namespace, model) (warmstart_last_quarantine_timestamp_seconds))
       < 21600 or sum by (namespace, model) (max by (cache, namespace, model, state) (warmstart_entries{state="Uncacheable"}))
@@ -29,6 +30,7 @@ groups:
     annotations:
       summary: A cache was quarantined
       description: A cache of {{ $labels.model }} in {{ $labels.namespace }} was quarantined. Run `warmstart show KEY`.
+      runbook_url: docs/monitoring.md#warmstartentryquarantined
   - alert: WarmstartCandidateNeverValidated
     expr: time() - min by (namespace, model) (max by (cache, namespace, model) (warmstart_oldest_candidate_timestamp_seconds))
       > 21600
@@ -38,6 +40,7 @@ groups:
     annotations:
       summary: A Candidate has waited 6 hours for its trial
       description: A cache of {{ $labels.model }} in {{ $labels.namespace }} is not validated yet, so restarts compile.
+      runbook_url: docs/monitoring.md#warmstartcandidatenevervalidated
   - alert: WarmstartKeysNeverReused
     expr: sum by (namespace) (max by (cache, namespace, model) (warmstart_unreused_entries)) >= 3 and sum by (namespace) (max
       by (cache, namespace, model) (warmstart_unreused_entries)) > sum by (namespace) (max by (cache, namespace, model, state)
@@ -50,6 +53,7 @@ groups:
     annotations:
       summary: Caches are published and never reused
       description: Keys in {{ $labels.namespace }} do not repeat. Run `warmstart explain KEY KEY` on two of them.
+      runbook_url: docs/monitoring.md#warmstartkeysneverreused
   - alert: WarmstartPodsNotInjected
     expr: sum by (namespace, workload, reason) (max by (namespace, workload, reason) (warmstart_uninjected_pods{reason!="mode-off"}))
       > 0
@@ -60,6 +64,7 @@ groups:
       summary: Annotated pods have no agent
       description: '{{ $value }} pods of {{ $labels.workload }} in {{ $labels.namespace }} were not injected: {{ $labels.reason
         }}.'
+      runbook_url: docs/monitoring.md#warmstartpodsnotinjected
   - alert: WarmstartStoreFailing
     expr: sum by (cache) (max by (cache) (warmstart_store_up)) == 0 or sum by (cache) (last_over_time(warmstart_store_requests_total{result="error"}[15m])
       - last_over_time(warmstart_store_requests_total{result="error"}[1h] offset 15m) or last_over_time(warmstart_store_requests_total{result="error"}[15m]))
@@ -73,6 +78,7 @@ groups:
     annotations:
       summary: The store is failing
       description: The bucket of the CompileCache {{ $labels.cache }} is failing, so starts are cold. Run `warmstart doctor`.
+      runbook_url: docs/monitoring.md#warmstartstorefailing
   - alert: WarmstartInjectionPaused
     expr: max(warmstart_injection_paused) == 1
     for: 1m
@@ -81,6 +87,7 @@ groups:
     annotations:
       summary: Injection is paused
       description: Pods cannot pull the agent's image. Those already injected cannot start, and new ones start cold.
+      runbook_url: docs/monitoring.md#warmstartinjectionpaused
   - alert: WarmstartControllerAbsent
     expr: absent(warmstart_injection_paused)
     for: 15m
@@ -89,3 +96,4 @@ groups:
     annotations:
       summary: The controller is not scraped
       description: The controller is down or not scraped, so most warmstart alerts cannot fire.
+      runbook_url: docs/monitoring.md#warmstartcontrollerabsent

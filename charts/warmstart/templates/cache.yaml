@@ -6,6 +6,8 @@
 {{- end }}
 {{- /* YAML reads an unquoted Off as false. */}}
 {{- if kindIs "bool" $spec.mode }}{{ $_ := set $spec "mode" "Off" }}{{ end -}}
+{{- /* Helm keeps the CRD of the first install, whose default for this may be 1. */}}
+{{- $_ := set $spec "limits" (merge ($spec.limits | default dict) (dict "maxTrials" 100)) -}}
 apiVersion: warmstart.dev/v1alpha1
 kind: CompileCache
 metadata:

@@ -20,5 +20,10 @@ kind: PrometheusRule
 metadata:
   {{- include "warmstart.metadata" (list . "" .Values.prometheusRule.labels) | nindent 2 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+  {{- $alerts := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- range (first $alerts.groups).rules }}
+  {{- $section := splitList "#" .annotations.runbook_url | last }}
+  {{- $_ := set .annotations "runbook_url" (printf "%s#%s" ($.Values.prometheusRule.runbookUrl | default "docs/monitoring.md") $section) }}
+  {{- end }}
+  {{- toYaml $alerts | nindent 2 }}
 {{- end }}

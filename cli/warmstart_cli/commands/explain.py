@@ -6,8 +6,9 @@ from msgspec import Struct
 from warmstart.errors import WarmstartError
 from warmstart.model import keys
 from warmstart.model.keys import Difference
+from warmstart.model.messages import Timings
 from warmstart.registry.catalog import EntryView
-from warmstart_cli.output import json_option, print_json, say
+from warmstart_cli.output import json_option, print_json, print_phases, say
 from warmstart_cli.targets.base import Target, pick
 from warmstart_cli.targets.options import with_target
 
@@ -32,10 +33,12 @@ class Explanation(Struct, frozen=True):
     remedies: list[str]
     outcome: str = ""
     reason: str = ""
+    timings: Timings | None = None
+    cold: Timings | None = None
 
 
 @click.command()
-@click.argument("subject", metavar="POD|KEY")
+@click.argument("subject", metavar="POD|deploy/NAME|KEY")
 @click.argument("other", metavar="[KEY]", required=False)
 @with_target()
 @json_option
@@ -43,7 +46,11 @@ def explain(target: Target, subject: str, other: str | None, as_json: bool) -> N
     """Say why a start missed, or how two keys differ.
 
     Each line has a factor, its value in the most similar entry (or in the second KEY), and its value here.
+    For a Deployment, its newest pod is explained.
     """
+    kind, _, name = subject.rpartition("/")
+    if kind in ("deploy", "deployment", "deployments", "deployment.apps"):
+        subject = target.newest_pod(f"Deployment/{name}")
     found = _explain(target, subject.removeprefix("pod/"), other)
     if as_json:
         print_json(found)
@@ -54,6 +61,7 @@ def explain(target: Target, subject: str, other: str | None, as_json: bool) -> N
         say(f"  {difference}")
     for remedy in found.remedies:
         say(remedy)
+    print_phases(found.timings, found.cold)
 
 
 def _explain(target: Target, subject: str, other: str | None) -> Explanation:
@@ -63,7 +71,17 @@ def _explain(target: Target, subject: str, other: str | None) -> Explanation:
     if started and not other:
         key, start = started
         remedies = _remedies(start.differences)
-        return Explanation(subject, key, start.message, start.differences, remedies, start.outcome, start.reason)
+        return Explanation(
+            subject,
+            key,
+            start.message,
+            start.differences,
+            remedies,
+            start.outcome,
+            start.reason,
+            start.timings,
+            start.cold,
+        )
     if not started and not any(entry.key.startswith(subject) for entry in entries):
         raise WarmstartError(
             f"{subject!r} is neither a pod that has finished a start nor an entry's key; "

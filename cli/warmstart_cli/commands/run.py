@@ -132,5 +132,6 @@ def _line(caller: Caller, start: Report, receipt: Receipt) -> bytes:
             "differences": receipt.differences,
             "proof": start.proof,
             "reached": start.reached,
+            "lender": start.lender,
         }
     )

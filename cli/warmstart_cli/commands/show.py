@@ -5,7 +5,7 @@ from rich.filesize import decimal
 
 from warmstart.model.diagnoses import advice_for
 from warmstart.registry.catalog import EntryView
-from warmstart_cli.output import json_option, moment, print_json, print_table, say
+from warmstart_cli.output import json_option, moment, print_json, print_phases, print_table, say
 from warmstart_cli.targets.base import Target, pick
 from warmstart_cli.targets.options import with_target
 
@@ -31,6 +31,8 @@ def show(target: Target, key: str, factors: bool, as_json: bool) -> None:
     print_table(
         ("TIME", "POD", "OUTCOME", "REASON"), [(moment(s.at), s.pod, s.outcome, s.reason) for s in entry.starts]
     )
+    if latest := next((start for start in reversed(entry.starts) if start.timings), None):
+        print_phases(latest.timings, latest.cold)
     if factors:
         say()
         print_table(("FACTOR", "VALUE"), sorted(entry.factors.items()))

@@ -22,6 +22,9 @@ class Target(Protocol):
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
         """The key and the latest start of a pod."""
 
+    def newest_pod(self, workload: str) -> str:
+        """The name of a workload's newest pod, among those that have finished a start if any has."""
+
     def quarantine(self, entry: EntryView, why: str) -> None: ...
 
     def release(self, entry: EntryView, discard: bool) -> None: ...
@@ -48,6 +51,9 @@ class StoreTarget:
 
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
         return latest_start(pod, [(e.key, e.usage.starts) for e in self._registry.catalog.entries(self._scopes())])
+
+    def newest_pod(self, workload: str) -> str:
+        raise WarmstartError(f"a store does not know the pods of {workload}; give its namespace with -n")
 
     def quarantine(self, entry: EntryView, why: str) -> None:
         actions.quarantine(self._registry, Scope(entry.namespace), entry.key, user(), why)

@@ -56,8 +56,21 @@ class ClusterTarget:
             *self._kube.items("events", self._namespace, fieldSelector=f"involvedObject.name={pod}"),
         ]
         found = [start for each in annotated if (start := start_status.read(each, names.START, StartStatus))]
-        starts = [(n.key, [PastStart(n.at, pod, n.outcome, n.reason, n.message, n.differences)]) for n in found]
+        starts = [
+            (n.key, [PastStart(n.at, pod, n.outcome, n.reason, n.message, n.differences, n.timings, n.cold)])
+            for n in found
+        ]
         return latest_start(pod, starts or [(entry.key, entry.starts) for entry in self.entries()])
+
+    def newest_pod(self, workload: str) -> str:
+        listed = self._kube.items("pods", self._namespace, metadata_only=True)
+        found = [pod for pod in listed if pods.workload(pod) == workload and names.JOB not in pods.labels(pod)]
+        if not found:
+            raise WarmstartError(f"{workload} has no pods here; give its namespace with -n")
+        newest = max(
+            found, key=lambda pod: (names.START in pods.annotations(pod), pod["metadata"]["creationTimestamp"])
+        )
+        return str(newest["metadata"]["name"])
 
     def quarantine(self, entry: EntryView, why: str) -> None:
         self._ask(Quarantine(*self._address(entry), user(), why), object)

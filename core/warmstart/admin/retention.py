@@ -57,7 +57,7 @@ def overdue(entries: Sequence[Entry], retention: Retention, now: float) -> list[
 def collect(registry: Registry, scopes: Sequence[Scope], *, dry_run: bool) -> list[Removal]:
     if not dry_run:
         registry.require_writes()
-    return _Collector(registry, dry_run).run(scopes)
+    return _Collector(registry, dry_run).run([*scopes, *(scope.for_builds() for scope in scopes)])
 
 
 class _Collector:

@@ -82,6 +82,14 @@ def placeless(factors: Mapping[str, str]) -> str:
     return key_of(relevant(factors, ["place.*"]))
 
 
+def compiler_inputs(factors: Mapping[str, str]) -> Factors:
+    """What a kernel may depend on though its file's name does not. The engine's own variables only choose kernels."""
+    kinds = ("build.", "hardware.", "env.", "place.cache_path")
+    return {
+        name: value for name, value in factors.items() if name.startswith(kinds) and not name.startswith("env.VLLM_")
+    }
+
+
 def differences(theirs: Mapping[str, str], ours: Mapping[str, str]) -> list[Difference]:
     """Factors that differ. Those of the compilation config come last, since vLLM derives many from the others."""
     names = [name for name in theirs.keys() | ours.keys() if theirs.get(name) != ours.get(name)]

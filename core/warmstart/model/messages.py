@@ -17,6 +17,8 @@ from warmstart.reasons import Outcome, Publication, Reason
 
 MAX_TEXT = 8000
 MAX_SECONDS = 1e7
+# Precedes the name of a gateway operation for `RegistryClient.for_builds`.
+FOR_BUILDS = "build-"
 
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
 OptionalKey = Annotated[str, Meta(pattern=r"^([0-9a-f]{64})?\Z")]
@@ -52,6 +54,34 @@ class Timings(Struct, frozen=True):
     compile_seconds: Seconds = 0.0
     # From the engine's launch until it serves.
     ready_seconds: Seconds = 0.0
+    # From the launch until a worker asks for its cache, and from its reply until the weights are loaded.
+    imports_seconds: Seconds = 0.0
+    weights_seconds: Seconds = 0.0
+    # The part of `compile_seconds` in which graphs were compiled or loaded.
+    graphs_seconds: Seconds = 0.0
+    # From the end of warm-up until the probe is answered. A server sets itself up in that time too.
+    probe_seconds: Seconds = 0.0
+
+    def phases(self) -> dict[str, float]:
+        """The start's phases in order. Empty if its agent did not measure them."""
+        found = {
+            "imports": self.imports_seconds,
+            "wait": self.wait_seconds,
+            "weights": self.weights_seconds,
+            "compile or load": self.graphs_seconds,
+            "warm-up and graph capture": max(self.compile_seconds - self.graphs_seconds, 0.0),
+            "probe": self.probe_seconds,
+        }
+        return found if self.imports_seconds else {}
+
+    def summary(self, cold: "Timings | None") -> str:
+        """A sentence with each phase, and in brackets that of the cold start."""
+        theirs = cold.phases() if cold else {}
+        parts = [
+            f"{name} {each:.1f}" + (f" ({theirs[name]:.1f})" if theirs else "") for name, each in self.phases().items()
+        ]
+        beside = f" (cold: {cold.ready_seconds:.1f} s)" if cold and cold.ready_seconds else ""
+        return f"Ready in {self.ready_seconds:.1f} s{beside}: {', '.join(parts)}." if parts else ""
 
 
 class PublisherInfo(Struct, frozen=True):
@@ -64,6 +94,8 @@ class PublisherInfo(Struct, frozen=True):
     answer: Answer = []
     # How many graphs the cold start compiled. 0 if unknown, as after the first release rewrote the record.
     graphs: Count = 0
+    # How many borrowings in a row have added kernels to it without knowing which of them were used.
+    blind_borrowings: Count = 0
 
 
 class Offer(Struct, frozen=True):
@@ -189,6 +221,10 @@ class Report(Struct, frozen=True):
     proof_detail: Name = ""
     # The patch points that the engine reached.
     reached: Annotated[list[Name], Meta(max_length=32)] = []
+    # The cold start of the generation's publisher.
+    cold: Timings | None = None
+    # The key whose kernels a miss borrowed.
+    lender: OptionalKey = ""
     # All that is known of this start's warm failure. Agents of the first release do not send it.
     failure: Suspect | None = None
     # An end on a restored cache that may have been anyone's doing. It counts only if it repeats.
@@ -214,6 +250,14 @@ class Receipt(Struct, frozen=True):
     differences: list[Difference] = []
     # Whether the engine must be ended: it answers badly, and a peer in another pod has a restored cache.
     end_engine: bool = False
+
+
+class Loan(Struct, frozen=True):
+    """Another key's validated generation, whose kernels a start may take."""
+
+    offer: Offer | None = None
+    # The workload that published it.
+    workload: Name = ""
 
 
 class InUse(Struct, frozen=True):
@@ -292,6 +336,8 @@ class RegistryClient(Protocol):
 
     def acquire(self, request: AcquireRequest) -> Grant: ...
 
+    def borrow(self, request: AcquireRequest) -> Loan: ...
+
     def report(self, report: Report) -> Receipt: ...
 
     def in_use(self, message: InUse) -> None: ...
@@ -303,3 +349,6 @@ class RegistryClient(Protocol):
     def published(self, report: PublishReport) -> None: ...
 
     def blobs(self, key: str, generation: str) -> Blobs: ...
+
+    def for_builds(self) -> "RegistryClient":
+        """The registry of what depends on the installed builds alone. Its generations need no trial."""

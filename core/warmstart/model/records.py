@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from warmstart.model.keys import Difference, Factors
-from warmstart.model.messages import PublisherInfo, Suspect
+from warmstart.model.messages import PublisherInfo, Suspect, Timings
 from warmstart.reasons import OpenEnum, Outcome, Reason
 
 # Raise it in a release that sets `Document.min_writer` to keep older ones from changing a document.
@@ -51,6 +51,8 @@ class Generation(Struct, frozen=True):
     reduced: bool = False
     # The starts that are trying this Candidate, each with the time after which another start may take its place.
     trials: dict[str, float] = {}
+    # Those of them that have failed, and whose cold retry has not reported yet.
+    failed_trials: list[str] = []
     # Failed starts that a cold retry blamed on it, and that still count.
     strikes: list[str] = []
 
@@ -142,6 +144,9 @@ class PastStart(Struct, frozen=True):
     reason: Reason
     message: str
     differences: list[Difference] = []
+    # Its own, and those of the cold start that published the cache that it was granted.
+    timings: Timings | None = None
+    cold: Timings | None = None
 
 
 class Usage(Document, frozen=True):

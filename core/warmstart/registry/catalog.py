@@ -157,8 +157,11 @@ class Catalog:
 
     def factors(self, scope: Scope, *, leased: bool = False) -> dict[str, Factors]:
         """The factors of each published key and, with `leased`, of each whose first upload has begun."""
-        records = {key: found.document for key, found in self._records.read(scope.folder("records")).items()}
+        records = self.records(scope)
         return {key: each.factors for key, each in records.items() if each.factors and (leased or each.evidence)}
+
+    def records(self, scope: Scope) -> dict[str, Record]:
+        return {key: found.document for key, found in self._records.read(scope.folder("records")).items()}
 
     def entries(self, scopes: Iterable[Scope]) -> list[Entry]:
         """Every key that has a record or was asked for."""

@@ -20,13 +20,18 @@ class Scope:
     """One tenant's part of a store: a namespace, as a rule."""
 
     name: str
+    # Whether it is the tenant's part for what depends on the builds alone. Its folders are named `build-KIND`.
+    of_builds: bool = False
 
     def __post_init__(self) -> None:
         if not SCOPE_PATTERN.fullmatch(self.name):
             raise WarmstartError(f"{self.name!r} is not a namespace; use lower-case letters, digits and dashes")
 
     def folder(self, kind: str) -> str:
-        return f"{ROOT}{self.name}/{kind}/"
+        return f"{ROOT}{self.name}/{'build-' * self.of_builds}{kind}/"
+
+    def for_builds(self) -> "Scope":
+        return Scope(self.name, of_builds=True)
 
     def record(self, key: str) -> str:
         return self.folder("records") + key

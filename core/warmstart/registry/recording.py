@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from warmstart.archive import manifest as manifests
 from warmstart.errors import DamageError, LimitError, NewerFormatError
 from warmstart.model import compatibility, keys
@@ -72,8 +74,11 @@ class Recorder:
             if report.proven and report.outcome in pod_groups.WARM_SUCCESSES:
                 record = lifecycle.drop_old_strikes(record, usage.starts, now)
                 return lifecycle.record_success(record, generation, report.was_trial and not held, pod, now, proof)
-            # A failed trial keeps its slot until the cold retry reports, so that no second pod fails meanwhile.
-            return record if blame.suspect_of(report) else lifecycle.end_trial(record, report.start)
+            if blame.suspect_of(report):
+                return lifecycle.fail_trial(
+                    record, generation, report.start, now + self._registry.policy.limits.lease_seconds
+                )
+            return lifecycle.end_trial(record, report.start)
 
         self._records.change_if_allowed(self._scope.record(report.key), rule)
 
@@ -98,6 +103,8 @@ class Recorder:
                 lambda known: workload_history.after_start(known, caller, report, placeless),
             )
         start = PastStart(self._now, caller.pod, report.outcome, report.reason, receipt.message, receipt.differences)
+        if report.timings.phases():
+            start = replace(start, timings=report.timings, cold=report.cold)
         # The first release must still read this document.
         shown = compatibility.downgrade(start) if report.is_shown else None
         registry.usage.change_if_allowed(

@@ -16,6 +16,7 @@ from warmstart.model.messages import (
     LeaseRequest,
     Link,
     LinkRequest,
+    Loan,
     Offer,
     PrefetchReply,
     PublishReport,
@@ -23,15 +24,16 @@ from warmstart.model.messages import (
     Report,
 )
 from warmstart.model.records import Generation, Record, Upload
-from warmstart.policy import Mode
+from warmstart.policy import Mode, Policy
 from warmstart.reasons import Publication, Reason
 from warmstart.registry.paths import Scope
 from warmstart.registry.recording import Recorder
 from warmstart.registry.registry import Registry
 from warmstart.registry.signed_documents import Loaded
-from warmstart.rules import lifecycle, pod_groups, workload_history
+from warmstart.rules import borrowing, lifecycle, pod_groups, workload_history
 
 _DIFFERENCES_KEPT = 20
+_BUILD_GENERATIONS = 200
 _WITHOUT_ENTRY = (Reason.NO_ENTRY, Reason.COLD_RETRY)
 _MODES_THAT_LOAD = (Mode.READ_WRITE, Mode.READ_ONLY)
 
@@ -41,7 +43,7 @@ class Session:
 
     def __init__(self, registry: Registry, scope: Scope, caller: Caller) -> None:
         self._registry = registry
-        self._policy = registry.policy
+        self._policy = _for_builds(registry.policy) if scope.of_builds else registry.policy
         self._records = registry.records
         self._scope = scope
         self._caller = caller
@@ -105,6 +107,27 @@ class Session:
         is_distrusted = found.distrust and given.reason is Reason.NO_ENTRY
         return replace(given, reason=Reason.UNTRUSTED, detail=found.distrust) if is_distrusted else given
 
+    def borrow(self, request: AcquireRequest) -> Loan:
+        """For a first start that was granted nothing because its key is new."""
+        registry, scope, policy = self._registry, self._scope, self._policy
+        if not policy.borrow_kernels or policy.mode not in _MODES_THAT_LOAD or request.cold:
+            return Loan()
+        if request.restarted and self._caller.group not in pod_groups.INDEPENDENT:
+            return Loan()
+        factors = self._own_factors(request.factors)
+        key = keys.key_of(factors)
+        records = registry.catalog.records(scope) if borrowing.may_borrow(registry.usage.read(scope.usage(key))) else {}
+        lender = borrowing.lender(factors, records)
+        if lender is None or (generation := records[lender].validated) is None:
+            return Loan()
+        # If the server then fails, this pod's kernels are among the suspects.
+        group = registry.group_memory(scope, pod_groups.placed(self._caller, key, factors))
+        group.granted(request.start, factors, _offer(key, generation, validated=False))
+        return Loan(_offer(lender, generation, validated=True), f"{generation.namespace}/{generation.workload}"[:300])
+
+    def for_builds(self) -> "Session":
+        return Session(self._registry, self._scope.for_builds(), replace(self._caller, group=""))
+
     def report(self, report: Report) -> Receipt:
         """Records how a start went. A repeated report changes nothing."""
         if not report.factors or self._policy.mode is Mode.OFF:
@@ -123,7 +146,7 @@ class Session:
     def lease(self, request: LeaseRequest) -> Lease:
         request = replace(request, factors=self._own_factors(request.factors))
         key, now = keys.key_of(request.factors), self._registry.clock()
-        if not self._registry.writes:
+        if self._policy.mode is not Mode.READ_WRITE:
             return Lease(key, Publication.READ_ONLY)
         self._registry.require_conditional_writes(self._scope)
         if not request.parent and (varying := self._varying_factors(request.factors)):
@@ -154,7 +177,12 @@ class Session:
             size=manifest.size,
             stored=sum(sizes.values()),
         )
-        if not self._records.decide(self._scope.record(commit.key), lambda r: lifecycle.commit(r, generation, now)):
+
+        def rule(record: Record) -> tuple[Record, bool]:
+            record, is_done = lifecycle.commit(record, generation, now)
+            return lifecycle.record_success(record, generation.id, self._scope.of_builds, caller.pod, now), is_done
+
+        if not self._records.decide(self._scope.record(commit.key), rule):
             raise RefusedError("the upload took longer than its lease; raise `limits.leaseSeconds` if this recurs")
 
     def published(self, report: PublishReport) -> None:
@@ -216,6 +244,12 @@ class Session:
             return ""
         names = ", ".join(difference.factor for difference in found[1][:8])
         return f"every start has a new key, varying in {names}. Make that constant, or list it in `ignoreFactors`"
+
+
+def _for_builds(policy: Policy) -> Policy:
+    """Each new model adds a little to a build's generation, and none of that needs a trial."""
+    limits = replace(policy.limits, max_generations=_BUILD_GENERATIONS)
+    return replace(policy, mode=policy.mode if policy.share_bytecode else Mode.OFF, limits=limits)
 
 
 def _offer(key: str, generation: Generation, validated: bool) -> Offer:

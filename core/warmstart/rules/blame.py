@@ -72,9 +72,12 @@ def classify_late(ending: Ending, *, crashed: bool, unexplained: bool) -> tuple[
     return None
 
 
-def limit_of_warm_up(publisher: PublisherInfo, limits: Limits, *, spans_pods: bool) -> float:
-    """How long a warm-up or a first request on a restored cache may run without progress."""
-    return _HANG_FACTOR * publisher.cold.compile_seconds + limits.hang_seconds + PEER_SECONDS * spans_pods
+def limit_of_warm_up(publisher: PublisherInfo, limits: Limits, *, is_unsure: bool) -> float:
+    """How long a warm-up or a first request on a restored cache may run without progress.
+
+    `is_unsure` is for a start that the publisher's says little about: it has peers in other pods, or only borrowed.
+    """
+    return _HANG_FACTOR * publisher.cold.compile_seconds + limits.hang_seconds + PEER_SECONDS * is_unsure
 
 
 def was_overdue(publisher: PublisherInfo, seconds: float) -> bool:
@@ -91,12 +94,11 @@ def excuse(report: Report) -> Report:
 
 def suspect_of(report: Report) -> Suspect | None:
     """The failure that the report puts down to its cache, unless a cold retry shows otherwise."""
-    if report.reason not in WARM_FAILURES or not report.generation or not report.key:
+    if report.reason not in WARM_FAILURES:
         return None
-    as_first_released = Suspect(
-        report.start, report.key, report.generation, report.reason, report.error, report.contradicted
-    )
-    return report.failure or as_first_released
+    if report.failure or not report.generation or not report.key:
+        return report.failure
+    return Suspect(report.start, report.key, report.generation, report.reason, report.error, report.contradicted)
 
 
 def next_suspect(report: Report, last: Stop | None, now: float) -> tuple[Suspect | None, Stop | None]:

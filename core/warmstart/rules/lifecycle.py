@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from warmstart.model.keys import spans_pods
 from warmstart.model.messages import AcquireRequest, Caller, LeaseRequest, Suspect
 from warmstart.model.records import Evidence, EvidenceKind, Generation, PastStart, Record, State, Upload
-from warmstart.policy import Limits, Mode, Policy, Validation
+from warmstart.policy import ALL_PODS, Limits, Mode, Policy, Validation
 from warmstart.reasons import Publication, Reason
 from warmstart.rules import blame
 from warmstart.rules.blame import DAY
@@ -58,7 +58,10 @@ def grant(
         return record, Reason.QUARANTINED
     if candidate and not request.restarted and may_try(record, caller, policy):
         trials = open_trials(candidate, now)
-        if request.start in trials or len(trials) < policy.limits.max_trials:
+        most = _most_trials(record, candidate, policy.limits, now)
+        if request.start not in trials and most == ALL_PODS <= len(trials):
+            return record, candidate  # The record need not list a whole fleet.
+        if request.start in trials or len(trials) < most:
             # Time for a start that fails and for its cold retry.
             trials[request.start] = now + 2 * candidate.build.cold.ready_seconds + policy.limits.lease_seconds
             candidate = replace(candidate, trials=trials)
@@ -66,6 +69,23 @@ def grant(
     if validated and validated.id not in request.avoid:
         return record, validated
     return record, _COLD_REASONS[record.state(now)]
+
+
+def _most_trials(record: Record, candidate: Generation, limits: Limits, now: float) -> int:
+    """Beside a validated cache more trials save nothing. After a failure there are none until its cold retry."""
+    if not open_trials(candidate, now).keys().isdisjoint(candidate.failed_trials):
+        return 0
+    is_careful = record.validated is not None or record.quarantines > 0
+    return 1 if is_careful else limits.max_trials
+
+
+def fail_trial(record: Record, generation: str, start: str, until: float) -> Record:
+    """The trial keeps its slot until the cold retry reports, and no other pod gets the Candidate meanwhile."""
+    candidate = record.candidate
+    if not candidate or candidate.id != generation or start in candidate.failed_trials:
+        return record
+    trials, failed = {start: until, **candidate.trials}, [*candidate.failed_trials, start][-ALL_PODS:]
+    return replace(record, candidate=replace(candidate, trials=trials, failed_trials=failed))
 
 
 def wants_full(record: Record) -> bool:
@@ -78,7 +98,7 @@ def record_success(record: Record, generation: str, was_trial: bool, by: str, no
     candidate, validated = record.candidate, record.validated
     if candidate and candidate.id == generation and was_trial:
         record = _retire(record, validated, now)
-        record = replace(record, validated=replace(candidate, trials={}), candidate=None)
+        record = replace(record, validated=replace(candidate, trials={}, failed_trials=[]), candidate=None)
         return _add_evidence(record, Evidence(now, EvidenceKind.VALIDATED, by, generation, proof))
     return record
 
@@ -108,7 +128,7 @@ def strike(record: Record, suspect: Suspect, by: str, starts: Sequence[PastStart
     record = _add_evidence(
         record, Evidence(now, EvidenceKind.STRIKE, by, struck.id, f"{suspect.reason}: {suspect.error}".rstrip(": "))
     )
-    is_proven = struck is record.validated and not suspect.on_trial
+    is_proven = struck is record.validated and not (suspect.on_trial and suspect.late)
     if is_proven and not blame.earns_quarantine(blame.strikes_that_count(record, struck.id, starts, now)):
         record = replace(record, validated=replace(struck, strikes=[*struck.strikes, suspect.start]))
         return drop_old_strikes(record, starts, now)

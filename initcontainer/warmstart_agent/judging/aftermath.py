@@ -23,7 +23,9 @@ _EXIT_CODE_SECONDS = 5.0
 def is_watched(plan: Plan, report: Report, seen: Observed) -> bool:
     if report.outcome in (Outcome.FAILED, Outcome.SKIPPED) or not seen.warm:
         return False
-    return seen.restored or (report.proven and start_outcome.deferred_suspect(plan) is not None)
+    return (seen.restored and plan.grant.offer is not None) or (
+        report.proven and start_outcome.deferred_suspect(plan) is not None
+    )
 
 
 def is_over(start: StartState, seen: Observed, context: StartContext) -> bool:

@@ -56,16 +56,16 @@ def decision_of(plan: Plan) -> Decision:
 
 
 def hang_limit(plan: Plan) -> float:
-    offer, spans_pods = plan.grant.offer, keys.spans_pods(plan.factors)
-    return blame.limit_of_warm_up(offer.build, plan.grant.limits, spans_pods=spans_pods) if offer else math.inf
+    source, is_unsure = plan.source, keys.spans_pods(plan.factors) or plan.lender is not None
+    return blame.limit_of_warm_up(source.build, plan.grant.limits, is_unsure=is_unsure) if source else math.inf
 
 
 def suspect(plan: Plan, reason: Reason, error: str, **more: Any) -> Suspect | None:
-    """This start as a failure of the cache that it was offered."""
-    offer = plan.grant.offer
-    if offer is None:
+    """This start as a failure of what it restored. It names the start's own key, so a lender gets no strike."""
+    source = plan.source
+    if source is None:
         return None
-    return Suspect(plan.start, offer.key, offer.generation, reason, error, on_trial=not offer.validated, **more)
+    return Suspect(plan.start, plan.grant.key, source.generation, reason, error, on_trial=not source.validated, **more)
 
 
 def deferred_suspect(plan: Plan) -> Suspect | None:
@@ -95,7 +95,7 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
     grant = plan.grant
     offer = grant.offer
     restored = plan.staged and seen.restored
-    tested = plan.suspect
+    tested, borrowed = plan.suspect, plan.borrowed if restored else ""
 
     def report(outcome: Outcome, reason: Reason, *details: str, **more: Any) -> Report:
         is_deferred = more.get("proven") and tested and tested.late
@@ -103,14 +103,16 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
             start=plan.start,
             outcome=outcome,
             reason=reason,
-            detail="; ".join(filter(None, (*details, *seen.invalid.values(), proofs.missing_patch_points(plan))))[
-                :1000
-            ],
+            detail="; ".join(
+                filter(None, (*details, borrowed, *seen.invalid.values(), proofs.missing_patch_points(plan)))
+            )[:1000],
             key=grant.key,
             factors=plan.factors,
             generation=offer.generation if offer else None,
             was_trial=bool(offer and not offer.validated),
             timings=_timings(plan, seen),
+            cold=offer.build.cold if offer else None,
+            lender=plan.lender.key if plan.lender and restored else "",
             gpus=plan.gpus,
             restored_bytes=plan.restored_bytes,
             damaged=plan.damaged,
@@ -128,7 +130,7 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
     wrong, answer = proofs.wrong_answer(plan, seen, publisher)
     if wrong and context.stopping and not answer:
         return report(Outcome.SKIPPED, Reason.INTERRUPTED)
-    if wrong and publisher:
+    if wrong and restored:
         contradicted = publisher if answer else None
         failure = suspect(plan, Reason.WRONG_ANSWER, wrong, contradicted=contradicted, answer=answer)
         return report(
@@ -198,7 +200,7 @@ def _suspicion(plan: Plan, seen: Observed, context: StartContext, reason: Reason
     if reason in blame.WARM_FAILURES:
         seconds = min(hang_limit(plan), MAX_SECONDS) if seen.hang else 0.0
         return {"failure": suspect(plan, reason, trace(seen), seconds=seconds)}
-    offer, seconds = plan.grant.offer, min(context.now - max(seen.warming, default=context.now), MAX_SECONDS)
+    offer, seconds = plan.source, min(context.now - max(seen.warming, default=context.now), MAX_SECONDS)
     if context.stopping and seen.restored and offer and blame.was_overdue(offer.build, seconds):
         why = f"it was stopped again before it was ready, after {seconds:.0f} s"
         return {"stop": suspect(plan, Reason.WARM_HANG, why, seconds=seconds)}
@@ -214,7 +216,7 @@ def _why_cold(plan: Plan, seen: Observed) -> tuple[Reason, str]:
     is_loaded = any(warm["loaded"] or (warm["found"] and not warm["compiled"]) for warm in seen.warm)
     if seen.applied and seen.applied["has_own_graphs"] and is_loaded:
         return Reason.OWN_CACHE, ""
-    if not plan.staged:
+    if not plan.staged or plan.lender:
         return plan.grant.reason, plan.grant.detail
     if seen.applied and seen.applied["problem"]:
         return Reason.LOCAL_DISK, seen.applied["problem"]
@@ -248,9 +250,18 @@ def _graphs(seen: Observed) -> int:
 def _timings(plan: Plan, seen: Observed) -> Timings:
     if not seen.warm:
         return Timings(restore_seconds=plan.restore_seconds)
+    slowest = max(seen.warm, key=lambda warm: warm["compile_seconds"])
+
+    def seconds(value: float) -> float:
+        return round(min(max(value, 0.0), MAX_SECONDS), 3)
+
     return Timings(
-        wait_seconds=round(max(warm["wait_seconds"] for warm in seen.warm), 3),
+        wait_seconds=seconds(max(warm["wait_seconds"] for warm in seen.warm)),
         restore_seconds=plan.restore_seconds,
-        compile_seconds=round(max(warm["compile_seconds"] for warm in seen.warm), 3),
-        ready_seconds=round(min(max(seen.ready_at - plan.launched_at, 0.0), MAX_SECONDS), 3),
+        compile_seconds=seconds(slowest["compile_seconds"]),
+        ready_seconds=seconds(seen.ready_at - plan.launched_at),
+        imports_seconds=seconds(slowest["asked_at"] - plan.launched_at),
+        weights_seconds=seconds(slowest["weights_seconds"]),
+        graphs_seconds=seconds(min(slowest["graphs_seconds"], slowest["compile_seconds"])),
+        probe_seconds=seconds(seen.ready_at - seen.warm_at),
     )

@@ -9,6 +9,7 @@ from warmstart.archive.scanning import ScannedFile
 from warmstart.errors import FileChangedError
 from warmstart.model.messages import Commit, LeaseRequest, PublishReport, RegistryClient
 from warmstart.reasons import Publication
+from warmstart_agent import cache_use, loans
 from warmstart_agent.publish import file_selection
 from warmstart_agent.state import Plan, PublishTask
 from warmstart_agent.workspace import Workspace
@@ -47,7 +48,11 @@ class Publisher:
             self._start, lambda: pack(file_selection.settled(lambda: self._list(reduced=lease.reduced)), blobs)
         )
         self._workspace.inventory.save(generation, manifest)
-        self._registry.commit(Commit(lease.key, generation, replace(self._task.publisher, manifest=digest)))
+        is_blind = plan.lender is not None and not cache_use.keeps_access_times(self._workspace.path)
+        blind = plan.source.build.blind_borrowings + is_blind if plan.source and (is_blind or not plan.lender) else 0
+        self._registry.commit(
+            Commit(lease.key, generation, replace(self._task.publisher, manifest=digest, blind_borrowings=blind))
+        )
         detail, seconds = f"{len(manifest.files)} files as generation {generation}", round(time.monotonic() - began, 3)
         return PublishReport(
             plan.start, lease.key, Publication.PUBLISHED, detail, seconds, manifest.stored
@@ -65,10 +70,13 @@ class Publisher:
         )
         if SharedDir(tree.name, self._workspace.shared).read(layout.OWNER) != plan.start.encode():
             raise FileChangedError("the engine restarted before its cache was published")
+        if plan.lender and cache_use.keeps_access_times(self._workspace.path):
+            files = loans.without_unused(files, self._workspace.inventory.changed(plan.lender.generation, files))
         if not self._start.is_held(layout.ALIVE):
             # The engine has exited, perhaps halfway through a file. So leave out what it wrote after the probe.
             later = [found for found in files if found.mtime_ns / 1e9 > self._task.proven_at]
-            parent = self._task.parent  # Restored files have another machine's times, so they are told by name.
+            # Restored files have another machine's times, so they are told by name.
+            parent = self._task.parent or (plan.lender.generation if plan.lender else None)
             doubtful = set(self._workspace.inventory.changed(parent, later) if parent else later)
             files = [found for found in files if found not in doubtful]
         return files

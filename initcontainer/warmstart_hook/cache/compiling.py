@@ -32,6 +32,12 @@ def graphs() -> tuple[int, int]:
     return found, max(inductor.get("fxgraph_cache_miss", 0), lowered)
 
 
+def seconds() -> float:
+    """How long torch.compile has taken in this process."""
+    metrics = getattr(sys.modules.get("torch._dynamo.utils"), "compilation_time_metrics", {})
+    return float(sum(metrics.get("_compile.compile_inner", ())))
+
+
 class UnsharedKernelWatch:
     """Notices kernels that are compiled outside the shared families, from now until `end`."""
 

@@ -66,6 +66,9 @@ PRIVATE_NAMES = (
     *(name for engine in adapter.engines() for name in engine.private_names),
 )
 
+# Files that hold an autotuner's choice, which another key never borrows.
+TUNING_NAMES = ("*autotune*", "*.best_config")
+
 # A file of one of these types is a compiler's output, wherever it lies.
 KERNEL_SUFFIXES = (".so", ".cubin", ".hsaco", ".o")
 

@@ -84,6 +84,11 @@ def _is_done(result: IO[str]) -> bool:
     return True
 
 
+def quick_id() -> str:
+    """From the distributions' names alone, which is enough for files that are each checked against their source."""
+    return hashlib.sha256(repr((sys.version, sorted(_distributions().values()))).encode()).hexdigest()
+
+
 def _result_for(installed: Installed) -> str:
     """The helper's result file, if it is for the same packages. A child may have another PYTHONPATH or interpreter."""
     path = os.environ.get(_RESULT_VARIABLE, "")
@@ -94,9 +99,7 @@ def _name(installed: Installed) -> str:
     return hashlib.sha256(json.dumps(installed, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _installed() -> Installed:
-    from importlib.util import find_spec
-
+def _distributions() -> dict[str, str]:
     metadata: dict[str, str] = {}
     for entry in sys.path:
         with suppress(OSError):
@@ -105,10 +108,16 @@ def _installed() -> Installed:
                     project = re.sub(r"[._]+", "_", name.partition("-")[0].lower())
                     if _DISTRIBUTIONS.fullmatch(project):
                         metadata.setdefault(project, os.path.abspath(os.path.join(entry, name)))
+    return metadata
+
+
+def _installed() -> Installed:
+    from importlib.util import find_spec
+
     packages = {}
     for package, suffixes in _PACKAGES.items():
         with suppress(ValueError):
             spec = find_spec(package)
             if spec and spec.origin and spec.submodule_search_locations:
                 packages[package] = (os.path.dirname(spec.origin), suffixes)
-    return Installed(metadata=metadata, packages=packages, pinned_by=_PINNED_BY)
+    return Installed(metadata=_distributions(), packages=packages, pinned_by=_PINNED_BY)

@@ -97,12 +97,15 @@ class Deployment:
     conditions: dict[str, Json]
     # The fingerprint of its pod template, if that is to be pre-warmed.
     prewarm: str
+    # Whether it asks to be pre-warmed, whether or not it can be now.
+    asks_for_prewarm: bool
 
     @classmethod
     def of(cls, body: Json) -> "Deployment":
         metadata, template = body["metadata"], body["spec"]["template"]
         annotated = names.CACHE in pods.annotations(template)
-        wanted = annotated and pods.annotations(body).get(names.PREWARM) == "true" and body["spec"].get("replicas") == 0
+        asked = pods.annotations(body).get(names.PREWARM) == "true"
+        wanted = asked and annotated and (body["spec"].get("replicas") == 0 or bool(body["spec"].get("paused")))
         ours = (names.WARM_CONDITION, names.PREWARMED_CONDITION)
         return cls(
             subject=EventTarget.of("apps/v1", "Deployment", body),
@@ -112,6 +115,7 @@ class Deployment:
             replicas=dig(body, "status", "replicas") or 0,
             conditions={kind: found for kind in ours if (found := pods.condition(body, kind))},
             prewarm=pods.fingerprint(template) if wanted else "",
+            asks_for_prewarm=asked,
         )
 
     @property

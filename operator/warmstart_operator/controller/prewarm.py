@@ -1,7 +1,9 @@
-"""Pre-warms each new pod template of a Deployment that is at zero replicas and has asked for it."""
+"""Pre-warms each new pod template of a Deployment that has asked for it, while it is paused or at zero replicas."""
 
 import asyncio
 from collections.abc import Collection, Sequence
+
+from cachetools import LRUCache
 
 from warmstart_operator.api import names
 from warmstart_operator.controller import conditions
@@ -10,7 +12,7 @@ from warmstart_operator.controller.index import Deployment, Index, Job, Workload
 from warmstart_operator.jobs import engine_jobs
 from warmstart_operator.jobs.engine_jobs import Progress, Stage
 from warmstart_operator.jobs.prewarming import Prewarm
-from warmstart_operator.kube import state
+from warmstart_operator.kube import events, state
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
 
@@ -18,6 +20,10 @@ _JOB_SECONDS = 3 * 3600
 # Followed by a Deployment's UID, a key of the state ConfigMap. Its value is the fingerprint of the pod template whose
 # pre-warm ended last. A Deployment's condition has no field for that.
 _FINISHED = "prewarmed."
+_CANNOT_ACT = (
+    f"{names.PREWARM} acts only while the Deployment is paused or at zero replicas, since a rollout does not wait for "
+    "it. Pause the Deployment before you change its template, or run `warmstart prewarm` from a hook."
+)
 _CONDITIONS = {
     Stage.WAITING: ("Unknown", "Prewarming"),
     Stage.UNSCHEDULABLE: ("Unknown", "NoGPUFree"),
@@ -33,12 +39,22 @@ class DeploymentPrewarm:
         self._kube = kube
         self._settings = settings
         self._index = index
+        self._told = LRUCache[str, bool](10_000)
 
     async def reconcile(self, ref: WorkloadRef) -> None:
         if deployment := self._index.deployment(ref):
             jobs = [job for job in self._index.jobs(ref) if deployment.subject.uid in job.owners]
             if deployment.prewarm or jobs or _status(deployment) == "Unknown":
                 await asyncio.to_thread(self._step, deployment, jobs)
+            elif deployment.asks_for_prewarm and not _status(deployment) and deployment.subject.uid not in self._told:
+                message = (
+                    _CANNOT_ACT if deployment.annotated else f"Its pod template lacks the annotation {names.CACHE}."
+                )
+                reason = "WarmstartNotPrewarmed"
+                await asyncio.to_thread(
+                    events.emit, self._kube, deployment.subject, reason, reason, message, warning=True
+                )
+                self._told[deployment.subject.uid] = True
 
     def recorded(self) -> set[str]:
         """The UIDs of the Deployments that the state ConfigMap names."""

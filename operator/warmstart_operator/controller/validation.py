@@ -5,13 +5,14 @@ import time
 
 from warmstart.model.records import Generation
 from warmstart.rules import lifecycle
+from warmstart_operator.api import names
 from warmstart_operator.controller.compilecache import CompileCaches
 from warmstart_operator.controller.index import Index, Job, Pod, WorkloadRef
 from warmstart_operator.jobs import engine_jobs
 from warmstart_operator.jobs.engine_jobs import Expected, Stage
 from warmstart_operator.jobs.prewarming import job_pods
-from warmstart_operator.kube import events
-from warmstart_operator.kube.client import Kube
+from warmstart_operator.kube import events, pods
+from warmstart_operator.kube.client import Json, Kube, dig
 from warmstart_operator.settings import Settings
 
 _PREFIX = "validate-"
@@ -78,7 +79,19 @@ class ValidationJobs:
         if alike := [pod for pod in siblings if pod.key == entry.key]:
             source = min(alike, key=lambda pod: pod.subject.name != candidate.publisher)
             self._not_before[label] = now + await asyncio.to_thread(self._create, label, source, candidate)
+        elif not siblings and self._index.deployment(WorkloadRef(candidate.namespace, candidate.workload)):
+            self._not_before[label] = now + await asyncio.to_thread(
+                self._create_from_template, label, entry.key, candidate
+            )
         return None
+
+    def _create_from_template(self, label: str, key: str, candidate: Generation) -> float:
+        """For a Deployment that was scaled to zero. Its own selectors choose the node."""
+        body = self._kube.get("deployments", candidate.namespace, candidate.workload.partition("/")[2])
+        template = dig(body, "spec", "template")
+        if not template or names.CACHE not in pods.annotations(template) or engine_jobs.why_not_alone(template):
+            return _RETRY_SECONDS
+        return self._submit(label, template, {}, key, candidate)
 
     def _create(self, label: str, source: Pod, candidate: Generation) -> float:
         """Returns how long to wait before another attempt."""
@@ -93,12 +106,13 @@ class ValidationJobs:
             events.emit(self._kube, source.subject, label, "WarmstartNoJob", message, warning=False)
             return _RETRY_SECONDS
         node = self._kube.get("nodes", None, name) if (name := body["spec"].get("nodeName")) else None
+        return self._submit(label, body, node or {}, source.key, candidate)
+
+    def _submit(self, label: str, body: Json, node: Json, key: str, candidate: Generation) -> float:
         seconds = int(_QUEUE_SECONDS + 3 * candidate.build.cold.ready_seconds)
-        expected = Expected(source.key, candidate.id)
+        expected = Expected(key, candidate.id)
         job = engine_jobs.job_for(body, f"warmstart-{label}", label, candidate.workload, seconds, expected)
-        self._kube.create(
-            "jobs", candidate.namespace, engine_jobs.pin(job, node or {}, f"{self._settings.name}-lowest")
-        )
+        self._kube.create("jobs", candidate.namespace, engine_jobs.pin(job, node, f"{self._settings.name}-lowest"))
         return _WATCH_SECONDS
 
     def _follow(self, job: Job, is_wanted: bool) -> bool:

@@ -10,6 +10,7 @@ import msgspec
 from warmstart.errors import RefusedError, StoreError, WarmstartError
 from warmstart.model import compatibility
 from warmstart.model.messages import (
+    FOR_BUILDS,
     AcquireRequest,
     Commit,
     InUse,
@@ -53,14 +54,25 @@ class Api:
         self._metrics = metrics
         self._operations: dict[str, tuple[Any, Callable[[AuthenticatedPod, Any], object]]] = {
             "guess": (dict, lambda who, _: self._use(who, lambda session: session.prefetch())),
-            "acquire": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.acquire(ask))),
+            "borrow": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.borrow(ask))),
             "report": (Report, self._report),
-            "in-use": (InUse, lambda who, message: self._use(who, lambda session: session.in_use(message))),
-            "lease": (LeaseRequest, lambda who, request: self._use(who, lambda session: session.lease(request))),
-            "commit": (Commit, lambda who, commit: self._use(who, lambda session: session.commit(commit))),
             "published": (PublishReport, self._published),
-            "link": (LinkRequest, lambda who, request: self._session(who).link(request)),
         }
+        self._add_operations("", lambda session: session)
+        self._add_operations(FOR_BUILDS, Session.for_builds)
+
+    def _add_operations(self, prefix: str, part: Callable[[Session], Session]) -> None:
+        def add(name: str, kind: Any, method: Callable[[Session, Any], object]) -> None:
+            self._operations[prefix + name] = (
+                kind,
+                lambda who, message: self._use(who, lambda s: method(part(s), message)),
+            )
+
+        add("acquire", AcquireRequest, Session.acquire)
+        add("in-use", InUse, Session.in_use)
+        add("lease", LeaseRequest, Session.lease)
+        add("commit", Commit, Session.commit)
+        self._operations[prefix + "link"] = LinkRequest, lambda who, request: part(self._session(who)).link(request)
 
     def handle(self, operation: str, who: AuthenticatedPod, body: bytes, capabilities: Collection[str]) -> bytes:
         """The body of the answer. Raises WarmstartError for `error_response`."""
@@ -115,6 +127,8 @@ class Api:
             at=round(time.time(), 3),
             differences=receipt.differences[:_DIFFERENCES_SHOWN],
             generation=report.generation or "",
+            timings=report.timings if report.timings.phases() else None,
+            cold=report.cold,
         )
         if start_status.emit_start(self._kube, who.pod, status):
             self._metrics.start(who.caller, report)

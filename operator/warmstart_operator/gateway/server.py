@@ -25,7 +25,7 @@ _MAX_REQUEST_BYTES = 8 << 20
 # Every pod of a fleet connects, and by default each connection would be kept for an hour.
 _IDLE_SECONDS = 45
 # An engine waits for these operations, so they never queue behind reports and uploads.
-_URGENT = ("acquire", "link")
+_URGENT = ("acquire", "borrow", "link")
 _THREADS = 16
 
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from warmstart.model.keys import Difference
-from warmstart.model.messages import PublishReport
+from warmstart.model.messages import PublishReport, Timings
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart_operator.api import names
 from warmstart_operator.kube import events, pods
@@ -17,7 +17,7 @@ T = TypeVar("T")
 # These are worth no warning.
 _ROUTINE_REASONS = {
     *(Reason.VALIDATED, Reason.TRIAL_PASSED, Reason.COMPILED_MORE, Reason.NO_ENTRY, Reason.AWAITING_TRIAL),
-    *(Reason.INTERRUPTED, Reason.MODE_OFF, Reason.OBSERVE_ONLY),
+    *(Reason.INTERRUPTED, Reason.MODE_OFF, Reason.OBSERVE_ONLY, Reason.OWN_CACHE),
 }
 _ROUTINE_RESULTS = {Publication.EXISTS, Publication.LEASE_HELD, Publication.READ_ONLY, Publication.GENERATION_LIMIT}
 
@@ -34,6 +34,8 @@ class StartStatus(Struct, frozen=True, omit_defaults=True):
     differences: list[Difference] = []
     # The generation that the start was granted, if any.
     generation: str = ""
+    timings: Timings | None = None
+    cold: Timings | None = None
 
 
 class Skip(NamedTuple):
@@ -66,6 +68,7 @@ def skip_of(pod: Json) -> Skip | None:
 def emit_start(kube: Kube, pod: EventTarget, status: StartStatus) -> bool:
     """Writes the event. Returns False if this start already has one."""
     message = f"{status.outcome} ({status.reason}): {status.message}"
+    message += f" {status.timings.summary(status.cold)}" if status.timings else ""
     notes = {names.START: msgspec.json.encode(status).decode()}
     identity, reason = status.start or status.reason, f"Warmstart{status.outcome.title()}"
     return events.emit(kube, pod, identity, reason, message, warning=status.reason not in _ROUTINE_REASONS, notes=notes)

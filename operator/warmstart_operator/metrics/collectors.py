@@ -46,7 +46,18 @@ class GatewayMetrics:
         labels = self._labels.of(caller.namespace, caller.workload, subject.model, subject.role, subject.gpu)
         labels |= {"outcome": report.outcome.value, "reason": report.reason.value}
         self._add(definitions.STARTS, labels | {"source": "job" if caller.is_job else "pod"}, 1)
-        if not caller.is_job:
+        if caller.is_job:
+            self._add(definitions.JOB_SECONDS, labels, report.timings.ready_seconds)
+            self._add(definitions.GPU_JOB_SECONDS, labels, report.timings.ready_seconds * report.gpus)
+        else:
+            is_cold = report.outcome in (Outcome.MISS, Outcome.UNUSED)
+            self._add(definitions.LOST, labels, report.timings.compile_seconds * is_cold)
+            for phase, seconds in report.timings.phases().items() if report.outcome is not Outcome.FAILED else ():
+                self._observe(
+                    definitions.PHASE_SECONDS,
+                    labels | {"start": "cold" if is_cold else "warm", "phase": phase},
+                    seconds,
+                )
             self._add(definitions.SAVED, labels, report.saved_seconds)
             self._add(definitions.GPU_SAVED, labels, report.saved_seconds * report.gpus)
         if report.restored_bytes:

@@ -40,6 +40,25 @@ SAVED = Definition(
 GPU_SAVED = Definition(
     "warmstart_gpu_seconds_saved_total", "counter", "Seconds saved, times the pod's GPUs.", _WORKLOAD
 )
+LOST = Definition(
+    "warmstart_lost_seconds_total",
+    "counter",
+    "Time that serving pods spent on compiling and warm-up in a miss.",
+    _WORKLOAD,
+)
+JOB_SECONDS = Definition(
+    "warmstart_job_seconds_total", "counter", "Time from launch to Ready in validation and pre-warm Jobs.", _WORKLOAD
+)
+GPU_JOB_SECONDS = Definition(
+    "warmstart_job_gpu_seconds_total", "counter", "That time, times the pod's GPUs.", _WORKLOAD
+)
+PHASE_SECONDS = Definition(
+    "warmstart_phase_seconds",
+    "histogram",
+    "Time in each phase of a serving pod's start. `start` is `warm` or `cold`.",
+    ("namespace", "workload", "model", "start", "phase"),
+    (float("inf"),),
+)
 RESTORE_SECONDS = Definition(
     "warmstart_restore_seconds", "histogram", "Time to download and verify a cache.", _MODEL, _TRANSFER_SECONDS
 )
@@ -84,6 +103,10 @@ GATEWAY = (
     STARTS,
     SAVED,
     GPU_SAVED,
+    LOST,
+    JOB_SECONDS,
+    GPU_JOB_SECONDS,
+    PHASE_SECONDS,
     RESTORE_SECONDS,
     PUBLISH_SECONDS,
     COMPILE_SECONDS,

@@ -108,3 +108,13 @@ def test_the_shell_completes_commands(warmstart):
         f'{script}\nCOMP_WORDS=(warmstart qu); COMP_CWORD=1; _warmstart_completion {program}; echo "${{COMPREPLY[@]}}"'
     )
     assert subprocess.run(["bash", "-c", line], capture_output=True, text=True).stdout == "quarantine\n"
+
+
+def test_show_and_explain_give_a_starts_phases_beside_the_cold_starts(warmstart, starts):
+    hit = starts[2]
+    for arguments in (("show", hit["key"]), ("explain", hit["pod"])):
+        table = warmstart(*arguments).stdout.partition("PHASE")[2].splitlines()
+        assert table[0].split() == ["THIS", "START", "COLD", "START"]
+        assert [line.split()[0] for line in table[1:8]] == [*["imports", "wait", "weights", "compile", "warm-up", "probe", "Ready"]]
+        ready = [f"{start['timings']['ready_seconds']:.1f}" for start in (hit, starts[0])]
+        assert table[7].split()[1::2] == ready

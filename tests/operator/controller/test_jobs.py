@@ -109,3 +109,28 @@ def test_a_prewarm_that_cannot_work_says_why(tenant):
     tenant.run_job(next_job(tenant))
     assert "unknown-cache" in tenant.reported("lost", "PrewarmFailed", names.PREWARMED_CONDITION)
     await_no_jobs(tenant)
+
+
+def test_a_paused_deployment_is_prewarmed_and_a_running_one_is_told_why_not(tenant):
+    cache = tenant.cache()
+    tenant.deployment("live", cache, 3, annotations=PREWARM)
+    assert "Pause the Deployment" in tenant.until(lambda: tenant.events("WarmstartNotPrewarmed"))[0]
+    assert tenant.items("jobs") == []
+
+    tenant.kube.patch("deployments", tenant.name, "live", {"spec": {"paused": True, "template": toy(cache, model="b")}})
+    builder = next_job(tenant)
+    assert {"name": "TOY_MODEL", "value": "b"} in builder["spec"]["template"]["spec"]["containers"][0]["env"]
+    tenant.agent(tenant.run_job(builder)).build()
+    tenant.agent(tenant.run_job(next_job(tenant, builder))).start()
+    tenant.reported("live", "Prewarmed", names.PREWARMED_CONDITION)
+
+
+def test_a_candidate_whose_deployment_scaled_to_zero_still_gets_its_job(tenant, controller):
+    cache = tenant.cache(validation="Job")
+    tenant.deployment("llm", cache, 0)
+    with controller.stopped():
+        publisher = tenant.replica("llm", cache)
+        key = tenant.agent(publisher).build()
+        tenant.kube.delete("pods", tenant.name, publisher["metadata"]["name"])
+    assert tenant.agent(tenant.run_job(next_job(tenant))).start().reason == "trial-passed"
+    tenant.until(lambda: tenant.entry(key).get("state") == "Validated")

@@ -35,7 +35,7 @@ class Vllm(Engine):
             entries=("cache/*",),
         ),
         Family("FlashInfer autotuning", ("vllm/flashinfer_autotune_cache",), ranks_agree=True),
-        Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",)),
+        Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",), is_tuning=True),
         Family("modelinfos", ("vllm/modelinfos",), early_suffix=".json"),
     )
     private_names = ("cache_key_factors.json",)  # It can hold the API key.

@@ -6,12 +6,14 @@ import functools
 import glob
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from warmstart_hook import layout, start
 from warmstart_hook.adapter import EngineWorker, SkipError
+from warmstart_hook.cache import compiling
 from warmstart_hook.engines.vllm import compile_hash, engine_info, inductor_cpu, key_factors, patch_points, weights
 from warmstart_hook.messages import EngineInfo
 from warmstart_hook.start import Worker, warn_on_error
@@ -62,6 +64,7 @@ class VllmWorker(EngineWorker):
         self._steps: dict[str, Callable[..., Any]] = {}
         self._reached: list[str] = []
         self._digests: list[str] = []
+        self._profiling_seconds = 0.0
         self._unwrap = ExitStack()
         self._start = Worker(root, self)
         if not self._start.skipped:
@@ -98,6 +101,11 @@ class VllmWorker(EngineWorker):
         # start. So only a saved artifact shows a compile.
         return count("aot_artifacts_loaded") + max(pieces, 0), count("aot_artifacts_saved")
 
+    def graphs_seconds(self) -> float:
+        """On a GPU the model first runs, and so compiles, in the steps before the last. On the CPU it does so later."""
+        reported = getattr(self._wrapper.vllm_config.compilation_config, "compilation_time", 0.0)
+        return max(self._profiling_seconds, float(reported or 0.0), compiling.seconds())
+
     def weights_digest(self) -> str:
         return weights.combined(self._digests)
 
@@ -113,6 +121,7 @@ class VllmWorker(EngineWorker):
                     if not set(self._reached) & set(patch_points.COMPILE_STEPS):
                         self._before_compiling()
             self._reached.append(name)
+            began = time.monotonic()
             try:
                 result = step(*arguments, **options)
             except Exception as error:
@@ -124,6 +133,8 @@ class VllmWorker(EngineWorker):
                     self._unwrap.close()
                     self._watch_serving()
                     self._start.warmed_up()
+            elif name in patch_points.COMPILE_STEPS:
+                self._profiling_seconds += time.monotonic() - began
             return result
 
         return run
