@@ -10,6 +10,7 @@ from warmstart.errors import GatewayError
 from warmstart.model.messages import Caller, Report
 from warmstart.reasons import Outcome, Reason
 from warmstart.registry.session import Session
+from warmstart_agent.build_cache import BuildCache
 from warmstart_agent.journal import Journal
 from warmstart_agent.outbox import Outbox
 from warmstart_agent.state import QueuedReport
@@ -32,7 +33,10 @@ class Flaky(Session):
 def parts(site, tmp_path):
     registry = Flaky(site.registry, SCOPE, Caller(SCOPE.name, "pod", "bench"))
     journal, shown = Journal(tmp_path / "journal"), []
-    outbox = Outbox(Workspace(tmp_path), registry, journal, lambda report, _: shown.append(report))
+    workspace = Workspace(tmp_path)
+    outbox = Outbox(
+        workspace, registry, journal, BuildCache(workspace, registry), lambda report, _: shown.append(report)
+    )
     outbox.post(QueuedReport(REPORT))
     return outbox, registry, journal, shown
 

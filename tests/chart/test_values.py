@@ -69,9 +69,10 @@ def test_off_means_off_with_or_without_quotes(values):
     assert cache(BUCKET, values=values)["mode"] == Mode.OFF
 
 
-def test_only_what_was_set_is_written():
+def test_only_what_was_set_is_written_and_a_default_that_an_old_crd_has_otherwise():
     assert cache(BUCKET, "--set=cache.store.credentialsSecret=keys") == {
-        "store": {"bucket": "caches", "credentialsSecret": "keys"}
+        "store": {"bucket": "caches", "credentialsSecret": "keys"},
+        "limits": {"maxTrials": 100},
     }
 
 
@@ -86,6 +87,7 @@ def test_text_and_large_numbers_arrive_as_written():
         "store": {"bucket": "123456", "prefix": "a: {{ b }} #ü", "caBundle": pem},
         "namespaces": ["no", "team-*"],
         "retention": {"maxBytes": 1 << 50},
+        "limits": {"maxTrials": 3},
     }
     found = cache(values={"cache": spec})
     assert found == spec

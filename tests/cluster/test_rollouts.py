@@ -66,7 +66,7 @@ def test_a_bad_candidate_costs_each_of_twenty_pods_one_start_at_most(space):
 
 
 def toy_command(model):
-    return ["env", "TOY_PORT=8000", "TOY_HOST=0.0.0.0", f"TOY_MODEL={model}", *TOY_IN_IMAGE]
+    return ["env", "TOY_PORT=8000", "TOY_HOST=0.0.0.0", f"TOY_MODEL={model}", "python3", "/opt/toy_engine.py"]
 
 
 def test_the_helm_example_upgrades_with_no_cold_pod(space, tmp_path):

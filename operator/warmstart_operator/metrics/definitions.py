@@ -57,7 +57,7 @@ PHASE_SECONDS = Definition(
     "histogram",
     "Time in each phase of a serving pod's start. `start` is `warm` or `cold`.",
     ("namespace", "workload", "model", "start", "phase"),
-    (float("inf"),),
+    (1, 10, 100),
 )
 RESTORE_SECONDS = Definition(
     "warmstart_restore_seconds", "histogram", "Time to download and verify a cache.", _MODEL, _TRANSFER_SECONDS

@@ -177,8 +177,7 @@ for name in {[*TORCH_COMPILE, *KERNELS, *PRIVATE]!r}:
             log = run_in_warm_up(site, write, **settings).log
             return [line[6:] for line in log.splitlines() if line.startswith("found ")]
 
-        # modelinfos goes into place before the key is known, and so only once it is validated.
-        assert found() == [*TORCH_COMPILE, *KERNELS[:-1]]
+        # modelinfos goes into place beside the start, which does not wait for it.
         assert found(AWAITED=KERNELS[-1]) == [*TORCH_COMPILE, *KERNELS]
 
 

@@ -43,7 +43,7 @@ def test_ls_and_show_tell_an_entrys_life_and_print_stored_text_as_text(warmstart
     shown = warmstart("show", starts[0]["key"][:6].upper()).stdout
     assert f"published by {starts[0]['pod']}" in shown
     assert f"validated by {starts[1]['pod']}" in shown
-    assert shown.splitlines()[-1].split()[2:] == [starts[2]["pod"], "hit", "validated"]
+    assert shown.partition("PHASE")[0].strip().splitlines()[-1].split()[2:] == [starts[2]["pod"], "hit", "validated"]
 
 
 def test_explain_names_the_factor_for_a_pod_a_key_and_two_keys(warmstart, starts):
@@ -115,6 +115,8 @@ def test_show_and_explain_give_a_starts_phases_beside_the_cold_starts(warmstart,
     for arguments in (("show", hit["key"]), ("explain", hit["pod"])):
         table = warmstart(*arguments).stdout.partition("PHASE")[2].splitlines()
         assert table[0].split() == ["THIS", "START", "COLD", "START"]
-        assert [line.split()[0] for line in table[1:8]] == [*["imports", "wait", "weights", "compile", "warm-up", "probe", "Ready"]]
+        assert [line.split()[0] for line in table[1:8]] == [
+            *["imports", "wait", "weights", "compile", "warm-up", "probe", "Ready"]
+        ]
         ready = [f"{start['timings']['ready_seconds']:.1f}" for start in (hit, starts[0])]
         assert table[7].split()[1::2] == ready

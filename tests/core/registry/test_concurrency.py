@@ -24,7 +24,7 @@ def at_once(world, action):
 
 
 @pytest.mark.parametrize("kind", ["directory", pytest.param("minio", marks=pytest.mark.s3)])
-def test_a_hundred_pods_at_once_publish_one_generation_run_one_trial_and_lose_no_hit(kind, tmp_path, request):
+def test_a_hundred_pods_at_once_publish_one_generation_all_try_it_and_lose_no_hit(kind, tmp_path, request):
     server = request.getfixturevalue("minio") if kind == "minio" else None
     world = World(tmp_path, server and server.store(server.new_bucket()))
     assert at_once(world, lambda pod: pod.run().outcome) == [Outcome.MISS] * PODS
@@ -32,8 +32,7 @@ def test_a_hundred_pods_at_once_publish_one_generation_run_one_trial_and_lose_no
     assert published.count(Publication.PUBLISHED) == 1
     assert len({item.name.split("/")[-2] for item in world.store.items(TEAM.folder("data"))}) == 1
 
-    (trial,) = [pod for pod in at_once(world, lambda pod: (pod.ask(), pod)[1]) if pod.grant.offer]
-    trial.serve()
+    assert set(at_once(world, lambda pod: pod.run().outcome)) - {Outcome.HIT} == {Outcome.TRIAL}
 
     record = world.store.get(TEAM.record(KEY), 1 << 20)
     assert at_once(world, lambda pod: pod.run().outcome) == [Outcome.HIT] * PODS

@@ -108,6 +108,7 @@ def test_a_restarted_container_is_never_a_trial(world):
 
 
 def test_a_trial_that_vanishes_frees_its_slot_after_two_cold_starts_and_a_lease(world):
+    world.configure(limits=Limits(max_trials=1))
     world.pod().publish(cold=Timings(ready_seconds=100.0))
     assert world.pod().ask().offer
     world.now += 200 + LEASE - 1
