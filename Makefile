@@ -59,7 +59,7 @@ generate:
 	testbed/with-tools.sh $(BIN)/python -m codegen
 
 bench:
-	$(SETUP) python vllm tools bench
+	$(SETUP) python vllm model-chat tools bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-cluster:

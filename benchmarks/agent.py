@@ -46,7 +46,7 @@ def run(bench: Bench, results: Results) -> None:
         memory.hold("the most", max(map(memory.median, jobs)), "≤", limit, " MiB")
     times = results.add("Agent time", "s", each(jobs, lambda job: job.seconds))
     for job in ("publish", "restore"):
-        times.ratio(f"{job} {TEN}", f"{job} {ONE}", "≤", 12)
+        times.ratio(f"{job} {TEN}", f"{job} {ONE}", "≤", 11)
     waits = results.add("Engine wait on a hit", "ms", each(lives, lambda life: 1000 * life["restore"].wait_seconds))
     waits.at_most(ONE, 100)
 

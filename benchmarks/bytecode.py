@@ -1,30 +1,39 @@
-"""What a warm restart of vLLM costs in an image that was built without Python's bytecode."""
+"""A hit against a restart on a warm disk, in an image that was built without Python's bytecode."""
 
 import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 
-from benchmarks import serving
+from benchmarks.contenders import Disk, Pods
 from benchmarks.measuring import Bench, interleave
-from benchmarks.results import Results
+from benchmarks.results import HIT, WARM, Results
+from benchmarks.serving import Server
+
+_ROOTS = {"writable": "", "read-only": "1"}
 
 
 def run(bench: Bench, results: Results) -> None:
-    caches, elsewhere = serving.local_caches(bench.scratch / "disk"), bench.scratch / "bytecode"
+    disk, layer = Disk(bench.scratch), bench.scratch / "bytecode"
 
-    def start(**settings: str) -> float:
-        shutil.rmtree(elsewhere, ignore_errors=True)
-        with serving.serve(caches | settings, bench.scratch) as server:
-            if written := [path.stat().st_size for path in elsewhere.rglob("*.pyc")]:
-                results.facts["bytecode of a start"] = f"{len(written):,} files, {sum(written) / 1e6:.0f} MB"
-            return server.ready_seconds
+    def image(root: str) -> dict[str, str]:
+        """With a prefix, Python ignores the bytecode that lies beside the sources. A new container starts with none."""
+        shutil.rmtree(layer, ignore_errors=True)
+        return {"PYTHONPYCACHEPREFIX": str(layer), "PYTHONDONTWRITEBYTECODE": _ROOTS[root]}
 
-    # With a prefix, Python ignores the bytecode that lies beside the sources.
-    hidden = partial(start, PYTHONPYCACHEPREFIX=str(elsewhere))
-    images = {
-        "with bytecode": start,
-        "without": partial(hidden, PYTHONDONTWRITEBYTECODE=""),
-        "without, read-only": partial(hidden, PYTHONDONTWRITEBYTECODE="1"),
-    }
-    for _ in ("cold", "first restart"):
-        start()
-    results.add("Time to Ready on a warm disk, by image", "s", interleave(images, bench.repeats or 3))
+    def seconds(start: Callable[..., AbstractContextManager[Server]], root: str) -> float:
+        with start(**image(root)) as server:
+            return server.seconds
+
+    with Pods(bench.scratch) as pods:
+        disk.cold()
+        seconds(disk.warm, "writable")  # A first restart still adds to the disk's caches.
+        pods.miss(**image("read-only"))
+        pods.trial(**image("read-only"))
+        starts = {WARM: disk.warm, HIT: pods.hit}
+        contenders = {f"{name}, {root}": partial(seconds, starts[name], root) for root in _ROOTS for name in starts}
+        times = results.add(
+            "Time to the first answer, without bytecode", "s", interleave(contenders, bench.repeats or 3)
+        )
+    for root in _ROOTS:
+        times.ratio(f"{HIT}, {root}", f"{WARM}, {root}", "≤", 0.65)

@@ -15,7 +15,8 @@ from pathlib import Path
 import msgspec
 import urllib3
 
-from benchmarks.fleet_world import World, factors, template
+from benchmarks.entries import factors, validate
+from benchmarks.fleet_world import World, template
 from benchmarks.measuring import BenchmarkError, interleave
 from benchmarks.results import Results
 from tests.support.tools import eventually
@@ -104,7 +105,7 @@ def burst(world: World, namespace: str, key: str, clients: list[GatewayClient]) 
 
 def load(world: World, folder: Path, pods: int, entries: int) -> dict[str, float]:
     namespace = world.new_namespace()
-    key, *_ = (world.validate(namespace, factors(number), folder) for number in range(entries))
+    key, *_ = (validate(world.registry, namespace, factors(number), folder) for number in range(entries))
     admission = admit(world, namespace, pods)
     world.await_mirror(namespace, entries)
     waits = burst(world, namespace, key, [world.agent(each, folder) for each in world.injected(namespace)[:entries]])

@@ -10,28 +10,14 @@ from tests.support.cluster import STORE, Cluster, namespace_named, variables
 from tests.support.s3 import Server
 from tests.support.tools import eventually
 from tests.support.workloads import condition, toy
-from warmstart.archive.packing import pack
-from warmstart.archive.scanning import scan
-from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, PublisherInfo, Report
-from warmstart.policy import Limits, Policy
-from warmstart.reasons import Outcome, Reason
-from warmstart.registry.paths import Scope
+from warmstart.policy import Policy
 from warmstart.registry.registry import Registry
-from warmstart.registry.session import Session
 from warmstart.registry.signing import Keyring
 from warmstart_agent.gateway_client import GatewayClient
 from warmstart_hook.shared_dir import new_id
 from warmstart_operator.api import names
 from warmstart_operator.api.crds import ENTRIES
 from warmstart_operator.kube.client import Json, Kube, secret_data
-
-# About as many as vLLM 0.32 has.
-_FACTORS = 700
-
-
-def factors(number: int) -> dict[str, str]:
-    common = {f"config.some_config.a_setting_of_usual_length_{each}": str(each % 7) for each in range(_FACTORS)}
-    return {**common, "config.model_config.model": f"models/model-{number}"}
 
 
 def template() -> Json:
@@ -65,20 +51,6 @@ class World:
         self.kube.create("namespaces", None, namespace_named(name))
         eventually(lambda: self.kube.get("serviceaccounts", name, "default"))
         return name
-
-    def validate(self, namespace: str, factors: dict[str, str], folder: Path) -> str:
-        """Leaves a Validated entry of one small file, and returns its key."""
-        (folder / "tree").mkdir(exist_ok=True)
-        (folder / "tree/kernel.cubin").write_bytes(os.urandom(4096))
-        session, generation = Session(self.registry, Scope(namespace), Caller(namespace, "pod", new_id())), new_id()
-        key = session.lease(LeaseRequest(generation, factors)).key
-        digest, _ = pack(scan(str(folder / "tree"), Limits()).files, session.blobs(key, generation))
-        session.commit(Commit(key, generation, PublisherInfo(digest)))
-        ask = AcquireRequest(new_id(), factors)
-        session.acquire(ask)
-        passed = {"key": key, "factors": factors, "generation": generation, "was_trial": True, "proven": True}
-        session.report(Report(ask.start, Outcome.TRIAL, Reason.TRIAL_PASSED, **passed))
-        return key
 
     def injected(self, namespace: str) -> list[Json]:
         found = self.kube.items("pods", namespace, metadata_only=True, labelSelector=f"{names.INJECTED}=true")

@@ -38,10 +38,12 @@ def run(bench: Bench, results: Results) -> None:
         found = pool.map(lambda name: _measure(name, bench.scratch / name, bench.repeats or 3), MODELS)
         for name, starts in zip(MODELS, found, strict=True):
             what = f"{name} 8B on {results.facts['device']}"
-            ready = results.add(f"Time to Ready: {what}", "s", each(starts, lambda start: start.ready_seconds))
-            ready.ratio(HIT, WARM, "≤", 1.05)
-            ready.ratio(MISS, COLD, "≤", 1.03)
-            results.add(f"Time to the first answer: {what}", "s", each(starts, lambda start: start.answered_seconds))
+            results.add(f"Time to Ready: {what}", "s", each(starts, lambda start: start.ready_seconds))
+            times = results.add(
+                f"Time to the first answer: {what}", "s", each(starts, lambda run: run.answered_seconds)
+            )
+            times.ratio(HIT, WARM, "≤", 1.02)
+            times.ratio(MISS, COLD, "≤", 1.02)
             waits = each({HIT: starts[HIT]}, lambda start: 1000 * start.waited_seconds)
             results.add(f"Engine wait: {what}", "ms", waits).at_most(HIT, 100)
 

@@ -46,6 +46,11 @@ class Pod:
             raise BenchmarkError(f"a cache was not published: {report.result} {report.detail}")
         return report
 
+    def published_build(self) -> None:
+        """Waits for the bytecode and `modelinfos`, which are published after the cache."""
+        restored = self.shared.parent / layout.PRIVATE / "build-generation"
+        eventually(lambda: not restored.exists(), 300, "the agent publishes for its builds")
+
     def memory(self, field: str) -> float:
         """The agent's VmRSS (now) or VmHWM (at most, so far), in MiB."""
         return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.agent}/status").read_text())[1]) / 1024
@@ -65,7 +70,7 @@ class Gateway:
         return GatewayClient(self.url, "", self._token(workload))
 
     @contextmanager
-    def pod(self, workload: str) -> Iterator[Pod]:
+    def pod(self, workload: str, role: str = "") -> Iterator[Pod]:
         """A new pod, as its engine's container starts. Every pod has the same path, as the key demands."""
         home, token = self.folder / "pod", self._token(workload)
         home.mkdir()
@@ -73,7 +78,7 @@ class Gateway:
             "WARMSTART_HOME": str(home),
             "WARMSTART_GATEWAY": self.url,
             "WARMSTART_TOKEN_FILE": str(token),
-            "WARMSTART_ROLE": workload,
+            "WARMSTART_ROLE": role or workload,
         }
         with subprocess.Popen([sys.executable, "-m", "warmstart_agent"], env=os.environ | settings) as agent:
             try:

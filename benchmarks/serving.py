@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import urllib3
@@ -15,25 +16,25 @@ import urllib3
 from benchmarks.measuring import BenchmarkError
 from tests.support.tools import eventually, free_port, vllm
 
-_STREAMS, _REQUESTS, _TOKENS = 4, 8, 100
+_STREAMS, _TOKENS = 4, 32
 
 
 @dataclass(frozen=True)
 class Server:
     url: str
-    ready_seconds: float
+    # From the launch to the first answer.
+    seconds: float
 
     def tokens_per_second(self) -> float:
-        """After one round that is not timed, since first requests compile."""
         with ThreadPoolExecutor(_STREAMS) as streams:
-            list(streams.map(self._complete, [8] * _STREAMS))
             began = time.perf_counter()
-            return sum(streams.map(self._complete, [_TOKENS] * _REQUESTS)) / (time.perf_counter() - began)
+            return sum(streams.map(partial(_complete, self.url), [_TOKENS] * _STREAMS)) / (time.perf_counter() - began)
 
-    def _complete(self, tokens: int) -> int:
-        question = {"prompt": "Once upon a time", "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
-        answer = urllib3.request("POST", f"{self.url}/v1/completions", json=question, timeout=300)
-        return answer.json()["usage"]["completion_tokens"]
+
+def _complete(url: str, tokens: int) -> int:
+    question = {"prompt": "Once upon a time", "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
+    answer = urllib3.request("POST", f"{url}/v1/completions", json=question, timeout=300)
+    return answer.json()["usage"]["completion_tokens"]
 
 
 def local_caches(folder: Path) -> dict[str, str]:
@@ -49,8 +50,9 @@ def temporary_files(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def serve(settings: dict[str, str], scratch: Path) -> Iterator[Server]:
-    port, log = free_port(), scratch / "vllm.log"
+def serve(settings: dict[str, str], scratch: Path, port: int = 0) -> Iterator[Server]:
+    port = port or free_port()
+    log = scratch / f"vllm-{port}.log"
     url, command = f"http://127.0.0.1:{port}", [vllm() / "serve", "--port", str(port)]
 
     def healthy() -> bool:
@@ -67,6 +69,7 @@ def serve(settings: dict[str, str], scratch: Path) -> Iterator[Server]:
         )
     try:
         eventually(healthy, 900, "vLLM is ready", pause=0.05)
+        _complete(url, 1)
         yield Server(url, time.perf_counter() - began)
     finally:
         process.terminate()  # First, so that it gives its shared memory back.

@@ -77,6 +77,7 @@ for part; do
       fi ;;
     tracers) once tracers 1 make_tracers ;;
     bench)
+      once b10 0.4.1 "$uv" pip install -q --compile-bytecode --no-deps --target "$dev/b10" --python "$(python311)" b10-transfer==0.4.1
       if command -v micromamba >/dev/null; then
         once bench awscli micromamba create -q -y -p "$dev/bench" --override-channels -c conda-forge awscli
       else

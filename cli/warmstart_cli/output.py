@@ -18,6 +18,9 @@ EXIT_ERROR = 3
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
+# Fitting a table to the terminal takes a millisecond a row.
+_MOST_FOLDED_ROWS = 200
+
 
 def plain(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
@@ -42,15 +45,21 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console  # Slow to import, and `run` should start the engine quickly.
+    from rich.cells import cell_len, set_cell_size  # Slow to import, and `run` should start the engine quickly.
+    from rich.console import Console
     from rich.table import Table
 
+    lines = [list(headings), *([plain(str(cell)) or "-" for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
+    if len(lines) > _MOST_FOLDED_ROWS:
+        click.echo("\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines))
+        return
     table = Table(box=None, pad_edge=False)
     for heading in headings:
         table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*(plain(str(cell)) or "-" for cell in row))
-    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000)
+    for line in lines[1:]:
+        table.add_row(*line)
     with console.capture() as captured:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))

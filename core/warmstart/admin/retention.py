@@ -106,6 +106,9 @@ class _Collector:
             found[key][rest.partition("/")[0]].append(item)
         for key in sorted(found.keys() | {key for key, entry in entries.items() if entry.record.retired}):
             generations, is_key = found[key], KEY_PATTERN.fullmatch(key)
+            listed = entries[key].record if key in entries else Record()
+            if not listed.retired and all(map(listed.find, generations)):
+                continue  # All of it was in use a moment ago.
             loaded = self._registry.records.read_with_problems(scope.record(key)) if is_key else Loaded(Record())
             if loaded.distrust or loaded.needs_upgrade:
                 continue  # Another signer or a newer release may use this data. It is kept while the record exists.

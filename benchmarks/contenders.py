@@ -1,0 +1,120 @@
+"""The ways to start real vLLM with a pretrained model: plain, in a fresh pod of ours, and in one with b10-transfer."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks import pods, serving
+from benchmarks.measuring import BenchmarkError
+from tests.support import s3
+from tests.support.tools import DEV, free_port, missing, vllm
+from warmstart_hook.shared_dir import new_id
+
+MODEL = "SmolLM2-135M-Instruct"
+# b10-transfer insists on a store under /cache/model. This is its command with another prefix.
+_B10 = "import os; from b10_transfer import vllm_cache; import sys; sys.modules['b10_transfer.config']"
+_B10 += ".REQUIRED_TORCH_CACHE_DIR_PREFIX = os.environ['B10FS_CACHE_DIR']; vllm_cache.main()"
+
+
+def _model() -> dict[str, str]:
+    return {"MODEL": str(DEV / "models/chat")} if (DEV / "models/chat").exists() else missing(f"the model {MODEL}")
+
+
+class Disk:
+    """Plain vLLM on one machine. Each cold start replaces the caches that the next warm one uses."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch, self._caches = scratch, scratch / "disk"
+
+    def cold(self) -> serving.Server:
+        shutil.rmtree(self._caches, ignore_errors=True)
+        with self.warm() as server:
+            return server
+
+    @contextmanager
+    def warm(self, **settings: str) -> Iterator[serving.Server]:
+        with serving.serve(_model() | serving.local_caches(self._caches) | settings, self._scratch) as server:
+            yield server
+
+
+class Pods(ExitStack):
+    """vLLM in fresh pods. Each miss is on an empty bucket, which the next trial and hits use."""
+
+    def __init__(self, scratch: Path) -> None:
+        super().__init__()
+        self._scratch = scratch
+        self._s3 = self.enter_context(s3.serve("minio", scratch / "minio"))
+        self._running = self.enter_context(ExitStack())
+        self.waits: list[float] = []
+
+    def miss(self, **settings: str) -> serving.Server:
+        self._running.close()
+        fresh = pods.gateway(self._s3.endpoint, self._s3.new_bucket(), self._scratch / "gateway")
+        self._gateway = self._running.enter_context(fresh)
+        with self._start("miss", "llm", settings) as (pod, server):
+            pod.published()
+            pod.published_build()
+            return server
+
+    def trial(self, **settings: str) -> None:
+        with self._start("trial", "llm", settings):
+            pass
+
+    @contextmanager
+    def hit(self, *, new_workload: bool = False, **settings: str) -> Iterator[serving.Server]:
+        with self._start("hit", new_id() if new_workload else "llm", settings) as (pod, server):
+            if not new_workload:
+                self.waits.append(pod.report("hit").timings.wait_seconds)
+            yield server
+
+    @contextmanager
+    def _start(self, outcome: str, workload: str, more: dict[str, str]) -> Iterator[tuple[pods.Pod, serving.Server]]:
+        with self._gateway.pod(workload, role="both") as pod:
+            settings = _model() | pod.environment() | serving.temporary_files(pod.shared.parent) | more
+            with serving.serve(settings, self._scratch) as server:
+                pod.report(outcome)
+                yield pod, server
+
+
+class B10Transfer:
+    """`b10-compile-cache & vllm serve` in a fresh pod. Its store is a folder on the local disk, which favours it."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch, self._store, self._pod = scratch, scratch / "b10-store", scratch / "b10-pod"
+        self._package = DEV / "b10" if (DEV / "b10.done").exists() else missing("b10-transfer")
+
+    def miss(self) -> None:
+        with self._start("automatic torch compile cache done"):
+            pass
+
+    def hit(self) -> serving.Server:
+        with self._start("loaded successfully") as server:
+            return server
+
+    @contextmanager
+    def _start(self, expected: str) -> Iterator[serving.Server]:
+        shutil.rmtree(self._pod, ignore_errors=True)
+        self._store.mkdir(exist_ok=True)
+        port, settings = free_port(), _model() | serving.local_caches(self._pod)
+        own = {
+            "PYTHONPATH": str(self._package),
+            "BASETEN_FS_ENABLED": "1",
+            "B10FS_CACHE_DIR": str(self._store),
+            "LOCAL_WORK_DIR": settings["TMPDIR"],
+            "MIN_B10FS_SPACE_MB": "1",
+            "MAX_CONCURRENT_SAVES": "1",
+            "B10_TRANSFER_VLLM_URL": f"http://127.0.0.1:{port}/v1/models",
+        }
+        command, environment = [vllm() / "bin/python", "-c", _B10], os.environ | settings | own
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as b10:
+            try:
+                with serving.serve(settings, self._scratch, port) as server:
+                    said = b10.communicate(timeout=300)[0].decode()
+                    if expected not in said or not any(self._store.iterdir()):
+                        raise BenchmarkError(f"b10-transfer did not do its work:\n{said[-3000:]}")
+                    yield server
+            finally:
+                b10.kill()
