@@ -12,12 +12,7 @@ _STYLE = "text{font:13px sans-serif;fill:#1f2328}.title{font-weight:bold}.ours{f
 
 def draw(suites: list[Results]) -> str:
     found = {results.suite: results.comparisons for results in suites}
-    panels = [
-        each
-        for suite in ("gpu", "startup")
-        for each in found.get(suite, [])
-        if each.name.startswith("Time to the first")
-    ]
+    panels = [each for suite in ("gpu", "startup") for each in found.get(suite, []) if each.name.startswith("Time to ")]
     panels += [each for each in found.get("transfers", []) if each.name.startswith("Restore on loopback")][-1:]
     shapes, top = [], 8
     for panel in panels:
