@@ -1,3 +1,4 @@
+import signal
 import tempfile
 from collections import Counter
 from contextlib import ExitStack
@@ -14,6 +15,8 @@ settings.load_profile("seeded")
 
 _home = tempfile.TemporaryDirectory(prefix="warmstart-tests-")
 isolate(_home.name)
+# A shell starts a background job with SIGINT ignored, and each program that a test runs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

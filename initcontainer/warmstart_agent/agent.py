@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from warmstart.archive.scanning import ScannedFile
 from warmstart.errors import WarmstartError
 from warmstart.model.messages import RegistryClient, Report
-from warmstart.reasons import Reason
+from warmstart.reasons import Outcome, Reason
 from warmstart.rules import blame
 from warmstart_agent import cache_use, hook_messages, memory, oom_kills
 from warmstart_agent.build_cache import BuildCache
@@ -60,6 +60,7 @@ class Agent:
         self._exit_code: int | None = None
         self._stopping = False
         self._last_problem = ""
+        self._failed_with_own = ""
         self._outbox.start()
         if self.phase is Phase.IDLE:
             self._stager.prefetch()
@@ -74,6 +75,11 @@ class Agent:
         """The start that `phase` is about."""
         start = self._journal.state.start
         return start.plan.start if start else None
+
+    @property
+    def has_failed_warm(self) -> bool:
+        """Whether the latest start failed with a cache that the next will not get: the store's, or the user's own."""
+        return self.phase is Phase.FAILED_WARM or self.start_id == self._failed_with_own
 
     @property
     def has_served(self) -> bool:
@@ -222,6 +228,8 @@ class Agent:
             is_watched=aftermath.is_watched(plan, report, seen),
         )
         has_own = seen.applied is not None and seen.applied["has_own_graphs"]
+        if has_own and report.outcome is Outcome.FAILED:
+            self._failed_with_own = plan.start
         self._record(judged, report, may_have_loaded=has_own or (plan.staged and context.cache_was_read is not False))
         self._send_to_hook(judged)
         workspace.clear(layout.STAGED)

@@ -28,15 +28,15 @@ def assert_dashboard(monitor, namespace, entry):
     monitor.scraped()
     shown, model = monitor.dashboard(namespace=[namespace]), entry["model"]
     exact = {
-        "Hit rate": {"Hit rate": pytest.approx(1 / 3)},
+        "Hit rate": {"Hit rate": pytest.approx(2 / 3)},
         "Starts": {"Starts": 3},
         "GPU-hours saved": {"GPU-hours saved": 0},  # There is no GPU.
         "In quarantine": {"In quarantine": 0},
         "Starts by outcome": {"miss": 1, "trial": 1, "hit": 1},
         "Misses by reason": {"no-entry (miss)": 1},
         "Skipped by reason": {},
-        "Lowest hit rates": {f"{namespace}/Deployment/llm": pytest.approx(1 / 3)},
-        "Prefill against decode: hit rate": {"none": pytest.approx(1 / 3)},
+        "Lowest hit rates": {f"{namespace}/Deployment/llm": pytest.approx(2 / 3)},
+        "Prefill against decode: hit rate": {"none": pytest.approx(2 / 3)},
         "Entries by state": {"Validated": 1},
         "Quarantines": {model: 0},
         "Bytes stored": {namespace: entry["generations"][0]["stored"]},

@@ -126,6 +126,7 @@ def test_a_publisher_that_vanishes_loses_its_lease_to_the_next(fleet):
 
 def test_a_trial_that_vanishes_loses_its_slot_to_the_next(fleet):
     site = fleet.site
+    fleet.set_limits(maxTrials=1)
     fleet.publish()
     with fleet.pod() as pod:
         pod.start_toy(fault="hang").says("toy: hanging")

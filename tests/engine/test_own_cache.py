@@ -37,6 +37,15 @@ def test_one_of_another_model_keeps_nothing_from_being_published(site, baked):
         assert run.outcomes == [expected]
 
 
+def test_one_that_an_interrupted_compile_left_broken_costs_one_start(site, tmp_path):
+    own = {"VLLM_CACHE_ROOT": str(tmp_path / "own/vllm"), "TRITON_CACHE_DIR": str(tmp_path / "own/triton")}
+    subprocess.run(TOY, env={**own, "TOY_EXIT": "0"}, check=True, capture_output=True)
+    next((tmp_path / "own").rglob("model.so")).write_bytes(b"")
+    run = site.toy(**own)
+    assert (run.wait(), [outcome.split()[0] for outcome in run.outcomes]) == (0, ["failed", "miss"])
+    assert run.served[0]["compiled"] == 1
+
+
 def test_an_engine_that_may_not_compile_is_left_alone(site, baked):
     run = site.start(TOY_SERVER, {"VLLM_FORCE_AOT_LOAD": "1", **baked})
     run.report()

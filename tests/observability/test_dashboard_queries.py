@@ -197,7 +197,7 @@ def test_a_filter_that_matches_nothing_leaves_only_what_belongs_to_no_namespace(
 def test_filters_offer_what_was_seen(fleet):
     assert fleet.server.choices("namespace") == ["chat", "lab"]
     assert set(fleet.server.choices("model", namespace=["lab"])) == {ODD, LOOKALIKE}
-    assert fleet.server.choices("workload", namespace=["lab"]) == ["StatefulSet/odd"]
+    assert fleet.server.choices("workload", namespace=["lab"]) == ["Deployment/late", "StatefulSet/odd"]
 
 
 def test_a_time_range_leaves_out_earlier_starts(fleet):

@@ -37,23 +37,23 @@ def test_ctrl_c_in_mid_compile_crash_loops_plain_vllm_and_under_warmstart_the_ne
         assert restart.wait(PATIENCE) == 1
         assert "file too short" in restart.log
 
-    run = ENGINE.start(site, **own).run
+    run = ENGINE.start(site).run
     press_ctrl_c_in_mid_compile(run, site.workdir / "shared/cache/vllm")
     run.wait()
     assert (run.outcomes, site.entries()) == (["skipped interrupted"], [])
-    assert ENGINE.serve(site, **own).outcomes == ["miss no-entry"]
+    assert ENGINE.serve(site).outcomes == ["miss no-entry"]
 
 
 @pytest.mark.parametrize(
     ("fault", "root", "remedy"),
     [
         (
-            "auto_functionalized",
+            "deepseek-v4-on-l20",
             "AssertionError: auto_functionalized was not removed",
             "supports the model on this GPU",
         ),
-        ("TensorBox", "AssertionError: (TensorBox(StorageBox(", "another all2all backend, or --enforce-eager"),
-        ("get_raw_stream", "NameError: name 'get_raw_stream' is not defined", "torch 2.10, or drop compile_sizes"),
+        ("vllm-24797", "AssertionError: (TensorBox(StorageBox(", "another all2all backend, or --enforce-eager"),
+        ("vllm-30905", "NameError: name 'get_raw_stream' is not defined", "torch 2.10, or drop compile_sizes"),
     ],
     ids=["deepseek-v4-on-l20", "vllm-24797", "vllm-30905"],
 )

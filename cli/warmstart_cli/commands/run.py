@@ -92,6 +92,7 @@ def run(
 
     signals = Signals()
     with ExitStack() as stack:
+        stack.callback(signals.unblock)
         try:
             folder = stack.enter_context(workdirs.claim(workdir))
             registry = Registry(local.store_at(store), local.keyring(), rules)

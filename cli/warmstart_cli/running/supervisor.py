@@ -47,7 +47,7 @@ class Supervisor:
         """Returns the command's exit code. `retry` None retries only if the command's input is known to be whole."""
         inputs = Inputs()
         command, code = self._launch()
-        if code and self._agent.phase is Phase.FAILED_WARM and not self._stopping:
+        if code and self._agent.has_failed_warm and not self._stopping:
             if why_not := self._why_no_retry(inputs, retry):
                 note(f"the warm start failed, and the next one will be cold; it is not retried now, since {why_not}")
             else:
@@ -73,7 +73,7 @@ class Supervisor:
         while (code := command.exit_code()) is None:
             self._pass_signals_on(command)
             agent.step()
-            if agent.phase is Phase.FAILED_WARM:
+            if agent.has_failed_warm:
                 self._failed_at = self._failed_at or time.monotonic()
             self._workspace.wait(0.05)
         self._pass_signals_on(None)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -96,6 +97,7 @@ def test_a_users_mistakes_get_a_sentence(warmstart):
     Path("mine/shared").write_text("keep")
     assert "is not a program" in warmstart("run", "--", "no-such-program", code=3).stderr
     assert "holds other files" in warmstart("run", "--workdir", "mine", "--", "true", code=3).stderr
+    assert signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
     assert "s3://BUCKET/PREFIX" in warmstart("ls", "--store", "gs://bucket", code=3).stderr
     assert "set KUBECONFIG" in warmstart("doctor", code=3).stderr
     assert Path("mine/shared").read_text() == "keep"

@@ -34,9 +34,9 @@ def test_a_hundred_pods_at_once_publish_one_generation_all_try_it_and_lose_no_hi
 
     assert set(at_once(world, lambda pod: pod.run().outcome)) - {Outcome.HIT} == {Outcome.TRIAL}
 
-    record = world.store.get(TEAM.record(KEY), 1 << 20)
+    record, hits = world.store.get(TEAM.record(KEY), 1 << 20), world.entries()[0].usage.hits
     assert at_once(world, lambda pod: pod.run().outcome) == [Outcome.HIT] * PODS
-    assert world.entries()[0].usage.hits == PODS
+    assert world.entries()[0].usage.hits == hits + PODS
     assert world.store.get(TEAM.record(KEY), 1 << 20) == record
 
 

@@ -4,9 +4,9 @@ import os
 import time
 
 COMPILE_ERRORS = {
-    "auto_functionalized": AssertionError("auto_functionalized was not removed"),
-    "TensorBox": AssertionError("(TensorBox(StorageBox(\n  MultiOutput(name='buf0')\n)), 1)"),
-    "get_raw_stream": NameError("name 'get_raw_stream' is not defined"),
+    "deepseek-v4-on-l20": AssertionError("auto_functionalized was not removed"),
+    "vllm-24797": AssertionError("(TensorBox(StorageBox(\n  MultiOutput(name='buf0')\n)), 1)"),
+    "vllm-30905": NameError("name 'get_raw_stream' is not defined"),
 }
 
 
