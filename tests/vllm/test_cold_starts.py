@@ -24,7 +24,8 @@ def press_ctrl_c_in_mid_compile(process, cache):
     os.killpg(process.process.pid, signal.SIGINT)
 
 
-def test_ctrl_c_in_mid_compile_crash_loops_plain_vllm_and_under_warmstart_the_next_start_is_clean(site, tmp_path):
+@pytest.mark.thorough
+def test_ctrl_c_in_mid_compile_crash_loops_plain_vllm(site, tmp_path):
     own = {"VLLM_CACHE_ROOT": str(tmp_path / "cache"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
 
     def plain():
@@ -37,6 +38,8 @@ def test_ctrl_c_in_mid_compile_crash_loops_plain_vllm_and_under_warmstart_the_ne
         assert restart.wait(PATIENCE) == 1
         assert "file too short" in restart.log
 
+
+def test_after_ctrl_c_in_mid_compile_under_warmstart_the_next_start_is_clean(site):
     run = ENGINE.start(site).run
     press_ctrl_c_in_mid_compile(run, site.workdir / "shared/cache/vllm")
     run.wait()

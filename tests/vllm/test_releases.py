@@ -1,4 +1,4 @@
-"""vLLM's releases: some run for real, and all have their source checked. `make test` runs the newest alone."""
+"""vLLM's releases: some run for real, and all have their source checked. `make test-all` runs the newest alone."""
 
 import ast
 import os
@@ -23,6 +23,7 @@ def release(version):
 
 
 @pytest.mark.vllm
+@pytest.mark.thorough
 @pytest.mark.parametrize("version", [*(pytest.param(each, marks=OLDER) for each in RELEASES[:-1]), RELEASES[-1]])
 def test_six_equal_layers_miss_are_tried_and_hit_with_a_probe_that_counts(site, version):
     runs = [Engine(version).serve(site) for _ in range(3)]
