@@ -45,6 +45,8 @@ def main() -> None:
         agent.step()
         heap.trim()
         workspace.wait(0.25)
+    # The kubelet also stops a sidecar because the engine has crashed. The gateway knows whether the pod was deleted.
+    agent.step()
     agent.expect_stop()
     agent.close(_LAST_PUBLISH_SECONDS)
     os._exit(0)  # A transfer that hangs must not hold up the pod's end.

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -28,6 +29,20 @@ def test_a_container_killed_in_mid_compile_publishes_nothing_and_restarts_clean(
         assert fleet.site.entries() == []
         served = pod.serve_toy()
         assert (served["loaded"], served["answer"], lock.exists()) == (0, RIGHT, False)
+
+
+def test_a_crash_counts_though_the_kubelet_stops_the_agent_before_it_has_looked(fleet):
+    """In a pod that never restarts, the kubelet stops the sidecars as soon as the engine's container has ended."""
+    fleet.publish()
+    with fleet.pod() as pod:
+        engine, agent = pod.start_toy(fault="crash", weights_seconds=2), pod.agents[0].process
+        pod.until(lambda: list(pod.shared.glob("cache/**/model.so")))
+        agent.send_signal(signal.SIGSTOP)
+        assert engine.wait() == 1
+        agent.terminate()
+        agent.send_signal(signal.SIGCONT)
+        assert pod.agents[0].wait() == 0
+        assert pod.outcomes == ["failed warm-crash"]
 
 
 def test_a_restarted_container_never_gets_a_candidate_nor_its_own_files(fleet):

@@ -119,7 +119,7 @@ def test_a_bad_model_name_blames_no_cache(proven):
 def test_vllm_24915_a_prefill_cache_that_kills_every_restart_is_never_validated(proven):
     """The fault is the test plugin's: it raises the reported error wherever graphs were loaded."""
     prefill, site, before = (
-        replace(DECODE, role="prefill", settings=(("FAULT", "increment_version"),)),
+        replace(DECODE, role="prefill", settings=(("FAULT", "vllm-24915"),)),
         proven.site,
         proven.record,
     )

@@ -19,7 +19,7 @@ def register():
     if fault in COMPILE_ERRORS:
         fail_to_compile(COMPILE_ERRORS[fault])
     elif fault:
-        after_loading_graphs({"increment_version": mutate_no_tensor, "hang": hang, "garble": garble}[fault])
+        after_loading_graphs({"vllm-24915": mutate_no_tensor, "hang": hang, "garble": garble}[fault])
 
 
 def fail_to_compile(error):
