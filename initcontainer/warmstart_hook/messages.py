@@ -248,3 +248,10 @@ def unanswered(result: Literal["unsupported", "inconclusive", "failed"], why: st
     return ProbeResult(
         at=time.time(), result=result, detail=detail, answers=[], repeated=[], ranks=[], prompt_tokens=[]
     )
+
+
+def loaded_own_graphs(applied: Applied, warm: list[WarmedUp]) -> bool:
+    """Whether the start runs on the cache that the image or a volume holds."""
+    return applied["has_own_graphs"] and any(
+        each["loaded"] or (each["found"] and not each["compiled"]) for each in warm
+    )

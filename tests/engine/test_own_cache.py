@@ -25,6 +25,11 @@ def test_it_is_used_where_the_store_has_nothing_and_is_never_published(site, bak
     assert (run.outcomes, run.served[0]["loaded"], site.entries()) == (["miss own-cache"], 1, [])
 
 
+def test_a_server_that_runs_on_it_is_not_probed(site, baked):
+    report = site.start_server(**baked).report()
+    assert (report["reason"], report["proof"]) == ("own-cache", "warm-up")
+
+
 def test_the_store_s_cache_comes_first_and_can_be_built_beside_it(site, baked):
     assert site.toy(WARMSTART_OWN_CACHE="off", **baked).outcomes == ["miss no-entry"]
     assert site.toy(**baked).outcomes == ["trial trial-passed"]

@@ -89,6 +89,9 @@ def test_a_cache_that_plain_vllm_has_baked_is_loaded_and_neither_changed_nor_pub
     plain.says("Application startup complete", PATIENCE)
     plain.stop()
     before = read_tree(baked / "vllm")
-    assert engine.serve(site, **own).outcomes == ["miss own-cache"]
+    # A request for log-probabilities would make vLLM itself add a kernel.
+    run = engine.start(site, **own).run
+    run.report(1, PATIENCE), run.stop()
+    assert run.outcomes == ["miss own-cache"]
     assert site.entries() == []
     assert [name for name, data in read_tree(baked / "vllm").items() if before.get(name) != data] == []

@@ -213,8 +213,7 @@ def _convicts(plan: Plan, seen: Observed, tested: Suspect) -> bool:
 
 
 def _why_cold(plan: Plan, seen: Observed) -> tuple[Reason, str]:
-    is_loaded = any(warm["loaded"] or (warm["found"] and not warm["compiled"]) for warm in seen.warm)
-    if seen.applied and seen.applied["has_own_graphs"] and is_loaded:
+    if seen.applied and messages.loaded_own_graphs(seen.applied, seen.warm):
         return Reason.OWN_CACHE, ""
     if not plan.staged or plan.lender:
         return plan.grant.reason, plan.grant.detail

@@ -75,6 +75,9 @@ def _prepare(folder: SharedDir, app: Any, *, is_warm: bool) -> Callable[[], Prob
     options = engine["probe"]
     if options is None:
         return lambda: messages.unanswered("unsupported", engine["why_no_probe"])
+    # The probe can compile a kernel, which vLLM would write beside the user's graph, in a folder that may be read-only.
+    if messages.loaded_own_graphs(messages.APPLIED.receive(folder), messages.WARMED_UP.receive_all(folder)):
+        return lambda: messages.unanswered("unsupported", "it runs on its own cache, which is not ours to prove")
     if not hasattr(app, "build_middleware_stack"):
         return lambda: messages.unanswered("unsupported", "its server is not a FastAPI application")
     # On a restored cache the agent decides when a request has hung.
