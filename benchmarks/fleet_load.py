@@ -121,6 +121,8 @@ def peak_memory(world: World) -> float:
 
 
 def main() -> None:
+    # Each thread that waits for the interpreter wakes at this interval. At the default, 500 of them fill a core.
+    sys.setswitchinterval(1)
     world, results, found = World(), Results("fleet"), {}
     injection_delay(world, results, int(sys.argv[1]))
     for pods, entries in SIZES:
