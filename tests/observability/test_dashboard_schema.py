@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.prometheus import DASHBOARD
-from tests.support.tools import DEV, program
+from tests.support.tools import DEV, missing, program
 
 pytestmark = [pytest.mark.tools, pytest.mark.xdist_group("grafana")]
 
@@ -32,7 +32,9 @@ def modules():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-        subprocess.run([program("npm"), "install", f"--prefix={folder}", "--save-exact", *quiet, *PACKAGES], check=True)
+        install = [program("npm"), "install", f"--prefix={folder}", "--save-exact", *quiet, *PACKAGES]
+        if subprocess.run(install, check=False).returncode:
+            missing("Grafana's types, which npm could not install")
         stamp.write_text(str(PACKAGES))
     return folder / "node_modules"
 
