@@ -83,15 +83,15 @@ def test_a_cache_dir_that_the_user_fixed_is_left_to_the_user(site, tmp_path):
 @pytest.mark.thorough
 @pytest.mark.parametrize("version", [CPU_BUILD, NEWEST])
 def test_a_cache_that_plain_vllm_has_baked_is_loaded_and_neither_changed_nor_published(site, tmp_path, version):
-    engine, port, baked = Engine(version), free_port(), tmp_path / "baked"
+    # A request for log-probabilities would make vLLM itself add a kernel.
+    question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0}
+    engine = Engine(version, ask=lambda served: served.post("/v1/completions", json=question))
+    port, baked = free_port(), tmp_path / "baked"
     own = {"VLLM_CACHE_ROOT": str(baked / "vllm"), "TORCHINDUCTOR_CACHE_DIR": str(baked / "inductor")}
     plain = site.spawn(engine.command(port), {**engine.environment(tmp_path), **own})
     plain.says("Application startup complete", PATIENCE)
     plain.stop()
     before = read_tree(baked / "vllm")
-    # A request for log-probabilities would make vLLM itself add a kernel.
-    run = engine.start(site, **own).run
-    run.report(1, PATIENCE), run.stop()
-    assert run.outcomes == ["miss own-cache"]
+    assert engine.serve(site, **own).outcomes == ["miss own-cache"]
     assert site.entries() == []
     assert [name for name, data in read_tree(baked / "vllm").items() if before.get(name) != data] == []
