@@ -26,6 +26,12 @@ class Program(Engine):
     def environment(self, scratch):
         return {**super().environment(scratch), **ON_THE_CPU}
 
+    def serve(self, site):
+        finished = super().serve(site)
+        # uvicorn ends by the signal itself, which orphans vLLM's engine process. A container's end would kill that.
+        site.processes[-1].kill()
+        return finished
+
 
 def check(row, runs, proof):
     record_starts("servers", row, runs)
