@@ -21,7 +21,9 @@ from benchmarks.serving import local_caches
 from tests.support.engines import PATIENCE, Served, agree
 from tests.support.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
 from tests.support.runs import Site
-from tests.support.tools import free_port
+from tests.support.tools import ROOT, free_port
+
+_CHANGED = f"{MISS}, changed flag"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Start:
     ready_seconds: float
     answered_seconds: float
     answer: Any
+    # The time in Triton's and DeepGEMM's compilers.
+    kernel_seconds: float
     waited_seconds: float = 0.0
 
 
@@ -38,12 +42,14 @@ def run(bench: Bench, results: Results) -> None:
         found = pool.map(lambda name: _measure(name, bench.scratch / name, bench.repeats or 3), MODELS)
         for name, starts in zip(MODELS, found, strict=True):
             what = f"{name} 8B on {results.facts['device']}"
-            results.add(f"Time to Ready: {what}", "s", each(starts, lambda start: start.ready_seconds))
+            results.add(f"Ready after: {what}", "s", each(starts, lambda start: start.ready_seconds))
             times = results.add(
                 f"Time to the first answer: {what}", "s", each(starts, lambda run: run.answered_seconds)
             )
             times.ratio(HIT, WARM, "≤", 1.02)
             times.ratio(MISS, COLD, "≤", 1.02)
+            kernels = results.add(f"Compiling kernels: {what}", "s", each(starts, lambda start: start.kernel_seconds))
+            kernels.ratio(_CHANGED, COLD, "≤", 0.25)
             waits = each({HIT: starts[HIT]}, lambda start: 1000 * start.waited_seconds)
             results.add(f"Engine wait: {what}", "ms", waits).at_most(HIT, 100)
 
@@ -53,14 +59,17 @@ def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
         engine, disk = replace(gpu_engine(name, scratch / "model"), logs_compiling=False), scratch / "disk"
 
         def plain(label: str = WARM) -> Start:
-            began, port = time.perf_counter(), free_port()
-            settings = {**engine.environment(scratch), **local_caches(disk), "HOME": str(disk)}
-            return _timed(f"{name}, {label}", Served(site.spawn(engine.command(port), settings), port), began)
+            began, port, kernels = time.perf_counter(), free_port(), site.new_file("times")
+            settings = {**engine.environment(scratch), **local_caches(disk), **_timing(kernels), "HOME": str(disk)}
+            served = Served(site.spawn(engine.command(port), settings), port)
+            return _timed(f"{name}, {label}", served, began, kernels)
 
-        def shared(outcome: str) -> Start:
-            began, served = time.perf_counter(), engine.start(site)
-            start = _timed(f"{name}, {outcome}", served, began)
+        def shared(outcome: str, *flags: str) -> Start:
+            began, kernels = time.perf_counter(), site.new_file("times")
+            served = engine.start(site, *flags, **_timing(kernels))
+            start = _timed(f"{name}, {outcome}", served, began, kernels)
             [report] = served.run.reports
+            print(f"{name}, {outcome}: {report['message']} {report['timings']}", file=sys.stderr)
             if report["outcome"] != outcome:
                 raise BenchmarkError(f"a start was {report['outcome']}, not {outcome}: {report['message']}")
             return replace(start, waited_seconds=report["timings"]["wait_seconds"])
@@ -74,8 +83,9 @@ def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
             return shared("miss")
 
         starts = _together({COLD: cold, MISS: miss}, (repeats + 1) // 2)
-        shared("trial")
+        starts["trial"] = [shared("trial")]
         starts |= _together({WARM: plain, HIT: lambda: shared("hit")}, repeats)
+        starts[_CHANGED] = [shared("miss", "--max-model-len", "2048")]
     if not agree([start.answer for start in (starts[MISS][-1], *starts[HIT])], TOLERANCE):
         raise BenchmarkError(f"a hit's answer differs from its publisher's, with the {name} model")
     return starts
@@ -87,7 +97,12 @@ def _together(contenders: dict[str, Callable[[], Start]], rounds: int) -> dict[s
     return {name: [each_round[at] for each_round in starts] for at, name in enumerate(contenders)}
 
 
-def _timed(label: str, served: Served, began: float) -> Start:
+def _timing(kernels: Path) -> dict[str, str]:
+    kernels.touch()
+    return {"KERNEL_TIMES": str(kernels), "DG_JIT_NVCC_COMPILER": str(ROOT / "benchmarks/timed-nvcc")}
+
+
+def _timed(label: str, served: Served, began: float, kernels: Path) -> Start:
     """Prints its times too, since a whole run takes long and may be cut short."""
 
     def healthy() -> bool:
@@ -99,5 +114,6 @@ def _timed(label: str, served: Served, began: float) -> Start:
     ready = time.perf_counter() - began
     answer, answered = served.ask(), time.perf_counter() - began
     served.run.stop()
-    print(f"{label}: ready after {ready:.1f} s, answered after {answered:.1f} s", file=sys.stderr)
-    return Start(ready, answered, answer)
+    compiling = sum(float(line.split()[1]) for line in kernels.read_text().splitlines())
+    print(f"{label}: ready at {ready:.1f} s, answered at {answered:.1f}, {compiling:.1f} in kernels", file=sys.stderr)
+    return Start(ready, answered, answer, compiling)
