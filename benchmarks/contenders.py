@@ -14,9 +14,14 @@ from tests.support.tools import DEV, free_port, missing, vllm
 from warmstart_hook.shared_dir import new_id
 
 MODEL = "SmolLM2-135M-Instruct"
-# b10-transfer insists on a store under /cache/model. This is its command with another prefix.
-_B10 = "import os; from b10_transfer import vllm_cache; import sys; sys.modules['b10_transfer.config']"
-_B10 += ".REQUIRED_TORCH_CACHE_DIR_PREFIX = os.environ['B10FS_CACHE_DIR']; vllm_cache.main()"
+# b10-transfer insists on folders under /cache and /app. This is its command, for folders elsewhere.
+_B10 = """
+import os, sys
+from b10_transfer import archive, vllm_cache
+sys.modules["b10_transfer.config"].REQUIRED_TORCH_CACHE_DIR_PREFIX = os.environ["B10FS_CACHE_DIR"]
+archive.validate_path_security = lambda path, *_: path
+vllm_cache.main()
+"""
 
 
 def _model() -> dict[str, str]:

@@ -75,6 +75,7 @@ class Gateway:
         home, token = self.folder / "pod", self._token(workload)
         home.mkdir()
         settings = {
+            **layout.AGENT_VARIABLES,
             "WARMSTART_HOME": str(home),
             "WARMSTART_GATEWAY": self.url,
             "WARMSTART_TOKEN_FILE": str(token),

@@ -42,7 +42,8 @@ _MESSAGES = {
 
 
 def _serve(endpoint: str, bucket: str, folder: Path) -> None:
-    registry = Registry(Server(endpoint).store(bucket), Keyring((folder / "key.pem").read_bytes()), Policy())
+    policy = Policy(borrow_kernels=False)  # Each miss is to compile and publish everything.
+    registry = Registry(Server(endpoint).store(bucket), Keyring((folder / "key.pem").read_bytes()), policy)
 
     async def answer(request: web.Request) -> web.Response:
         name, body = request.match_info["operation"], await request.read()

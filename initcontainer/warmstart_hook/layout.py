@@ -16,6 +16,8 @@ ENGINE_PATH = "/warmstart"
 
 # The agent's container. The webhook recognizes an injected pod by this command.
 AGENT_COMMAND = ("python", "-m", "warmstart_agent")
+# With Python's own allocator, an idle agent keeps about 10 MiB more of a large transfer's memory.
+AGENT_VARIABLES = {"PYTHONMALLOC": "malloc"}
 HOME_VARIABLE = "WARMSTART_HOME"
 TOKEN_FILE_VARIABLE = "WARMSTART_TOKEN_FILE"
 GATEWAY_VARIABLE = "WARMSTART_GATEWAY"

@@ -19,7 +19,8 @@ from tests.support.tools import ROOT, missing
 PYTHON = os.environ.get("WARMSTART_TORCH_PYTHON", sys.executable)
 FLAGS = shlex.split(os.environ.get("WARMSTART_VLLM_FLAGS", ""))
 # In nats. Inductor tunes some kernels by timing them, so two starts can round differently.
-TOLERANCE = 0.01
+# One step of a bfloat16 logit between 4 and 8 is 0.031.
+TOLERANCE = 0.05
 QWEN3_8B = {
     "architectures": ["Qwen3ForCausalLM"],
     "model_type": "qwen3",

@@ -134,7 +134,7 @@ class _DocumentCache(Generic[D]):
     def read(self, folder: str) -> dict[str, Loaded[D]]:
         listed = {item.name.removeprefix(folder): item.stamp for item in self._store.items(folder)}
         stamps = {key: stamp for key, stamp in listed.items() if KEY_PATTERN.fullmatch(key)}
-        with self._lock, ThreadPoolExecutor(8) as pool:
+        with self._lock, ThreadPoolExecutor(self._store.readers) as pool:
             known = {key: pair for key, pair in self._known.get(folder, {}).items() if pair[0] == stamps.get(key)}
             stale = [key for key in stamps if key not in known]
             loaded = pool.map(self._documents.read_with_problems, [folder + key for key in stale])

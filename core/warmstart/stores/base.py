@@ -29,6 +29,9 @@ class Item(NamedTuple):
 class Store(Protocol):
     """The operations that the registry needs of a bucket or a folder."""
 
+    # How many threads read a long list of documents soonest.
+    readers: int
+
     def get(self, name: str, max_bytes: int) -> Versioned | None:
         """The object, cut one byte past `max_bytes`, so that an oversized one fails its verification cheaply."""
 

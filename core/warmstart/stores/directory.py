@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import itertools
 import os
 import secrets
 import stat
@@ -20,6 +21,8 @@ _VERSIONED_BYTES = 4096
 
 class DirectoryStore:
     """A store in a folder."""
+
+    readers = 1  # More would only contend for Python's lock.
 
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
@@ -120,10 +123,11 @@ class DirectoryStore:
 
     def _folder(self, folder: str) -> Path:
         """Others may write to a shared store. Their symlinks must not send a write or a delete outside it."""
-        path = Path(os.path.realpath(self._root), folder)
-        if folder.startswith("/") or os.path.realpath(path) != str(path):
+        parts = [part for part in folder.split("/") if part]
+        steps = (f"{self._root}/{step}" for step in itertools.accumulate(parts, "{}/{}".format))
+        if folder.startswith("/") or ".." in parts or any(map(os.path.islink, steps)):
             raise StoreError(f"{folder} in the store folder {self} is a link or lies outside it; remove the link")
-        return path
+        return self._root / folder
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:

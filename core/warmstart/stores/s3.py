@@ -64,6 +64,8 @@ class S3Settings(Struct, rename="camel", frozen=True):
 class S3Store:
     """A store in an S3 bucket, through boto3."""
 
+    readers = 8
+
     def __init__(self, settings: S3Settings, credentials: dict[str, str] | None = None) -> None:
         """`credentials` are boto3's `aws_*` arguments. Without them, its usual chain applies."""
         self._settings = settings

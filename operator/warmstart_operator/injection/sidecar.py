@@ -31,13 +31,14 @@ _POST_START = (
 
 def agent(spec: Json, engine: Json, settings: Settings, variables: Mapping[str, str]) -> Json:
     token = f"{layout.TOKEN_FOLDER}/{layout.TOKEN_FILE}"
+    places = {layout.HOME_VARIABLE: layout.AGENT_HOME, layout.TOKEN_FILE_VARIABLE: token}
     return {
         "name": names.AGENT,
         "image": settings.agent_image,
         "imagePullPolicy": settings.agent_pull_policy,
         "restartPolicy": "Always",
         "command": list(layout.AGENT_COMMAND),
-        "env": as_variables({layout.HOME_VARIABLE: layout.AGENT_HOME, layout.TOKEN_FILE_VARIABLE: token, **variables}),
+        "env": as_variables({**places, **variables, **layout.AGENT_VARIABLES}),
         "lifecycle": {"postStart": {"exec": {"command": ["/bin/sh", "-c", _POST_START]}}},
         "resources": _resources(spec, engine, settings.agent_resources),
         "securityContext": {
