@@ -62,6 +62,14 @@ def rules() -> dict[str, Any]:
             "{{ $labels.reason }}.",
         ),
         _alert(
+            "PodsSilent",
+            level(metrics.SILENT, f'reason!="{Reason.EARLY_EXIT}"', by="namespace, workload, reason") + " > 0",
+            "15m",
+            "Injected pods report no start",
+            "{{ $value }} pods of {{ $labels.workload }} in {{ $labels.namespace }} use no cache: "
+            "{{ $labels.reason }}.",
+        ),
+        _alert(
             "StoreFailing",
             f"{level(metrics.STORE_UP, by=cache)} == 0 or {errors} >= 5 and {errors} > {requests} / 10",
             "5m",
@@ -74,7 +82,7 @@ def rules() -> dict[str, Any]:
             f"max({metrics.INJECTION_PAUSED.name}) == 1",
             "1m",
             "Injection is paused",
-            "Pods cannot pull the agent's image. Those already injected cannot start, and new ones start cold.",
+            "Pods cannot pull the agent's image. New ones start cold, and stuck ones are replaced if they can be.",
             severity="critical",
         ),
         _alert(

@@ -14,7 +14,7 @@ from codegen.values import Values
 
 _CACHE = (
     "The spec of the CompileCache `default`. Only what you set is written, so an upgrade keeps other fields "
-    "as `kubectl` left them."
+    "as `kubectl` left them. With no bucket, the chart runs an S3 server on a volume: see `store`."
 )
 
 
@@ -28,7 +28,7 @@ def values_schema() -> Schema:
     fields = cache["properties"]
     # An unquoted Off arrives as false, which can mean nothing else.
     fields["mode"] |= {"type": ["string", "boolean"], "enum": [*fields["mode"]["enum"], False]}
-    # The template refuses an empty bucket, with a remedy that a pattern cannot give.
+    # With an empty bucket, the chart runs an S3 server of its own.
     fields["store"]["properties"]["bucket"]["pattern"] += "|^$"
     schema = schema_of(Values, Dialect.VALUES)
     # Helm gives `global` to every subchart.

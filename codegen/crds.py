@@ -27,6 +27,7 @@ _STATUS_FIELDS = {
     "evidence": "The entry's history: who published, validated, failed on or quarantined it, when and why.",
     "starts": "The latest starts with this key, and why each hit or missed.",
     "factors": "The builds, hardware and settings that the key was computed from.",
+    "pinned": "Whether retention leaves it alone.",
     "problem": "Why the entry is Untrusted, if it is.",
 }
 

@@ -53,7 +53,7 @@ def dashboard() -> dict[str, Any]:
 
 
 def _filter(label: str, matchers: str) -> Any:
-    names = "|".join(metric.name for metric in (metrics.STARTS, metrics.ENTRIES, metrics.UNINJECTED))
+    names = "|".join(metric.name for metric in (metrics.STARTS, metrics.ENTRIES, metrics.UNINJECTED, metrics.SILENT))
     return (
         builders.QueryVariable(label)
         .label(label.capitalize())
@@ -233,19 +233,26 @@ def _webhook() -> list[Any]:
             "s",
             quantile(0.99, metrics.ADMISSION_SECONDS, RANGE),
             {None: "green", 0.05: "orange"},
-        ).span(8),
+        ).span(6),
         number(
             "Pods not injected",
             "Annotated pods that have no agent. The model filter does not apply.",
             "short",
             f"{level(metrics.UNINJECTED, NAMESPACE)} or 0 * {level(metrics.INJECTION_PAUSED)}",
             {None: "green", 1: "orange"},
-        ).span(8),
+        ).span(6),
+        number(
+            "Silent pods",
+            "Injected pods that cannot reach the gateway, fail early, or never run the hook. No model filter applies.",
+            "short",
+            f"{level(metrics.SILENT, NAMESPACE)} or 0 * {level(metrics.INJECTION_PAUSED)}",
+            {None: "green", 1: "orange"},
+        ).span(6),
         number(
             "Injection paused",
             metrics.INJECTION_PAUSED.meaning,
             "bool_yes_no",
             level(metrics.INJECTION_PAUSED),
             {None: "green", 1: "red"},
-        ).span(8),
+        ).span(6),
     ]

@@ -52,8 +52,8 @@ def reference() -> str:
         "key. Its `status`:",
         _status(EntryStatus),
         "## Helm values",
-        "`cache` is the spec of the [CompileCache](#compilecache) `default`, and only `cache.store.bucket` is "
-        "required. The chart writes only the fields that you set. An unknown value is refused.",
+        "`cache` is the spec of the [CompileCache](#compilecache) `default`. No value is required. "
+        "The chart writes only the fields that you set. An unknown value is refused.",
         _table(("Value", *fields[1:]), _fields(schema_of(Values, Dialect.VALUES), chart.defaults())),
         "## Metrics",
         f"Each gateway serves these on port 8080, with the additional label `{metrics.PROCESS}`. "

@@ -45,7 +45,7 @@ def _resources(memory: str, most_memory: str) -> Any:
 
 
 class SecretName(Section):
-    name: str
+    name: Annotated[str, Meta(pattern=r"^\S+$")]
 
 
 class Image(Section):
@@ -67,7 +67,7 @@ class Image(Section):
     ] = "IfNotPresent"
     pull_secrets: Annotated[
         list[SecretName],
-        _about("As `- name: SECRET`, for the operator's pods. Workloads pull the agent with their own pull secrets."),
+        _about("As `- name: SECRET`, for the chart's own pods. For workloads' pods, see `agent.pullSecrets`."),
     ] = []
 
 
@@ -75,6 +75,10 @@ class Agent(Section):
     resources: Annotated[
         Resources, _about("Requests and limits of the sidecar that is added to each workload pod.")
     ] = _resources("64Mi", "256Mi")
+    pull_secrets: Annotated[
+        list[SecretName],
+        _about("As `- name: SECRET`. Added to each injected pod, so they must exist in its namespace."),
+    ] = []
 
 
 class Toleration(Section):
@@ -100,6 +104,29 @@ class Gateway(Component):
     topology_spread_constraints: Annotated[
         list[PassedOn], _about("Empty to spread over nodes and zones where that is possible.")
     ] = []
+
+
+class Store(Section):
+    image: Annotated[str, _about("SeaweedFS, the S3 server that runs if `cache.store.bucket` is empty.")] = (
+        "chrislusf/seaweedfs:4.18"
+    )
+    size: Annotated[
+        str,
+        Meta(
+            pattern=r"^[1-9][0-9]{0,5}[MGT]i$",
+            description="Of its volume, also an existing one. Retention keeps half, and publishing stops at 70%.",
+        ),
+    ] = "20Gi"
+    storage_class: Annotated[str, _about("Of the claim that the chart makes. Empty for the cluster's default.")] = ""
+    existing_claim: Annotated[str, _about("A PersistentVolumeClaim of yours, in the release's namespace.")] = ""
+    pod_security_context: Annotated[
+        PassedOn, _about("Added to its pod's. On OpenShift, set `runAsUser` and `fsGroup` to null.")
+    ] = field(default_factory=lambda: {"runAsUser": 1000, "fsGroup": 1000, "fsGroupChangePolicy": "OnRootMismatch"})
+    resources: Annotated[Resources, _about("Requests and limits of its pod.")] = _resources("256Mi", "2Gi")
+    priority_class_name: Annotated[str, _about("As in a pod's spec.")] = ""
+    node_selector: Annotated[Labels, _about("As in a pod's spec.")] = {}
+    tolerations: Annotated[list[Toleration], _about("As in a pod's spec.")] = []
+    affinity: Annotated[PassedOn, _about("As in a pod's spec.")] = {}
 
 
 class ServiceAccount(Section):
@@ -149,6 +176,14 @@ class Values(Section):
     agent: Agent = field(default_factory=Agent)
     gateway: Gateway = field(default_factory=Gateway)
     controller: Component = field(default_factory=Component)
+    store: Store = field(default_factory=Store)
+    signing_secret: Annotated[
+        str, _about("A Secret of yours with the Ed25519 signing key in `current.pem`. Empty to have one made.")
+    ] = ""
+    tls_secret: Annotated[
+        str,
+        _about("A Secret of yours with the gateway's `tls.crt`, `tls.key` and `ca.crt`. Empty to have them issued."),
+    ] = ""
     service_account: ServiceAccount = field(default_factory=ServiceAccount)
     extra_env: Annotated[
         list[Variable], _about("Environment variables of the gateway and the controller, such as `HTTPS_PROXY`.")

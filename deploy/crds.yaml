@@ -168,6 +168,13 @@ spec:
                     minimum: 1
                     description: Maximum stored bytes over all namespaces. The least recently used caches are deleted first.
                     default: 214748364800
+                  fullBytes:
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    description: Nothing is published while the store holds this many bytes, removed caches included. 0 for
+                      no such limit. It is for a store on a volume, since each publish then lists the store.
+                    default: 0
                   graceSeconds:
                     type: integer
                     format: int64
@@ -251,6 +258,14 @@ spec:
                 description: Share caches between those namespaces. A cache is executable code, so a pod in one of them can
                   then run code in the pods of the others.
                 default: false
+              readNamespaces:
+                type: array
+                items:
+                  type: string
+                  pattern: ^[a-z0-9][a-z0-9-]{0,62}$
+                description: Namespaces whose Validated entries in this store a pod loads if its own has none. It never writes
+                  to them. A cache is executable code, so their pods can then run code in this one's.
+                default: []
               trustedKeys:
                 type: array
                 items:
@@ -554,6 +569,9 @@ spec:
               problem:
                 type: string
                 description: Why the entry is Untrusted, if it is.
+              pinned:
+                type: boolean
+                description: Whether retention leaves it alone.
               displaySize:
                 type: string
                 description: '`size`, with a unit.'

@@ -32,9 +32,22 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - ''
+  resources:
   - nodes
+  - persistentvolumeclaims
   verbs:
   - get
+- apiGroups:
+  - ''
+  resources:
+  - resourcequotas
+  verbs:
+  - list
 - apiGroups:
   - ''
   resources:
@@ -45,6 +58,7 @@ rules:
   - apps
   resources:
   - deployments
+  - statefulsets
   verbs:
   - get
   - list
@@ -53,6 +67,7 @@ rules:
   - apps
   resources:
   - deployments/status
+  - statefulsets/status
   verbs:
   - patch
 - apiGroups:
@@ -123,6 +138,20 @@ rules:
   - events
   verbs:
   - create
+- apiGroups:
+  - ''
+  resources:
+  - limitranges
+  - resourcequotas
+  verbs:
+  - list
+- apiGroups:
+  - apps
+  resources:
+  - replicasets
+  - statefulsets
+  verbs:
+  - get
 - apiGroups:
   - warmstart.dev
   resources:

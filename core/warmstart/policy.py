@@ -93,6 +93,14 @@ class Retention(Struct, rename="camel", frozen=True):
             description="Maximum stored bytes over all namespaces. The least recently used caches are deleted first.",
         ),
     ] = 200 * GIB
+    full_bytes: Annotated[
+        int,
+        Meta(
+            ge=0,
+            description="Nothing is published while the store holds this many bytes, removed caches included. "
+            "0 for no such limit. It is for a store on a volume, since each publish then lists the store.",
+        ),
+    ] = 0
     grace_seconds: Annotated[
         int,
         Meta(

@@ -206,6 +206,36 @@ class Reason(OpenEnum):
         "No engine reached the hook that warmstart adds through PYTHONPATH",
         "Check that the container runs vLLM 0.10 or later, and that its command keeps PYTHONPATH.",
     )
+    EARLY_EXIT = (
+        "early-exit",
+        "The engine's command failed before any worker asked for a cache, so no cache is to blame",
+        "Its own log has the cause, such as a mistyped flag or a model that was not found.",
+    )
+    GATEWAY_UNREACHABLE = (
+        "gateway-unreachable",
+        "The pod's agent has not reached warmstart's gateway, so the engine starts cold",
+        "Allow egress to the gateway and the store, and check with `warmstart doctor -n NAMESPACE`.",
+    )
+    NO_EXEC = (
+        "no-exec",
+        "No cache was used, because this node mounts emptyDir volumes noexec, where kernels cannot be loaded",
+        "Mount the kubelet's folder without noexec.",
+    )
+    DOES_NOT_FIT = (
+        "does-not-fit",
+        "The pod has no agent, because the namespace's limits leave no room for one",
+        "Raise that limit, or ask for less with the annotation `warmstart.dev/agent-resources`.",
+    )
+    BAD_ANNOTATION = (
+        "bad-annotation",
+        "The pod has no agent, because one of its warmstart annotations cannot be read",
+        "Correct it in the pod template.",
+    )
+    SIDECAR_STRIPPED = (
+        "sidecar-stripped",
+        "The pod has no agent, because another webhook removed its `restartPolicy`, and the pod would stay in Init",
+        "Upgrade that webhook to a release that knows native sidecars.",
+    )
     NO_CONTAINER = (
         "no-engine-container",
         "Could not tell which container runs vLLM",
@@ -219,7 +249,7 @@ class Reason(OpenEnum):
     INJECTION_PAUSED = (
         "injection-paused",
         "Injection is paused because pods cannot pull the agent's image",
-        "Fix the image's name or pull permissions; injection resumes by itself.",
+        "Fix the image's name or `agent.pullSecrets`, then run `warmstart resume` or wait 15 minutes.",
     )
     WEBHOOK_MISSED = (
         "webhook-missed",

@@ -5,9 +5,8 @@ metadata:
   name: default
 spec:
   store:
-    bucket: warmstart
-    # For AWS S3, leave out endpoint and pathStyle. With IRSA or EKS Pod Identity, leave out credentialsSecret too.
-    endpoint: http://seaweedfs.warmstart.svc:8333
+    bucket: my-bucket
     region: us-east-1
-    pathStyle: true
-    credentialsSecret: seaweedfs
+    # For a server other than AWS S3, add `endpoint`, and as a rule `pathStyle: true`.
+    # With IRSA or EKS Pod Identity, leave this out.
+    credentialsSecret: s3

@@ -7,11 +7,13 @@ import threading
 from pathlib import Path
 
 from warmstart.model.messages import Receipt, Report
+from warmstart.reasons import Outcome, Reason
 from warmstart_agent.agent import Agent
 from warmstart_agent.gateway_client import GatewayClient
 from warmstart_agent.malloc_trim import Heap
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import layout
+from warmstart_hook.shared_dir import new_id
 
 log = logging.getLogger("warmstart")
 _LAST_PUBLISH_SECONDS = 20
@@ -33,14 +35,14 @@ def main() -> None:
     while agent is None:
         try:
             workspace = Workspace(Path(settings[layout.HOME_VARIABLE]))
-            token = Path(settings[layout.TOKEN_FILE_VARIABLE])
-            ca_pem = settings.get(layout.GATEWAY_CA_VARIABLE, "")
-            client = GatewayClient(settings[layout.GATEWAY_VARIABLE], ca_pem, token)
+            client = GatewayClient.from_environment()
             agent = Agent(workspace, client, settings.get(layout.ROLE_VARIABLE, ""), log_outcome)
         except Exception:
             log.exception("could not set up the agent, and will try again; until then the engine starts cold")
             if stop.wait(10):
                 return
+    if os.statvfs(workspace.path).f_flag & os.ST_NOEXEC:  # The hook sees that too, and leaves the engine alone.
+        agent.post(Report(new_id(), Outcome.SKIPPED, Reason.NO_EXEC))
     while not stop.is_set():
         agent.step()
         heap.trim()

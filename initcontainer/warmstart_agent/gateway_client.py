@@ -1,6 +1,7 @@
 """The registry as a pod reaches it: through the gateway, with the pod's own token."""
 
 import copy
+import os
 import ssl
 from pathlib import Path
 from typing import TypeVar
@@ -30,6 +31,7 @@ from warmstart.model.messages import (
 )
 from warmstart.reasons import Reason
 from warmstart.stores.presigned import Transfers
+from warmstart_hook import layout
 
 T = TypeVar("T")
 _ERRORS = {kind.reason: kind for kind in TYPED_REFUSALS}
@@ -38,7 +40,8 @@ _ERRORS = {kind.reason: kind for kind in TYPED_REFUSALS}
 class GatewayClient:
     """The registry, through the gateway's HTTP API."""
 
-    def __init__(self, url: str, ca_pem: str, token: Path) -> None:
+    def __init__(self, url: str, ca_pem: str, token: Path, name: str = "") -> None:
+        """`name` is the one in the gateway's certificate, if the URL has another."""
         self.transfers = Transfers()
         self._url = url
         self._prefix = ""
@@ -50,6 +53,16 @@ class GatewayClient:
             # Every call may be repeated. A new connection may reach another replica.
             retries=urllib3.Retry(total=2, allowed_methods=None, backoff_factor=0.2, redirect=False),
             ssl_context=ssl.create_default_context(cadata=ca_pem) if ca_pem else None,
+            server_hostname=name or None,
+        )
+
+    @classmethod
+    def from_environment(cls) -> "GatewayClient":
+        return cls(
+            os.environ[layout.GATEWAY_VARIABLE],
+            os.environ.get(layout.GATEWAY_CA_VARIABLE, ""),
+            Path(os.environ[layout.TOKEN_FILE_VARIABLE]),
+            os.environ.get(layout.GATEWAY_NAME_VARIABLE, ""),
         )
 
     def prefetch(self) -> PrefetchReply:

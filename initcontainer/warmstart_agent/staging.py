@@ -11,8 +11,8 @@ from pathlib import Path
 from warmstart.archive import manifest as manifests
 from warmstart.archive.manifest import Blobs
 from warmstart.archive.restoring import restore
-from warmstart.errors import StoreError
-from warmstart.model.messages import Offer, RegistryClient
+from warmstart.errors import GatewayError, StoreError
+from warmstart.model.messages import Offer, PrefetchReply, RegistryClient
 from warmstart.policy import Limits
 from warmstart_agent.background import in_background
 from warmstart_agent.workspace import Workspace
@@ -20,6 +20,8 @@ from warmstart_hook.cache import families
 from warmstart_hook.shared_dir import new_id
 
 log = logging.getLogger("warmstart")
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 8.0
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Stager:
         began = self._round
 
         def work() -> None:
-            expected = self._registry.prefetch()
+            expected = self._ask_until_answered(began)
             for offer in expected.offers:
                 with self._lock:
                     if began != self._round:
@@ -110,6 +112,20 @@ class Stager:
             self._round += 1
             while self._downloads:
                 self._downloads.popitem()[1].discard()
+
+    def _ask_until_answered(self, began: int) -> PrefetchReply:
+        """A pod's network may come up after its agent, as with a mesh's proxy."""
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                return self._registry.prefetch()
+            except GatewayError as error:
+                if pause == _FIRST_PAUSE_SECONDS:
+                    log.info("will keep trying the gateway until the engine asks for a cache: %s", error)
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                if began != self._round:
+                    raise
 
     def _begin(self, offer: Offer, limits: Limits) -> _Download:
         name = (offer.generation, offer.build.manifest)

@@ -43,7 +43,7 @@ def install() -> None:
         return
     try:
         _restore_pythonpath(root, _HERE)
-        if os.access(root, os.W_OK):
+        if os.access(root, os.W_OK) and not os.statvfs(root).f_flag & os.ST_NOEXEC:
             environment.redirect_once(os.path.join(root, layout.CACHE))
             bytecode.install(root)
             sys.meta_path[:0] = [_PatchingFinder(root, engine) for engine in adapter.engines()]

@@ -22,6 +22,8 @@ HOME_VARIABLE = "WARMSTART_HOME"
 TOKEN_FILE_VARIABLE = "WARMSTART_TOKEN_FILE"
 GATEWAY_VARIABLE = "WARMSTART_GATEWAY"
 GATEWAY_CA_VARIABLE = "WARMSTART_GATEWAY_CA"
+# The name in the gateway's certificate, where the pod calls it by its address.
+GATEWAY_NAME_VARIABLE = "WARMSTART_GATEWAY_NAME"
 ROLE_VARIABLE = "WARMSTART_ROLE"
 # Where the agent mounts the whole emptyDir, and its service account token.
 AGENT_HOME = "/var/lib/warmstart"
@@ -30,6 +32,8 @@ TOKEN_FILE = "token"
 # The agent image's user, and its static shell.
 AGENT_USER = 65532
 AGENT_BUSYBOX = "/bin/busybox"
+# Holds a copy of that shell, for the init container that records the PYTHONPATH of the engine's image.
+SHELL_FOLDER = "/warmstart-shell"
 
 # Within the emptyDir. The engine mounts only the shared folder.
 SHARED = "shared"
@@ -39,9 +43,6 @@ ONCE = "once"
 
 # Within the shared folder.
 HOOK = "hook"
-# Holds a copy of the agent's shell, for the init container that records the PYTHONPATH of the engine's image.
-BIN = "bin"
-BUSYBOX = "busybox"
 CACHE = "cache"
 # Trees that the agent has verified, until the hook moves one into place.
 STAGED = "staged"

@@ -49,6 +49,9 @@ class Cache:
     def scope(self, namespace: str) -> Scope:
         return Scope(SHARED_SCOPE if self.spec.share_across_namespaces else namespace)
 
+    def read_scopes(self, namespace: str) -> list[Scope]:
+        return [Scope(name) for name in self.spec.read_namespaces if Scope(name) != self.scope(namespace)]
+
     def scopes(self) -> list[Scope]:
         """The store's folders that this CompileCache uses: one for each namespace, or the shared one."""
         if self.spec.share_across_namespaces:

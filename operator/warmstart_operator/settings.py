@@ -23,6 +23,13 @@ class Settings:
     https_port: int = 8443
     metrics_port: int = 8080
     kubeconfig: str = ""
+    # Secrets of each workload's namespace, with which its pods pull the agent's image.
+    agent_pull_secrets: tuple[str, ...] = ()
+    # Secrets that an admin supplies. The operator never writes to them.
+    supplied_signing_secret: str = ""
+    supplied_tls_secret: str = ""
+    # The Secret to make for the chart's own S3 server, if there is one.
+    store_secret: str = ""
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -36,6 +43,10 @@ class Settings:
             int(os.environ.get("WARMSTART_HTTPS_PORT", cls.https_port)),
             int(os.environ.get("WARMSTART_METRICS_PORT", cls.metrics_port)),
             os.environ.get("KUBECONFIG", ""),
+            tuple(os.environ.get("WARMSTART_AGENT_PULL_SECRETS", "").split()),
+            os.environ.get("WARMSTART_SIGNING_SECRET", ""),
+            os.environ.get("WARMSTART_TLS_SECRET", ""),
+            os.environ.get("WARMSTART_STORE_SECRET", ""),
         )
 
     @property
@@ -49,12 +60,17 @@ class Settings:
         return f":{self.https_port}" if self.address else ""
 
     @property
+    def agent_source(self) -> str:
+        """The agent's image with its pull secrets. A change of either ends a pause of injection."""
+        return " with ".join((self.agent_image, *self.agent_pull_secrets))
+
+    @property
     def signing_secret(self) -> str:
-        return f"{self.name}-signing"
+        return self.supplied_signing_secret or f"{self.name}-signing"
 
     @property
     def tls_secret(self) -> str:
-        return f"{self.name}-tls"
+        return self.supplied_tls_secret or f"{self.name}-tls"
 
     @property
     def state_config_map(self) -> str:

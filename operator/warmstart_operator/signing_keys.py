@@ -32,13 +32,15 @@ class SigningKeys:
 
 def load(kube: Kube, settings: Settings, *, create: bool = False) -> SigningKeys:
     name = settings.signing_secret
-    if create and kube.get("secrets", settings.namespace, name) is None:
+    if create and not settings.supplied_signing_secret and kube.get("secrets", settings.namespace, name) is None:
         fresh = SigningKeys(new_private_key(), new_private_key())
         kube.create("secrets", settings.namespace, with_data({"metadata": {"name": name}}, fresh.data()))
     return _parse(_secret(kube, settings))
 
 
 def rotate(kube: Kube, settings: Settings) -> SigningKeys:
+    if name := settings.supplied_signing_secret:
+        raise WarmstartError(f"the Secret {name} is yours; put a new key in it, and the old public key in `retired`")
     secret = _secret(kube, settings)
     old = _parse(secret)
     new = SigningKeys(old.next, new_private_key(), (*old.retired, old.public[0]))
@@ -49,13 +51,17 @@ def rotate(kube: Kube, settings: Settings) -> SigningKeys:
 def _secret(kube: Kube, settings: Settings) -> Json:
     secret = kube.get("secrets", settings.namespace, settings.signing_secret)
     if secret is None:
-        raise WarmstartError(f"the Secret {settings.signing_secret} is missing; a gateway creates it when it runs")
+        remedy = (
+            "create it with current.pem" if settings.supplied_signing_secret else "a gateway creates it when it runs"
+        )
+        raise WarmstartError(f"the Secret {settings.signing_secret} is missing; {remedy}")
     return secret
 
 
 def _parse(secret: Json) -> SigningKeys:
     data = secret_data(secret)
-    current = data.get("current.pem", b"")
+    if not (current := data.get("current.pem")):
+        raise WarmstartError(f"the Secret {secret['metadata']['name']} lacks current.pem, an Ed25519 key in PEM")
     keys = SigningKeys(current, data.get("next.pem", current), tuple(data.get("retired", b"").decode().split()))
     keys.keyring([])  # Raises if a key is malformed.
     return keys

@@ -110,6 +110,8 @@ def test_the_gateway_may_do_only_this(plain):
         "pods: get",
         "pods/status: patch",
         "events: create",
+        "limitranges resourcequotas: list",
+        "replicasets statefulsets: get",
         "compilecaches: list watch",
         "mutatingwebhookconfigurations warmstart: get list watch patch",
     }
@@ -126,10 +128,12 @@ def test_the_controller_may_do_only_this(plain):
     assert grants(plain, "ClusterRole", "warmstart-controller") == {
         "pods: get list watch",
         "pods/status: patch",
-        "nodes: get",
+        "pods/eviction: create",
+        "nodes persistentvolumeclaims: get",
+        "resourcequotas: list",
         "events: create",
-        "deployments: get list watch",
-        "deployments/status: patch",
+        "deployments statefulsets: get list watch",
+        "deployments/status statefulsets/status: patch",
         "jobs: get list watch create delete",
         "compilecaches: list watch",
         "compilecaches/status: patch",
@@ -238,3 +242,14 @@ def test_the_notes_end_with_a_command_that_annotates_the_pod_template():
     *command, patch = shlex.split(notes.stdout.strip().splitlines()[-1])
     assert command == ["kubectl", "patch", "deployment", "vllm", "--patch"]
     assert json.loads(patch) == {"spec": {"template": {"metadata": {"annotations": {names.CACHE: "default"}}}}}
+
+
+def test_supplied_secrets_and_the_agents_pull_secrets_reach_the_operator():
+    values = {"signingSecret": "key", "tlsSecret": "cert", "agent": {"pullSecrets": [{"name": "a"}, {"name": "b"}]}}
+    [container] = pods(render(BUCKET, values=values))["warmstart-gateway"]["spec"]["containers"]
+    environment = {each["name"].removeprefix("WARMSTART_"): each["value"] for each in container["env"]}
+    assert [environment[name] for name in ("SIGNING_SECRET", "TLS_SECRET", "AGENT_PULL_SECRETS")] == [
+        "key",
+        "cert",
+        "a b",
+    ]

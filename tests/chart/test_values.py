@@ -6,7 +6,6 @@ import msgspec
 import pytest
 
 from tests.support.helm import BUCKET, CHART, render, template
-from tests.support.tools import ROOT
 from warmstart.policy import Mode
 from warmstart_operator.api.crds import CacheSpec, StoreSpec
 
@@ -46,6 +45,8 @@ def cache(*arguments, **options):
         "cache.retention.maxBytes=200Gi",
         "cache.ignoreFactors[0]=hardware.accelerator",
         "cache.trustedKeys[0]=abc",
+        "cache.readNamespaces[0]=team-*",
+        "store.size=20GB",
     ],
 )
 def test_a_wrong_value_is_refused_by_name(setting):
@@ -55,8 +56,10 @@ def test_a_wrong_value_is_refused_by_name(setting):
     assert ("limit" if "limit" in path else path[-1]) in refused.stderr
 
 
-@pytest.mark.parametrize("values", ["", "cache: {store: {bucket: ''}}"])
-def test_a_missing_bucket_is_refused_with_the_remedy(values):
+@pytest.mark.parametrize(
+    "values", ["cache: {store: {region: eu}}", "cache: {store: {bucket: '', endpoint: 'http://a'}}"]
+)
+def test_a_store_without_its_bucket_is_refused_with_the_remedy(values):
     assert "--set cache.store.bucket=" in template(values=values).stderr
 
 
@@ -96,6 +99,6 @@ def test_text_and_large_numbers_arrive_as_written():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_values_file_saved_on_windows_reads_the_same(tmp_path, encoding):
-    original, saved = ROOT / "deploy/seaweedfs-values.yaml", tmp_path / "values.yaml"
+    original, saved = CHART / "values.yaml", tmp_path / "values.yaml"
     saved.write_text(original.read_text(), encoding=encoding, newline="\r\n")
     assert cache(f"--values={saved}") == cache(f"--values={original}")

@@ -9,6 +9,7 @@ import pytest
 from cryptography import x509
 
 from tests.support.cluster import manifest
+from tests.support.tools import missing
 from tests.support.workloads import deployment, pod, toy
 from warmstart_operator.gateway import certificates
 
@@ -48,6 +49,34 @@ def test_with_the_operator_gone_pods_start_cold_and_nothing_is_lost(cluster, spa
     assert space.run("later", toy())["outcome"] == "hit"
 
 
+def test_a_burst_hits_though_one_gateway_is_killed(cluster, space):
+    if not cluster.on_node:
+        missing("the packaged cluster, whose node this test changes")
+    space.validate(toy())
+    victim = cluster.get("pod", "-n", "warmstart", cluster.operator_pods("gateway")[0])
+    container = victim["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    space.apply(deployment("model", toy(import_seconds=2), 12))
+    space.until(
+        lambda: any(
+            "warmstart.dev/connected" in each["metadata"]["annotations"]
+            for each in space.items("pods", "-l", "app=model")
+        )
+    )
+    cluster.run("ctr", "-n", "k8s.io", "tasks", "kill", "--signal=SIGKILL", container)
+    space.kubectl("scale", "deployment/model", "--replicas=16")
+    space.kubectl("rollout", "status", "deployment/model", "--timeout=240s")
+    found = space.items("pods", "-l", "app=model")
+    injected = [each["metadata"]["name"] for each in found if "initContainers" in each["spec"]]
+    outcomes = [space.start_of(name, 180)["outcome"] for name in injected]
+    print(len(injected), outcomes)
+    assert (len(found), len(injected) >= 12, set(outcomes)) == (16, True, {"hit"})
+    assert not any(each["status"]["containerStatuses"][0]["restartCount"] for each in found)
+    cluster.scale("gateway", 2)
+    assert cluster.get("pod", "-n", "warmstart", victim["metadata"]["name"])["status"]["containerStatuses"][0][
+        "restartCount"
+    ]
+
+
 def test_a_certificate_near_its_end_is_renewed_under_running_pods(cluster, space):
     def stored():
         data = cluster.get("secret", "-n", "warmstart", "warmstart-tls")["data"]
@@ -83,10 +112,21 @@ def test_an_upgrade_restarts_no_workload_and_an_image_that_cannot_be_pulled_stop
     before = space.get("pod", "running")
     try:
         use_image("localhost/absent:1")
-        space.apply(pod("stuck", toy()))
+        job = manifest(
+            "batch/v1", "Job", "once", spec={"backoffLimit": 0, "template": toy(spec={"restartPolicy": "Never"})}
+        )
+        space.apply(pod("stuck", toy()), deployment("model", toy()), job)
         space.until(paused, "injection is paused")
         space.until(lambda: not any(is_injected(space) for _ in range(4)), "the gateways know")
         assert space.run("spared", toy())["reason"] == "injection-paused"
+        assert "waits for the container warmstart: " in space.warmstart("explain", "stuck").stdout
+        space.kubectl("rollout", "status", "deployment/model", "--timeout=120s")
+        space.until(lambda: len(space.told("WarmstartStuck")) == 2, "the pods that nothing would replace are told")
+        assert len(space.told("WarmstartReplaced")) == 1
+        [owner] = cluster.get("configmap", "-n", "warmstart", "warmstart-state")["metadata"]["ownerReferences"]
+        assert owner["name"] == "warmstart-controller"
+        assert space.name in cluster.warmstart("resume").stdout
+        space.until(lambda: all(is_injected(space) for _ in range(4)), "injection resumes")
     finally:
         use_image("localhost/warmstart:1")
     assert is_injected(space)

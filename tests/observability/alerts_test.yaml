@@ -135,6 +135,21 @@ tests:
               description: "2 pods of Deployment/a in team were not injected: name-clash."
               runbook_url: docs/monitoring.md#warmstartpodsnotinjected
 
+  - name: pods that are cut off fire, and an engine's own failure does not
+    interval: 1m
+    input_series:
+      - {series: 'warmstart_silent_pods{namespace="team", workload="Deployment/a", reason="gateway-unreachable"}', values: 2x20}
+      - {series: 'warmstart_silent_pods{namespace="team", workload="Deployment/b", reason="early-exit"}', values: 1x20}
+    alert_rule_test:
+      - alertname: WarmstartPodsSilent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: team, workload: Deployment/a, reason: gateway-unreachable}
+            exp_annotations:
+              summary: Injected pods report no start
+              description: "2 pods of Deployment/a in team use no cache: gateway-unreachable."
+              runbook_url: docs/monitoring.md#warmstartpodssilent
+
   - name: a store fires when it is down or often fails, and not for a blip
     interval: 1m
     input_series:
@@ -173,7 +188,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: Injection is paused
-              description: Pods cannot pull the agent's image. Those already injected cannot start, and new ones start cold.
+              description: Pods cannot pull the agent's image. New ones start cold, and stuck ones are replaced if they can be.
               runbook_url: docs/monitoring.md#warmstartinjectionpaused
       - {alertname: WarmstartInjectionPaused, eval_time: 12m}
       - {alertname: WarmstartControllerAbsent, eval_time: 20m}

@@ -14,7 +14,7 @@ from warmstart.reasons import Outcome, Publication, Reason
 
 KINDS = {"records": Record, "usage": Usage, "workloads": Workload, "groups": Group}
 # The stored fields that the first release drops. `docs/format.md` says why each is safe to lose.
-SAFE_TO_LOSE = {"min_writer", "validated.build.graphs", "candidate.build.graphs"}
+SAFE_TO_LOSE = {"min_writer", "pinned", "validated.build.graphs", "candidate.build.graphs"}
 SAFE_TO_LOSE |= {"members.failure.contradicted.graphs", "last_placeless"}
 SAFE_TO_LOSE |= {f"members.failure.{name}" for name in ("late", "seconds", "on_trial")}
 SAFE_TO_LOSE |= {"members.failure.answer", "members.failure.answer.token", "members.failure.answer.top"}

@@ -36,6 +36,7 @@ from warmstart.stores.s3 import S3Store
 from warmstart_operator.api import names
 from warmstart_operator.api.crds import CACHES, CacheSpec
 from warmstart_operator.kube.client import Kube, secret_data
+from warmstart_operator.settings import DEFAULT_AGENT_RESOURCES
 
 NAME = NAMESPACE = "warmstart"
 AGENT_IMAGE = "warmstart:test"
@@ -245,7 +246,7 @@ class OperatorProcess:
             "WARMSTART_NAME": NAME,
             "WARMSTART_AGENT_IMAGE": AGENT_IMAGE,
             "WARMSTART_AGENT_PULL_POLICY": "IfNotPresent",
-            "WARMSTART_AGENT_RESOURCES": "{}",
+            "WARMSTART_AGENT_RESOURCES": json.dumps(DEFAULT_AGENT_RESOURCES),
             "WARMSTART_ADDRESS": "127.0.0.1",
             "WARMSTART_HTTPS_PORT": str(self.port),
             "WARMSTART_METRICS_PORT": str(self.metrics_port),

@@ -56,6 +56,13 @@ class Tenant:
         """A pod of the Deployment."""
         return self.pod(cache, owner=f"ReplicaSet/{name}-5d9", labels={"pod-template-hash": "5d9"}, **options)
 
+    def quota(self, name, hard, **spec):
+        """With the status that the quota controller would give it in an empty namespace."""
+        body = self.kube.create(
+            "resourcequotas", self.name, {"metadata": {"name": name}, "spec": {"hard": hard, **spec}}
+        )
+        self.set_status("resourcequotas", body, hard=hard, used=dict.fromkeys(hard, "0"))
+
     def run_job(self, job):
         """Makes the Job's pod."""
         template = job["spec"]["template"]

@@ -258,6 +258,9 @@ spec:
               problem:
                 type: string
                 description: Why the entry is Untrusted, if it is.
+              pinned:
+                type: boolean
+                description: Whether retention leaves it alone.
               displaySize:
                 type: string
                 description: '`size`, with a unit.'

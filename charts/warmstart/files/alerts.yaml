@@ -65,6 +65,17 @@ groups:
       description: '{{ $value }} pods of {{ $labels.workload }} in {{ $labels.namespace }} were not injected: {{ $labels.reason
         }}.'
       runbook_url: docs/monitoring.md#warmstartpodsnotinjected
+  - alert: WarmstartPodsSilent
+    expr: sum by (namespace, workload, reason) (max by (namespace, workload, reason) (warmstart_silent_pods{reason!="early-exit"}))
+      > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Injected pods report no start
+      description: '{{ $value }} pods of {{ $labels.workload }} in {{ $labels.namespace }} use no cache: {{ $labels.reason
+        }}.'
+      runbook_url: docs/monitoring.md#warmstartpodssilent
   - alert: WarmstartStoreFailing
     expr: sum by (cache) (max by (cache) (warmstart_store_up)) == 0 or sum by (cache) (last_over_time(warmstart_store_requests_total{result="error"}[15m])
       - last_over_time(warmstart_store_requests_total{result="error"}[1h] offset 15m) or last_over_time(warmstart_store_requests_total{result="error"}[15m]))
@@ -86,7 +97,7 @@ groups:
       severity: critical
     annotations:
       summary: Injection is paused
-      description: Pods cannot pull the agent's image. Those already injected cannot start, and new ones start cold.
+      description: Pods cannot pull the agent's image. New ones start cold, and stuck ones are replaced if they can be.
       runbook_url: docs/monitoring.md#warmstartinjectionpaused
   - alert: WarmstartControllerAbsent
     expr: absent(warmstart_injection_paused)

@@ -9,6 +9,16 @@
 {{ .Values.image.repository }}:{{ $tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{/* The user's own bucket. Empty if the chart runs an S3 server. */}}
+{{- define "warmstart.bucket" -}}
+{{- ((.Values.cache).store).bucket | default "" -}}
+{{- end }}
+
+{{- define "warmstart.storeBytes" -}}
+{{- $unit := get (dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) (regexFind "[MGT]i" .Values.store.size) -}}
+{{- mul (regexFind "[0-9]+" .Values.store.size) $unit -}}
+{{- end }}
+
 {{- define "warmstart.selector" -}}
 app.kubernetes.io/name: warmstart
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -73,6 +83,15 @@ env:
     value: {{ .Values.image.pullPolicy }}
   - name: WARMSTART_AGENT_RESOURCES
     value: {{ include "warmstart.agentResources" . | quote }}
+  {{- $pullSecrets := list }}
+  {{- range .Values.agent.pullSecrets }}{{ $pullSecrets = append $pullSecrets .name }}{{ end }}
+  {{- $store := ternary (printf "%s-store" (include "warmstart.name" .)) "" (not (include "warmstart.bucket" .)) }}
+  {{- range $name, $value := dict "AGENT_PULL_SECRETS" (join " " $pullSecrets) "SIGNING_SECRET" .Values.signingSecret "TLS_SECRET" .Values.tlsSecret "STORE_SECRET" $store }}
+  {{- if $value }}
+  - name: WARMSTART_{{ $name }}
+    value: {{ $value | quote }}
+  {{- end }}
+  {{- end }}
   {{- /* kopf asks for the user's name, and an arbitrary UID has none. */}}
   - name: USER
     value: warmstart

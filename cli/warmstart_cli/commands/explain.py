@@ -22,6 +22,9 @@ _REMEDIES = {
     "place": "Each pod of a multi-node server has its own cache, and so has each --workdir.",
 }
 
+_KINDS = dict.fromkeys(("deploy", "deployment", "deployments", "deployment.apps"), "Deployment")
+_KINDS |= dict.fromkeys(("sts", "statefulset", "statefulsets", "statefulset.apps"), "StatefulSet")
+
 
 class Explanation(Struct, frozen=True):
     """Why a start went as it did, and what to do about it."""
@@ -38,7 +41,7 @@ class Explanation(Struct, frozen=True):
 
 
 @click.command()
-@click.argument("subject", metavar="POD|deploy/NAME|KEY")
+@click.argument("subject", metavar="POD|deploy/NAME|sts/NAME|KEY")
 @click.argument("other", metavar="[KEY]", required=False)
 @with_target()
 @json_option
@@ -46,11 +49,11 @@ def explain(target: Target, subject: str, other: str | None, as_json: bool) -> N
     """Say why a start missed, or how two keys differ.
 
     Each line has a factor, its value in the most similar entry (or in the second KEY), and its value here.
-    For a Deployment, its newest pod is explained.
+    For a workload, its newest pod is explained.
     """
     kind, _, name = subject.rpartition("/")
-    if kind in ("deploy", "deployment", "deployments", "deployment.apps"):
-        subject = target.newest_pod(f"Deployment/{name}")
+    if kind in _KINDS:
+        subject = target.newest_pod(f"{_KINDS[kind]}/{name}")
     found = _explain(target, subject.removeprefix("pod/"), other)
     if as_json:
         print_json(found)
@@ -67,7 +70,10 @@ def explain(target: Target, subject: str, other: str | None, as_json: bool) -> N
 def _explain(target: Target, subject: str, other: str | None) -> Explanation:
     entries = target.entries()
     is_key = any(entry.key.startswith(subject) for entry in entries) and len(subject) >= 4
-    started = None if is_key or not re.fullmatch(r"[\w.-]+", subject) else target.start_of(subject)
+    may_be_pod = not is_key and re.fullmatch(r"[\w.-]+", subject)
+    if may_be_pod and (standing := target.standing_of(subject)):
+        return Explanation(subject, "", standing.message, [], [], standing.outcome, standing.reason)
+    started = target.start_of(subject) if may_be_pod else None
     if started and not other:
         key, start = started
         remedies = _remedies(start.differences)
@@ -83,10 +89,7 @@ def _explain(target: Target, subject: str, other: str | None) -> Explanation:
             start.cold,
         )
     if not started and not any(entry.key.startswith(subject) for entry in entries):
-        raise WarmstartError(
-            f"{subject!r} is neither a pod that has finished a start nor an entry's key; "
-            "for a pod, give its namespace with -n"
-        )
+        raise WarmstartError(f"{subject!r} is neither a pod nor an entry's key; for a pod, give its namespace with -n")
     ours = pick(entries, started[0] if started else subject)
     return _compare(ours, [pick(entries, other)] if other else [entry for entry in entries if entry.key != ours.key])
 

@@ -2,21 +2,15 @@ import copy
 
 import click
 import jsonpatch
-import yaml
 
 from warmstart.errors import RefusedError
 from warmstart.policy import Limits
-from warmstart_cli.manifests import workloads
+from warmstart_cli.manifests import rewriting, workloads, yaml_files
 from warmstart_cli.output import json_option, note, print_json
 from warmstart_operator.api import names
 from warmstart_operator.injection import pod_patch
 from warmstart_operator.injection.pod_patch import Wiring
 from warmstart_operator.settings import Settings
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
 
 
 @click.command()
@@ -27,9 +21,10 @@ class _Dumper(yaml.SafeDumper):
 def inject(file: str, cache: str | None, image: str, as_json: bool) -> None:
     """Print workloads as the webhook would change their pods.
 
-    It needs no cluster. Comments are not kept.
+    It needs no cluster, and so knows no LimitRange or ResourceQuota. Comments and quotes are kept.
     """
-    documents, templates = workloads.read(file)
+    text = yaml_files.read_text(file)
+    documents, templates = workloads.parse(text, file)
     if not templates:
         note(f"{file} {workloads.NO_TEMPLATE}")
     wiring = Wiring(Settings("warmstart", "warmstart", image))
@@ -49,5 +44,9 @@ def inject(file: str, cache: str | None, image: str, as_json: bool) -> None:
         template.body.update(jsonpatch.apply_patch(own, patch))
     if as_json:
         print_json(documents[0] if len(documents) == 1 else {"apiVersion": "v1", "kind": "List", "items": documents})
+    elif text.lstrip().startswith("{"):
+        click.echo(rewriting.write_anew(documents), nl=False)
     else:
-        click.echo(yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=120), nl=False)
+        if not (written := rewriting.rewrite(text, documents)):
+            note(f"the comments and layout of {file} could not be kept, as when it has a key twice; its values are")
+        click.echo(written or rewriting.write_anew(documents), nl=False)

@@ -70,7 +70,7 @@ def _prewarm(kube: Kube, namespace: str, template: Template, timeout: int) -> Pr
             if waited > timeout:
                 return Progress(Stage.FAILED, f"Not done in {timeout} s (--timeout). {last}")
             time.sleep(1)
-        if found.reason is Reason.HOOK_NEVER_RAN:
+        if found.reason in (Reason.HOOK_NEVER_RAN, Reason.EARLY_EXIT):
             with suppress(KubeError):
                 tail = kube.log(namespace, found.pod, container=found.container, tailLines="15")
                 note(f"the engine's log ends:\n{tail}")

@@ -43,6 +43,7 @@ def _summary(entry: EntryView) -> None:
         "Key": entry.key,
         "Namespace": entry.namespace,
         "State": entry.state + (f" until {moment(entry.uncacheable_until)}" if entry.state == "Uncacheable" else ""),
+        "Pinned": "yes" * entry.pinned,
         "Problem": entry.problem,
         "Model": entry.model,
         "GPU": entry.gpu,

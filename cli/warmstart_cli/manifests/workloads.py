@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from warmstart.errors import WarmstartError
-from warmstart_cli.manifests.yaml_files import read_documents
+from warmstart_cli.manifests import yaml_files
 from warmstart_operator.api import names
 from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Json, dig
@@ -73,8 +73,12 @@ class Template:
 
 
 def read(file: str) -> tuple[list[Json], list[Template]]:
+    return parse(yaml_files.read_text(file), file)
+
+
+def parse(text: str, file: str) -> tuple[list[Json], list[Template]]:
     """The documents, and the templates within them."""
-    documents = read_documents(file)
+    documents = yaml_files.documents_in(text, file)
     if not documents:
         raise WarmstartError(f"{file} is empty; pass a file of Kubernetes manifests")
     templates = [template for document in documents for template in _templates(document, document)]

@@ -10,21 +10,18 @@ from typing import Any
 import yaml
 
 from warmstart.errors import WarmstartError
+from warmstart_cli.manifests.yaml_types import Loader
 
 MAX_BYTES = 4 << 20
 _MAX_VALUES = 500_000
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """As in Kubernetes, a date stays text."""
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.construct_yaml_str)
-
-
 def read_documents(name: str) -> list[dict[str, Any]]:
-    """Every document that is not empty. The name `-` is standard input."""
+    return documents_in(read_text(name), name)
+
+
+def read_text(name: str) -> str:
+    """The name `-` is standard input."""
     if name == "-":
         data = sys.stdin.buffer.read(MAX_BYTES + 1)
     else:
@@ -34,10 +31,15 @@ def read_documents(name: str) -> list[dict[str, Any]]:
         raise WarmstartError(f"{name} is over {MAX_BYTES >> 20} MiB; split it")
     try:
         # Files that were concatenated can have a byte order mark in the middle too.
-        text = data.decode(json.detect_encoding(data)).replace("\ufeff", "")
-        documents = [document for document in _parse(text) if document is not None]
+        return data.decode(json.detect_encoding(data)).replace("\ufeff", "").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise WarmstartError(f"{name} is not UTF-8 (byte {error.start}); save it as UTF-8") from error
+
+
+def documents_in(text: str, name: str) -> list[dict[str, Any]]:
+    """Every document that is not empty."""
+    try:
+        documents = [document for document in _parse(text) if document is not None]
     except (yaml.YAMLError, ValueError) as error:
         raise WarmstartError(f"{name} is not valid YAML or JSON: {_where(error)}") from error
     if not all(isinstance(document, dict) for document in documents):
@@ -51,13 +53,13 @@ def _parse(text: str) -> list[Any]:
     with suppress(ValueError, RecursionError):  # PyYAML refuses some JSON, such as an escaped emoji.
         return [json.loads(text)]
     _check_depth(text)
-    return list(yaml.load_all(text, _Loader))
+    return list(yaml.load_all(text, Loader))
 
 
 def _check_depth(text: str) -> None:
     """Counts the parser's events, since loading a deeply nested document would overflow the stack."""
     depth = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > 100:
             raise ValueError("it is nested over 100 deep")

@@ -46,7 +46,9 @@ def claim(chosen: Path | None) -> Iterator[Path]:
                 if not _is_in_use(folder):
                     _wipe(folder)
             return
-    raise WarmstartError(f"another `warmstart run` uses {chosen}; give each its own --workdir")
+    raise WarmstartError(
+        f"another `warmstart run` uses {chosen}, or an engine that one left running; end it, or use another --workdir"
+    )
 
 
 def network_file_system(folder: Path, table: str) -> str:

@@ -1,7 +1,7 @@
 """Where a command works: on a store that it opens itself, or on a cluster."""
 
 import getpass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from warmstart.admin import actions, retention
 from warmstart.admin.actions import Finding
@@ -13,6 +13,9 @@ from warmstart.registry.catalog import EntryView
 from warmstart.registry.paths import LOCAL_SCOPE, Scope
 from warmstart.registry.registry import Registry
 
+if TYPE_CHECKING:
+    from warmstart_cli.targets.pod_standing import Standing
+
 
 class Target(Protocol):
     """What the commands need of a store or a cluster."""
@@ -22,12 +25,19 @@ class Target(Protocol):
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
         """The key and the latest start of a pod."""
 
+    def standing_of(self, pod: str) -> "Standing | None":
+        """For a pod that exists, and has reported no start."""
+
     def newest_pod(self, workload: str) -> str:
         """The name of a workload's newest pod, among those that have finished a start if any has."""
 
     def quarantine(self, entry: EntryView, why: str) -> None: ...
 
     def release(self, entry: EntryView, discard: bool) -> None: ...
+
+    def pin(self, entry: EntryView, pinned: bool) -> None: ...
+
+    def delete(self, entry: EntryView) -> None: ...
 
     def verify(self, entry: EntryView | None) -> list[Finding]: ...
 
@@ -52,6 +62,9 @@ class StoreTarget:
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
         return latest_start(pod, [(e.key, e.usage.starts) for e in self._registry.catalog.entries(self._scopes())])
 
+    def standing_of(self, pod: str) -> None:
+        """A store knows only the starts that were reported."""
+
     def newest_pod(self, workload: str) -> str:
         raise WarmstartError(f"a store does not know the pods of {workload}; give its namespace with -n")
 
@@ -60,6 +73,12 @@ class StoreTarget:
 
     def release(self, entry: EntryView, discard: bool) -> None:
         actions.release(self._registry, Scope(entry.namespace), entry.key, user(), discard=discard)
+
+    def pin(self, entry: EntryView, pinned: bool) -> None:
+        actions.pin(self._registry, Scope(entry.namespace), entry.key, pinned=pinned)
+
+    def delete(self, entry: EntryView) -> None:
+        actions.delete(self._registry, Scope(entry.namespace), entry.key)
 
     def verify(self, entry: EntryView | None) -> list[Finding]:
         found = self._registry.catalog.entries([Scope(entry.namespace)] if entry else self._scopes())
@@ -70,7 +89,8 @@ class StoreTarget:
 
     def examine(self) -> list[Finding]:
         links = str(self._registry.store).startswith("s3://")
-        return actions.examine(self._registry, Scope(self._namespace or LOCAL_SCOPE), links=links)
+        found = actions.examine(self._registry, Scope(self._namespace or LOCAL_SCOPE), links=links)
+        return [*found, actions.examine_trust(self._registry, self._scopes())] if found[0].ok else found
 
     def public_keys(self, rotate: bool) -> list[str]:
         if rotate:

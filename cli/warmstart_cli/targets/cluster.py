@@ -1,27 +1,28 @@
 """A cluster as a target. Reading needs only a namespace's view rights; changing needs exec on the controller."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
-from kubernetes import client
-from kubernetes.stream import stream
 
 from warmstart.admin.actions import Finding, attempt
 from warmstart.admin.retention import Removal
 from warmstart.errors import WarmstartError
 from warmstart.model.records import PastStart
 from warmstart.registry.catalog import EntryView
-from warmstart_cli.targets import kubeconfig
+from warmstart_cli.targets import kubeconfig, pod_exec, pod_standing, reachability
 from warmstart_cli.targets.base import latest_start, user
 from warmstart_operator.api import names
 from warmstart_operator.api.admin_messages import (
     AdminReply,
     AdminRequest,
     Collect,
+    Delete,
     Doctor,
     Keys,
+    Pin,
     Quarantine,
     Release,
+    Resume,
     Verify,
 )
 from warmstart_operator.api.crds import CACHES, ENTRIES
@@ -62,6 +63,10 @@ class ClusterTarget:
         ]
         return latest_start(pod, starts or [(entry.key, entry.starts) for entry in self.entries()])
 
+    def standing_of(self, pod: str) -> pod_standing.Standing | None:
+        found = self._kube.items("pods", self._namespace, fieldSelector=f"metadata.name={pod}")
+        return next((pod_standing.of(each) for each in found if names.START not in pods.annotations(each)), None)
+
     def newest_pod(self, workload: str) -> str:
         listed = self._kube.items("pods", self._namespace, metadata_only=True)
         found = [pod for pod in listed if pods.workload(pod) == workload and names.JOB not in pods.labels(pod)]
@@ -77,6 +82,15 @@ class ClusterTarget:
 
     def release(self, entry: EntryView, discard: bool) -> None:
         self._ask(Release(*self._address(entry), user(), discard), object)
+
+    def pin(self, entry: EntryView, pinned: bool) -> None:
+        self._ask(Pin(*self._address(entry), pinned), object)
+
+    def delete(self, entry: EntryView) -> None:
+        self._ask(Delete(*self._address(entry)), object)
+
+    def resume(self) -> list[str]:
+        return self._ask(Resume(), str)
 
     def verify(self, entry: EntryView | None) -> list[Finding]:
         return self._ask(Verify(*(self._address(entry) if entry else (self._cache, self._chosen or "", ""))), Finding)
@@ -100,6 +114,9 @@ class ClusterTarget:
         if all(finding.ok for finding in findings):
             bundle = self._webhook()["clientConfig"].get("caBundle", "")
             findings += self._ask(Doctor(self._cache, ca_bundle=bundle), Finding)
+            if self._chosen:
+                image = self._ready("controller")[0]["spec"]["containers"][0]["image"]
+                findings += reachability.examine(self._kube, self._chosen, self._cache or "default", image)
         return findings
 
     def _address(self, entry: EntryView) -> tuple[str, str, str]:
@@ -142,20 +159,12 @@ class ClusterTarget:
 
     def _ask(self, request: AdminRequest, kind: type[T]) -> list[T]:
         pod = self._ready("controller")[0]
-        name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
         command = ["python", "-m", "warmstart_operator", "admin", msgspec.json.encode(request).decode()]
-        options: dict[str, Any] = {"container": pod["spec"]["containers"][0]["name"], "stdout": True, "stderr": True}
-        execute = client.CoreV1Api(client.ApiClient(self._kube.client.configuration)).connect_get_namespaced_pod_exec
+        printed, errors = pod_exec.execute(self._kube, pod, pod["spec"]["containers"][0]["name"], command)
         try:
-            session = stream(execute, name, namespace, command=command, _preload_content=False, **options)
-            session.run_forever()
-        except client.ApiException as error:
-            cause = str(error.reason).partition(" -+-+- ")[0]
-            raise WarmstartError(f"this needs the right to exec in the pod {namespace}/{name} ({cause})") from error
-        try:
-            answer = msgspec.json.decode(session.read_stdout(), type=AdminReply[msgspec.Raw])
+            answer = msgspec.json.decode(printed, type=AdminReply[msgspec.Raw])
         except ValueError as error:
-            raise WarmstartError(f"the controller gave no answer: {session.read_stderr()[-500:]}") from error
+            raise WarmstartError(f"the controller gave no answer: {errors[-500:]}") from error
         if answer.error:
             raise WarmstartError(answer.error)
         return [msgspec.json.decode(each, type=kind) for each in answer.results]

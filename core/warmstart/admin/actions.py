@@ -1,10 +1,12 @@
-"""What a person does to a store: quarantine, release, verify, and check that it works."""
+"""What a person does to a store: quarantine, release, pin, delete, verify, and check that it works."""
 
 import secrets
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from warmstart.admin import retention
 from warmstart.archive import manifest as manifests
 from warmstart.archive import restoring
 from warmstart.errors import DamageError, LimitError, StoreError, WarmstartError
@@ -44,6 +46,17 @@ def release(registry: Registry, scope: Scope, key: str, by: str, *, discard: boo
         return lifecycle.release(record, by, registry.clock())
 
     _change(registry, scope, key, rule)
+
+
+def pin(registry: Registry, scope: Scope, key: str, *, pinned: bool) -> None:
+    _change(registry, scope, key, lambda record: replace(record, pinned=pinned))
+
+
+def delete(registry: Registry, scope: Scope, key: str) -> None:
+    _require_key(key)
+    if registry.records.read(scope.record(key)).pinned:
+        raise WarmstartError("this entry is pinned; run `warmstart unpin KEY` first")
+    retention.delete(registry, scope, key)
 
 
 def resign(registry: Registry, entries: Sequence[Entry]) -> int:
@@ -108,10 +121,27 @@ def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
     return findings
 
 
-def _change(registry: Registry, scope: Scope, key: str, rule: Callable[[Record], Record]) -> None:
-    registry.require_writes()
+def examine_trust(registry: Registry, scopes: Sequence[Scope]) -> Finding:
+    """Some untrusted entries are normal in a bucket that others write to. If all are, a signing key was lost."""
+
+    def count() -> str:
+        entries = [entry for entry in registry.catalog.entries(scopes) if entry.is_listed]
+        untrusted = [entry for entry in entries if entry.distrust]
+        if entries and len(untrusted) == len(entries):
+            raise WarmstartError(f"none of the {len(entries)} is trusted; for one, {untrusted[0].distrust}")
+        return f"{len(entries) - len(untrusted)} of {len(entries)} are trusted"
+
+    return attempt("entries", "Restore the signing key that wrote them, or trust its public key.", count)
+
+
+def _require_key(key: str) -> None:
     if not KEY_PATTERN.fullmatch(key):
         raise WarmstartError(f"{key[:80]!r} is not a key; `warmstart ls` lists them")
+
+
+def _change(registry: Registry, scope: Scope, key: str, rule: Callable[[Record], Record]) -> None:
+    registry.require_writes()
+    _require_key(key)
     if distrust := registry.records.read_with_problems(scope.record(key)).distrust:
         raise WarmstartError(f"{distrust}; run this on the cluster or machine that wrote it, or trust that key")
     registry.require_conditional_writes(scope)

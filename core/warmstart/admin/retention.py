@@ -43,8 +43,9 @@ class Removal(Struct, frozen=True):
 
 def overdue(entries: Sequence[Entry], retention: Retention, now: float) -> list[tuple[Entry, str]]:
     """The entries to expire, each with why: those unused for too long, then the least recently used."""
-    chosen, total = [], 0
-    for entry in sorted((entry for entry in entries if entry.record.live()), key=lambda entry: -entry.last_used):
+    chosen, total = [], sum(entry.stored for entry in entries if entry.record.pinned)
+    unpinned = (entry for entry in entries if entry.record.live() and not entry.record.pinned)
+    for entry in sorted(unpinned, key=lambda entry: -entry.last_used):
         if entry.stored <= retention.max_bytes:  # An entry larger than the whole limit must not evict others.
             total += entry.stored
         if entry.last_used < now - retention.max_age_days * DAY:
@@ -58,6 +59,22 @@ def collect(registry: Registry, scopes: Sequence[Scope], *, dry_run: bool) -> li
     if not dry_run:
         registry.require_writes()
     return _Collector(registry, dry_run).run([*scopes, *(scope.for_builds() for scope in scopes)])
+
+
+def delete(registry: Registry, scope: Scope, key: str) -> None:
+    """Removes an entry and its files at once, whoever signed it. A pod that is downloading it starts cold."""
+    registry.require_writes()
+    registry.require_conditional_writes(scope)
+    store, emptied = registry.store, Record(upload=_lease(registry))
+    registry.records.change(scope.record(key), lambda _: emptied)
+    for item in list(store.items(f"{scope.folder('data')}{key}/")):
+        store.delete(item.name)
+    store.delete(scope.usage(key))
+    store.delete(scope.record(key))
+
+
+def _lease(registry: Registry) -> Upload:
+    return Upload(_LEASE_HOLDER, registry.clock() + _LEASE_SECONDS, reduced=False, grows=False)
 
 
 class _Collector:
@@ -82,7 +99,8 @@ class _Collector:
 
     def _expire(self, entry: Entry, why: str) -> None:
         def rule(record: Record) -> Record:
-            if record.live() == entry.record.live():  # Else it was published to since it was listed.
+            # It may have been published to, or pinned, since it was listed.
+            if record.live() == entry.record.live() and not record.pinned:
                 for generation in record.live():
                     record = lifecycle.discard(record, generation.id, EvidenceKind.EXPIRED, "gc", why, self._now)
             return record
@@ -167,8 +185,7 @@ class _Collector:
 
     def _take_lease(self, entry: Entry) -> bool:
         """Fails if the record has changed since it was listed."""
-        lease = Upload(_LEASE_HOLDER, self._registry.clock() + _LEASE_SECONDS, reduced=False, grows=False)
-        leased = replace(entry.record, upload=lease)
+        leased = replace(entry.record, upload=_lease(self._registry))
         return self._registry.records.decide(
             entry.scope.record(entry.key),
             lambda record: (leased, True) if record in (entry.record, leased) else (record, False),
@@ -176,7 +193,7 @@ class _Collector:
 
     def _is_needed(self, entry: Entry) -> bool:
         record = entry.record
-        if record.live() or record.retired or record.held:
+        if record.live() or record.retired or record.held or record.pinned:
             return True
         return max(record.uncacheable_until, entry.last_used) > self._too_old
 

@@ -26,6 +26,12 @@ _STAND_INS: dict[type[OpenEnum], dict[OpenEnum, OpenEnum]] = {
         Reason.FORCED_LOAD: Reason.FIXED_CACHE_DIR,
         Reason.SLOW_DISK: Reason.UNKNOWN_ENGINE,
         Reason.SECOND_ENGINE: Reason.UNKNOWN_ENGINE,
+        Reason.EARLY_EXIT: Reason.COLD_FAILURE,
+        Reason.GATEWAY_UNREACHABLE: Reason.GATEWAY_UNAVAILABLE,
+        Reason.NO_EXEC: Reason.LOCAL_DISK,
+        Reason.DOES_NOT_FIT: Reason.WEBHOOK_MISSED,
+        Reason.BAD_ANNOTATION: Reason.WEBHOOK_MISSED,
+        Reason.SIDECAR_STRIPPED: Reason.WEBHOOK_MISSED,
     },
     Publication: {},
 }

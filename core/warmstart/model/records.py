@@ -106,6 +106,8 @@ class Record(Document, frozen=True):
     uncacheable_until: float = 0.0
     # Set by `warmstart quarantine`, and cleared only by `warmstart release`.
     held: bool = False
+    # Set by `warmstart pin`. Retention leaves the entry alone.
+    pinned: bool = False
     # Removed generations, and when each was removed. Their data is deleted a grace period later.
     retired: dict[str, float] = {}
     evidence: list[Evidence] = []

@@ -52,6 +52,7 @@ class EntryView(Struct, rename="camel", frozen=True):
     starts: list[PastStart]
     factors: Factors
     problem: str = ""
+    pinned: bool = False
 
 
 class Entry(Struct, frozen=True):
@@ -119,6 +120,7 @@ class Entry(Struct, frozen=True):
             starts=self.usage.starts,
             factors=record.factors,
             problem=self.distrust or self.needs_upgrade,
+            pinned=record.pinned,
         )
 
 

@@ -10,7 +10,7 @@ from warmstart.model.records import Group, Record, Usage, Workload
 from warmstart.policy import Mode, Policy
 from warmstart.registry.catalog import Catalog
 from warmstart.registry.group_memory import FailuresInMemory, GroupMemory, RecentFailures
-from warmstart.registry.paths import Scope
+from warmstart.registry.paths import ROOT, Scope
 from warmstart.registry.signed_documents import Documents
 from warmstart.registry.signing import Keyring
 from warmstart.stores.base import Store, StoreBlobs, check_conditional_writes
@@ -44,6 +44,13 @@ class Registry:
         if not self._conditional_writes_work:
             check_conditional_writes(self.store, scope.folder("checks"))
             self._conditional_writes_work = True
+
+    def why_full(self) -> str:
+        """Empty while there is room to publish."""
+        most = self.policy.retention.full_bytes
+        if not most or (stored := sum(item.size for item in self.store.items(ROOT))) < most:
+            return ""
+        return f"the store holds {stored} bytes, and `retention.fullBytes` is {most}; enlarge it, or delete entries"
 
     def group_memory(self, scope: Scope, caller: Caller) -> GroupMemory:
         return GroupMemory(self.groups if self.writes else None, self.recent_failures, scope.group(caller), caller)

@@ -1,5 +1,7 @@
 """Applies the rules to a store, on behalf of one agent."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from warmstart.archive import manifest as manifests
@@ -27,6 +29,7 @@ from warmstart.model.records import Generation, Record, Upload
 from warmstart.policy import Mode, Policy
 from warmstart.reasons import Publication, Reason
 from warmstart.registry.paths import Scope
+from warmstart.registry.read_scopes import ReadScopes
 from warmstart.registry.recording import Recorder
 from warmstart.registry.registry import Registry
 from warmstart.registry.signed_documents import Loaded
@@ -39,13 +42,14 @@ _MODES_THAT_LOAD = (Mode.READ_WRITE, Mode.READ_ONLY)
 
 
 class Session:
-    """The registry as one caller may use it. Every name that it touches lies in the caller's scope."""
+    """The registry as one caller may use it. It writes only in the caller's scope, and reads that and `read_scopes`."""
 
-    def __init__(self, registry: Registry, scope: Scope, caller: Caller) -> None:
+    def __init__(self, registry: Registry, scope: Scope, caller: Caller, read_scopes: Sequence[Scope] = ()) -> None:
         self._registry = registry
         self._policy = _for_builds(registry.policy) if scope.of_builds else registry.policy
         self._records = registry.records
         self._scope = scope
+        self._others = ReadScopes(registry.records, read_scopes)
         self._caller = caller
         self._workload = scope.workload(caller)
 
@@ -59,6 +63,8 @@ class Session:
             may_try = lifecycle.may_try(record, self._caller, self._policy) and not found.needs_upgrade
             usable = [each for each in record.live() if not record.held and (may_try or each is record.validated)]
             offers = [_offer(key, each, each is record.validated) for each in usable]
+            if key and not offers and (theirs := self._others.validated(key)):
+                offers = [_offer(key, theirs, validated=True)]
         return PrefetchReply(offers, self._policy.limits)
 
     def acquire(self, request: AcquireRequest) -> Grant:
@@ -99,6 +105,9 @@ class Session:
             given = rule(self._records.read(name), replace(request, restarted=True))[1]
             if given.reason in (Reason.NO_ENTRY, Reason.AWAITING_TRIAL):
                 return replace(grant, reason=Reason.NEWER_FORMAT, detail=str(error))
+        # Once this scope has an entry of its own, as after a failure with the other's, that one counts.
+        if given.reason is Reason.NO_ENTRY and (theirs := self._others.validated(key, request.avoid)):
+            given = replace(given, reason=Reason.VALIDATED, offer=_offer(key, theirs, validated=True))
         found = self._records.read_with_problems(name) if given.reason in _WITHOUT_ENTRY else Loaded(Record())
         if found.is_foreign and keys.FactorName.SIGNER not in factors:
             given = self._acquire(request, self._with_signer(factors))
@@ -146,9 +155,11 @@ class Session:
     def lease(self, request: LeaseRequest) -> Lease:
         request = replace(request, factors=self._own_factors(request.factors))
         key, now = keys.key_of(request.factors), self._registry.clock()
-        if self._policy.mode is not Mode.READ_WRITE:
+        if self._policy.mode is not Mode.READ_WRITE or (request.parent and self._others.holder(key, request.parent)):
             return Lease(key, Publication.READ_ONLY)
         self._registry.require_conditional_writes(self._scope)
+        if why := self._registry.why_full():
+            return Lease(key, Publication.BLOCKED, why)
         if not request.parent and (varying := self._varying_factors(request.factors)):
             return Lease(key, Publication.KEY_NEVER_REPEATS, varying)
         given = self._records.decide(
@@ -199,7 +210,8 @@ class Session:
             record = self._records.read(self._scope.record(request.key))
             if not lifecycle.holds_lease(record, request.generation, self._registry.clock()):
                 raise RefusedError("this generation holds no lease; raise `limits.leaseSeconds` if this recurs")
-        name = self._scope.generation(request.key, request.generation) + request.digest
+        holder = self._others.holder(request.key, request.generation) if request.method == "GET" else None
+        name = (holder or self._scope).generation(request.key, request.generation) + request.digest
         return self._registry.store.link(request.method, name, request.size)
 
     def _own_factors(self, factors: keys.Factors) -> keys.Factors:

@@ -73,6 +73,8 @@ class S3Store:
         self._prefix = settings.prefix.strip("/") + "/" if settings.prefix.strip("/") else ""
         encryption = {"ServerSideEncryption": settings.encryption, "SSEKMSKeyId": settings.kms_key_id}
         self._encryption: dict[str, Any] = {name: value for name, value in encryption.items() if value}
+        # None until a write with If-Match has succeeded.
+        self._wants_bare_etag: bool | None = None
         self._ca_file = None
         if settings.ca_bundle:
             self._ca_file = tempfile.NamedTemporaryFile("w", suffix=".pem")  # noqa: SIM115 - lives as long as the client
@@ -112,13 +114,21 @@ class S3Store:
             self._put(name, data)
 
     def compare_and_swap(self, name: str, data: bytes, version: str | None) -> None:
+        """Ceph and DigitalOcean refuse an ETag in the quotes that they sent it in. The first such refusal shows it."""
         with self._errors():
-            try:
-                self._put(name, data, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
-            except ClientError as error:
-                if error.response["Error"].get("Code") in _CONFLICTS:
-                    raise ConflictError(f"{name} has changed") from error
-                raise
+            if version is None:
+                is_written = self._put_if(name, data, IfNoneMatch="*")
+            elif self._wants_bare_etag:
+                is_written = self._put_if(name, data, IfMatch=version.strip('"'))
+            else:
+                is_written = self._put_if(name, data, IfMatch=version)
+                if self._wants_bare_etag is None and is_written:
+                    self._wants_bare_etag = False
+                elif not is_written and self._wants_bare_etag is not False:
+                    is_written = self._put_if(name, data, IfMatch=version.strip('"'))
+                    self._wants_bare_etag = is_written or self._wants_bare_etag
+        if not is_written:
+            raise ConflictError(f"{name} has changed")
 
     def delete(self, name: str) -> None:
         with self._errors():
@@ -162,6 +172,15 @@ class S3Store:
         self._client.put_object(
             Bucket=self._bucket, Key=self._prefix + name, Body=data, **self._encryption, **conditions
         )
+
+    def _put_if(self, name: str, data: bytes, **condition: str) -> bool:
+        try:
+            self._put(name, data, **condition)
+        except ClientError as error:
+            if error.response["Error"].get("Code") not in _CONFLICTS:
+                raise
+            return False
+        return True
 
     def _pages(self, folder: str, **options: Any) -> Any:
         paginator = self._client.get_paginator("list_objects_v2")

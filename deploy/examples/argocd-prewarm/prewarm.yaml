@@ -13,7 +13,7 @@ metadata:
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [create, list, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

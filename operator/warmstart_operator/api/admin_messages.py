@@ -32,6 +32,20 @@ class Release(_Request, frozen=True, tag="release"):
     discard: bool = field(default=False, name="flag")
 
 
+class Pin(_Request, frozen=True, tag="pin"):
+    """Keeps an entry from retention, or ends that. It has no results."""
+
+    pinned: bool = field(default=True, name="flag")
+
+
+class Delete(_Request, frozen=True, tag="delete"):
+    """Removes an entry and its files. It has no results."""
+
+
+class Resume(_Request, frozen=True, tag="resume"):
+    """Ends the pauses of injection. Its results are the namespaces that were paused."""
+
+
 class Verify(_Request, frozen=True, tag="verify"):
     """Checks stored data. Its results are Findings."""
 
@@ -55,7 +69,7 @@ class Keys(_Request, frozen=True, tag="keys"):
     rotate: bool = field(default=False, name="flag")
 
 
-AdminRequest = Quarantine | Release | Verify | Collect | Doctor | Keys
+AdminRequest = Quarantine | Release | Pin | Delete | Resume | Verify | Collect | Doctor | Keys
 
 
 class AdminReply(Struct, Generic[T], frozen=True):

@@ -41,6 +41,14 @@ class CacheSpec(Policy, rename="camel", frozen=True, kw_only=True):
             "can then run code in the pods of the others."
         ),
     ] = False
+    read_namespaces: Annotated[
+        list[Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")]],
+        Meta(
+            max_length=8,
+            description="Namespaces whose Validated entries in this store a pod loads if its own has none. It never "
+            "writes to them. A cache is executable code, so their pods can then run code in this one's.",
+        ),
+    ] = field(default_factory=list)
     trusted_keys: Annotated[
         list[Annotated[str, Meta(pattern=r"^ed25519:[A-Za-z0-9+/]{43}=$")]],
         Meta(description="Public keys of other clusters whose caches may be used, as `warmstart key` prints them."),

@@ -4,6 +4,8 @@
 CACHE = "warmstart.dev/cache"
 CONTAINER = "warmstart.dev/container"
 ROLE = "warmstart.dev/role"
+AGENT_RESOURCES = "warmstart.dev/agent-resources"
+JOBS = "warmstart.dev/jobs"
 # Users set this on a Deployment.
 PREWARM = "warmstart.dev/prewarm"
 
@@ -16,6 +18,8 @@ SKIPPED = "warmstart.dev/skipped"
 START = "warmstart.dev/start"
 # Whether that start published its cache, as JSON.
 PUBLISHED = "warmstart.dev/published"
+# When the pod's agent first reached the gateway, in Unix time.
+CONNECTED = "warmstart.dev/connected"
 
 # A label on warmstart's own Jobs and their pods, and an annotation with the workload whose pod they copy.
 JOB = "warmstart.dev/job"
@@ -23,7 +27,7 @@ WORKLOAD = "warmstart.dev/workload"
 # An annotation on such a Job: the Candidate that it is to try, as JSON.
 CANDIDATE = "warmstart.dev/candidate"
 
-# Conditions in a Deployment's status.
+# Conditions in the status of a Deployment or a StatefulSet.
 WARM_CONDITION = "warmstart.dev/Warm"
 PREWARMED_CONDITION = "warmstart.dev/Prewarmed"
 
@@ -32,4 +36,5 @@ AGENT = "warmstart"
 RECORDER = "warmstart-pythonpath"
 VOLUME = "warmstart"
 TOKEN_VOLUME = "warmstart-token"
+SHELL_VOLUME = "warmstart-shell"
 AUDIENCE = "warmstart"

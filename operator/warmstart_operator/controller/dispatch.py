@@ -7,13 +7,13 @@ from warmstart_operator.api import names
 from warmstart_operator.api.crds import CACHES
 from warmstart_operator.controller import validation
 from warmstart_operator.controller.compilecache import CompileCaches
-from warmstart_operator.controller.deployment_status import DeploymentStatus
 from warmstart_operator.controller.image_pulls import ImagePulls
-from warmstart_operator.controller.index import CompileCache, Deployment, Index, Indexed, Job, Pod, WorkloadRef
+from warmstart_operator.controller.index import CompileCache, Index, Indexed, Job, Pod, Workload, WorkloadRef
 from warmstart_operator.controller.pod_status import PodRef, PodStatus
 from warmstart_operator.controller.prewarm import DeploymentPrewarm
 from warmstart_operator.controller.store_sync import EntryRef
 from warmstart_operator.controller.validation import ValidationJobs
+from warmstart_operator.controller.workload_status import WorkloadStatus
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.kube.watch import Watch
 from warmstart_operator.metrics.collectors import ControllerMetrics
@@ -21,7 +21,7 @@ from warmstart_operator.settings import Settings
 from warmstart_operator.workqueue import WorkQueue
 
 # The watched resources, each with the label selector that the API server applies.
-SELECTORS = {"pods": names.INJECTED, "jobs": names.JOB, "deployments": "", CACHES: ""}
+SELECTORS = {"pods": names.INJECTED, "jobs": names.JOB, "deployments": "", "statefulsets": "", CACHES: ""}
 # Changes that come within this time are reconciled together.
 _BATCH_SECONDS = 0.5
 _SWEEP_SECONDS = 300
@@ -35,7 +35,7 @@ class Dispatcher:
 
     def __init__(self, kube: Kube, settings: Settings, index: Index, metrics: ControllerMetrics) -> None:
         self._kube = kube
-        self._image = settings.agent_image
+        self._image = settings.agent_source
         self._index = index
         self._caches = CompileCaches(kube, settings, index, metrics, self._store_changed)
         self._validation = ValidationJobs(kube, settings, index, self._caches)
@@ -47,7 +47,7 @@ class Dispatcher:
             workers=_MOST_CACHES_AT_ONCE,
             stuck_seconds=_STORE_STUCK_SECONDS,
         )
-        self._status_queue = WorkQueue("set the status of", DeploymentStatus(kube, index, metrics).reconcile)
+        self._status_queue = WorkQueue("set the status of", WorkloadStatus(kube, index, metrics).reconcile)
         self._pod_queue = WorkQueue("annotate the pod", PodStatus(kube, index).reconcile)
         self._validation_queue = WorkQueue("run the Job", self._validation.reconcile)
         self._prewarm_queue = WorkQueue("pre-warm", self._prewarm.reconcile)
@@ -75,7 +75,7 @@ class Dispatcher:
         match found:
             case CompileCache():
                 self._cache_queue.add(found.subject.name)
-            case Deployment():
+            case Workload():
                 self._status_queue.add(found.ref, _BATCH_SECONDS)
                 self._prewarm_queue.add(found.ref)
             case Job():

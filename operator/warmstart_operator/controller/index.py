@@ -3,21 +3,19 @@
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from warmstart.model.messages import PublishReport
 from warmstart.reasons import Outcome, Reason
 from warmstart_operator.api import names
+from warmstart_operator.controller import silence
+from warmstart_operator.controller.silence import ReportDeadline
 from warmstart_operator.kube import pods, start_status
-from warmstart_operator.kube.client import Json, dig
+from warmstart_operator.kube.client import Json, dig, unix_time
 from warmstart_operator.kube.events import EventTarget
 from warmstart_operator.kube.start_status import Skip, StartStatus
 
 _CANNOT_PULL = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
-# A report is overdue this long after the engine became Ready or ended. Without a probe, Ready says little.
-_REPORT_SECONDS = 20
-_UNPROBED_REPORT_SECONDS = 1800
 
 
 class WorkloadRef(NamedTuple):
@@ -28,13 +26,6 @@ class WorkloadRef(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.workload} in {self.namespace}"
-
-
-class ReportDeadline(NamedTuple):
-    """When a pod should have reported its start, and what shows that it has started."""
-
-    at: float
-    evidence: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +48,7 @@ class Pod:
     cannot_pull: bool
     has_pulled: bool
     deadline: ReportDeadline | None
+    created_at: float
 
     @classmethod
     def of(cls, body: Json) -> "Pod":
@@ -79,18 +71,19 @@ class Pod:
             agent_image=sys.intern(agent.get("image", "")),
             cannot_pull=dig(agent_state, "waiting", "reason") in _CANNOT_PULL,
             has_pulled="running" in agent_state,
-            deadline=None if skip or start or pods.is_leaving(body) else _report_deadline(body),
+            deadline=None if skip or pods.is_leaving(body) else silence.deadline(body, start),
+            created_at=unix_time(body["metadata"]["creationTimestamp"]),
         )
 
 
 @dataclass(frozen=True, slots=True)
-class Deployment:
-    """What the controller needs of a Deployment."""
+class Workload:
+    """What the controller needs of a Deployment or a StatefulSet."""
 
     subject: EventTarget
     ref: WorkloadRef
     annotated: bool
-    # The annotation is on the Deployment itself, where it does nothing.
+    # The annotation is on the workload itself, where it does nothing.
     misplaced: bool
     replicas: int
     # warmstart's own conditions, by type.
@@ -101,22 +94,29 @@ class Deployment:
     asks_for_prewarm: bool
 
     @classmethod
-    def of(cls, body: Json) -> "Deployment":
-        metadata, template = body["metadata"], body["spec"]["template"]
-        annotated = names.CACHE in pods.annotations(template)
+    def of(cls, body: Json) -> "Workload":
+        kind, metadata, template = body["kind"], body["metadata"], body["spec"]["template"]
+        # The pods of a LeaderWorkerSet's StatefulSets count as that one's.
+        is_own = pods.LWS + "name" not in pods.labels(template)
+        annotated = is_own and names.CACHE in pods.annotations(template)
         asked = pods.annotations(body).get(names.PREWARM) == "true"
-        wanted = asked and annotated and (body["spec"].get("replicas") == 0 or bool(body["spec"].get("paused")))
+        is_idle = body["spec"].get("replicas") == 0 or bool(body["spec"].get("paused"))
+        wanted = asked and annotated and is_idle and kind == "Deployment"
         ours = (names.WARM_CONDITION, names.PREWARMED_CONDITION)
         return cls(
-            subject=EventTarget.of("apps/v1", "Deployment", body),
-            ref=WorkloadRef(metadata["namespace"], f"Deployment/{metadata['name']}"),
+            subject=EventTarget.of("apps/v1", kind, body),
+            ref=WorkloadRef(metadata["namespace"], f"{kind}/{metadata['name']}"),
             annotated=annotated,
-            misplaced=not annotated and names.CACHE in pods.annotations(body),
+            misplaced=is_own and not annotated and names.CACHE in pods.annotations(body),
             replicas=dig(body, "status", "replicas") or 0,
-            conditions={kind: found for kind in ours if (found := pods.condition(body, kind))},
+            conditions={name: found for name in ours if (found := pods.condition(body, name))},
             prewarm=pods.fingerprint(template) if wanted else "",
             asks_for_prewarm=asked,
         )
+
+    @property
+    def resource(self) -> str:
+        return f"{self.subject.kind.lower()}s"
 
     @property
     def is_relevant(self) -> bool:
@@ -158,8 +158,8 @@ class CompileCache:
         return cls(EventTarget.of(body["apiVersion"], "CompileCache", body), body)
 
 
-Indexed = Pod | Deployment | Job | CompileCache
-T = TypeVar("T", Pod, Deployment, Job, CompileCache)
+Indexed = Pod | Workload | Job | CompileCache
+T = TypeVar("T", Pod, Workload, Job, CompileCache)
 
 
 @dataclass
@@ -167,7 +167,8 @@ class Index:
     """Looks objects up in kopf's indices. Use it from the event loop only, where kopf changes them."""
 
     pods_by_workload: Mapping[WorkloadRef, Iterable[Pod]]
-    deployments_by_workload: Mapping[WorkloadRef, Iterable[Deployment]]
+    deployments_by_workload: Mapping[WorkloadRef, Iterable[Workload]]
+    statefulsets_by_workload: Mapping[WorkloadRef, Iterable[Workload]]
     jobs_by_workload: Mapping[WorkloadRef, Iterable[Job]]
     caches_by_name: Mapping[str, Iterable[CompileCache]]
     # The UIDs of objects that were deleted while a watch was down. kopf keeps those for good.
@@ -183,8 +184,9 @@ class Index:
     def all_pods(self) -> list[Pod]:
         return [pod for ref in self.pods_by_workload for pod in self.pods(ref)]
 
-    def deployment(self, ref: WorkloadRef) -> Deployment | None:
-        return next(reversed(self._existing(self.deployments_by_workload.get(ref, ()))), None)
+    def workload(self, ref: WorkloadRef) -> Workload | None:
+        found = self.deployments_by_workload.get(ref) or self.statefulsets_by_workload.get(ref, ())
+        return next(reversed(self._existing(found)), None)
 
     def jobs(self, ref: WorkloadRef) -> list[Job]:
         return self._existing(self.jobs_by_workload.get(ref, ()))
@@ -197,28 +199,10 @@ class Index:
 
     def everything(self) -> list[Indexed]:
         indices: list[Mapping[Any, Iterable[Any]]] = [
-            *(self.pods_by_workload, self.deployments_by_workload),
+            *(self.pods_by_workload, self.deployments_by_workload, self.statefulsets_by_workload),
             *(self.jobs_by_workload, self.caches_by_name),
         ]
         return [each for index in indices for found in index.values() for each in self._existing(found)]
 
     def _existing(self, found: Iterable[T]) -> list[T]:
         return [each for each in found if each.subject.uid not in self.deleted]
-
-
-def _report_deadline(body: Json) -> ReportDeadline | None:
-    engine = pods.engine(body)
-    status = pods.container_status(body, engine.get("name"))
-    ended = dig(status, "state", "terminated") or dig(status, "lastState", "terminated")
-    if ended and ended.get("finishedAt"):
-        evidence = f"the container ended with code {ended['exitCode']}"
-        return ReportDeadline(_seconds(ended["finishedAt"]) + _REPORT_SECONDS, evidence)
-    ready = pods.condition(body, "ContainersReady")
-    if ready.get("status") != "True" or not ready.get("lastTransitionTime"):
-        return None
-    wait = _REPORT_SECONDS if engine.get("readinessProbe") or engine.get("startupProbe") else _UNPROBED_REPORT_SECONDS
-    return ReportDeadline(_seconds(ready["lastTransitionTime"]) + wait, "the pod is Ready")
-
-
-def _seconds(stamp: str) -> float:
-    return datetime.fromisoformat(stamp).timestamp()

@@ -1,10 +1,10 @@
-"""Writes the start status of pods that cannot report one: those with no agent, and those where the hook never ran."""
+"""Writes the start status of pods that cannot report one: those with no agent, and those whose agent is silent."""
 
 import asyncio
 import time
 from typing import NamedTuple
 
-from warmstart.reasons import Outcome, Reason
+from warmstart.reasons import Outcome
 from warmstart_operator.api import names
 from warmstart_operator.controller.index import Index, Pod, WorkloadRef
 from warmstart_operator.kube import start_status
@@ -26,11 +26,8 @@ def status_for(pod: Pod, now: float) -> StartStatus | None:
     if pod.skip and not pod.outcome:
         return StartStatus(Outcome.SKIPPED, pod.skip.reason, pod.skip.message, at=now)
     if pod.deadline and now >= pod.deadline.at:
-        detail = (
-            f"{pod.deadline.evidence} and has reported no start "
-            "(if the agent's log shows a start, the agent cannot reach the gateway)"
-        )
-        return StartStatus(Outcome.SKIPPED, Reason.HOOK_NEVER_RAN, Reason.HOOK_NEVER_RAN.sentence(detail), at=now)
+        reason = pod.deadline.reason
+        return StartStatus(Outcome.SKIPPED, reason, reason.sentence(pod.deadline.evidence), at=now)
     return None
 
 

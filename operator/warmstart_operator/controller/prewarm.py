@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from warmstart_operator.api import names
 from warmstart_operator.controller import conditions
 from warmstart_operator.controller.conditions import ConditionUpdate
-from warmstart_operator.controller.index import Deployment, Index, Job, WorkloadRef
+from warmstart_operator.controller.index import Index, Job, Workload, WorkloadRef
 from warmstart_operator.jobs import engine_jobs
 from warmstart_operator.jobs.engine_jobs import Progress, Stage
 from warmstart_operator.jobs.prewarming import Prewarm
@@ -21,7 +21,7 @@ _JOB_SECONDS = 3 * 3600
 # pre-warm ended last. A Deployment's condition has no field for that.
 _FINISHED = "prewarmed."
 _CANNOT_ACT = (
-    f"{names.PREWARM} acts only while the Deployment is paused or at zero replicas, since a rollout does not wait for "
+    f"{names.PREWARM} acts only on a Deployment that is paused or at zero replicas, since a rollout does not wait for "
     "it. Pause the Deployment before you change its template, or run `warmstart prewarm` from a hook."
 )
 _CONDITIONS = {
@@ -42,7 +42,7 @@ class DeploymentPrewarm:
         self._told = LRUCache[str, bool](10_000)
 
     async def reconcile(self, ref: WorkloadRef) -> None:
-        if deployment := self._index.deployment(ref):
+        if deployment := self._index.workload(ref):
             jobs = [job for job in self._index.jobs(ref) if deployment.subject.uid in job.owners]
             if deployment.prewarm or jobs or _status(deployment) == "Unknown":
                 await asyncio.to_thread(self._step, deployment, jobs)
@@ -65,13 +65,13 @@ class DeploymentPrewarm:
         if uids:
             state.write(self._kube, self._settings, {_FINISHED + uid: None for uid in uids})
 
-    def _step(self, indexed: Deployment, jobs: Sequence[Job]) -> None:
+    def _step(self, indexed: Workload, jobs: Sequence[Job]) -> None:
         subject, workload = indexed.subject, indexed.ref.workload
         # The index may lack this reconciler's own last write, and acting on that would start the Jobs over.
         body = self._kube.get("deployments", subject.namespace, subject.name)
         if body is None or body["metadata"]["uid"] != subject.uid:
             return
-        deployment, template = Deployment.of(body), body["spec"]["template"]
+        deployment, template = Workload.of(body), body["spec"]["template"]
         owner = {"apiVersion": subject.api_version, "kind": subject.kind, "name": subject.name, "uid": subject.uid}
         prewarm = Prewarm(self._kube, subject.namespace, workload, template, _JOB_SECONDS, owner)
         is_due = bool(deployment.prewarm) and not self._has_finished(deployment)
@@ -91,11 +91,11 @@ class DeploymentPrewarm:
             state.write(self._kube, self._settings, {_FINISHED + subject.uid: deployment.prewarm})
             prewarm.clean()
 
-    def _has_finished(self, deployment: Deployment) -> bool:
+    def _has_finished(self, deployment: Workload) -> bool:
         if _status(deployment) not in ("True", "False"):
             return False
         return state.read(self._kube, self._settings).get(_FINISHED + deployment.subject.uid) == deployment.prewarm
 
 
-def _status(deployment: Deployment) -> str | None:
+def _status(deployment: Workload) -> str | None:
     return deployment.conditions.get(names.PREWARMED_CONDITION, {}).get("status")

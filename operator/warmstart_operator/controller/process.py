@@ -12,7 +12,7 @@ import kopf
 
 from warmstart_operator.api.crds import CACHES, GROUP, VERSION
 from warmstart_operator.controller.dispatch import SELECTORS, Dispatcher
-from warmstart_operator.controller.index import CompileCache, Deployment, Index, Job, Pod, WorkloadRef
+from warmstart_operator.controller.index import CompileCache, Index, Job, Pod, Workload, WorkloadRef
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.metrics import endpoint
 from warmstart_operator.metrics.collectors import ControllerMetrics
@@ -45,6 +45,7 @@ async def start(memo: kopf.Memo, **indices: Any) -> None:
     index = Index(
         indices["pods_by_workload"],
         indices["deployments_by_workload"],
+        indices["statefulsets_by_workload"],
         indices["jobs_by_workload"],
         indices["caches_by_name"],
     )
@@ -63,9 +64,17 @@ async def pods_by_workload(body: kopf.Body, **_: Any) -> dict[WorkloadRef, Pod]:
 
 
 @kopf.index("apps", "v1", "deployments", registry=registry)
-async def deployments_by_workload(body: kopf.Body, **_: Any) -> dict[WorkloadRef, Deployment]:
-    deployment = Deployment.of(dict(body))
-    return {deployment.ref: deployment} if deployment.is_relevant else {}
+async def deployments_by_workload(body: kopf.Body, **_: Any) -> dict[WorkloadRef, Workload]:
+    return _if_relevant(Workload.of(dict(body)))
+
+
+@kopf.index("apps", "v1", "statefulsets", registry=registry)
+async def statefulsets_by_workload(body: kopf.Body, **_: Any) -> dict[WorkloadRef, Workload]:
+    return _if_relevant(Workload.of(dict(body)))
+
+
+def _if_relevant(workload: Workload) -> dict[WorkloadRef, Workload]:
+    return {workload.ref: workload} if workload.is_relevant else {}
 
 
 @kopf.index("batch", "v1", "jobs", registry=registry)
@@ -93,8 +102,9 @@ async def pod_changed(event: kopf.RawEvent, memo: kopf.Memo, **_: Any) -> None:
 
 
 @kopf.on.event("apps", "v1", "deployments", registry=registry)
-async def deployment_changed(event: kopf.RawEvent, memo: kopf.Memo, **_: Any) -> None:
-    memo.dispatcher.changed(Deployment.of(dict(event["object"])))
+@kopf.on.event("apps", "v1", "statefulsets", registry=registry)
+async def workload_changed(event: kopf.RawEvent, memo: kopf.Memo, **_: Any) -> None:
+    memo.dispatcher.changed(Workload.of(dict(event["object"])))
 
 
 @kopf.on.event("batch", "v1", "jobs", registry=registry)

@@ -7,12 +7,13 @@ from warmstart.model.records import Generation
 from warmstart.rules import lifecycle
 from warmstart_operator.api import names
 from warmstart_operator.controller.compilecache import CompileCaches
-from warmstart_operator.controller.index import Index, Job, Pod, WorkloadRef
-from warmstart_operator.jobs import engine_jobs
-from warmstart_operator.jobs.engine_jobs import Expected, Stage
+from warmstart_operator.controller.index import Index, Job, Pod, Workload, WorkloadRef
+from warmstart_operator.jobs import engine_jobs, giving_way
+from warmstart_operator.jobs.engine_jobs import Expected, Progress, Stage
 from warmstart_operator.jobs.prewarming import job_pods
 from warmstart_operator.kube import events, pods
 from warmstart_operator.kube.client import Json, Kube, dig
+from warmstart_operator.kube.events import EventTarget
 from warmstart_operator.settings import Settings
 
 _PREFIX = "validate-"
@@ -22,6 +23,8 @@ _QUEUE_SECONDS = 3600
 _RETRY_SECONDS = 3600
 # How long the watch may take to show a Job that was just made.
 _WATCH_SECONDS = 60
+# A ResourceQuota may be created while a Job waits.
+_QUOTA_CHECK_SECONDS = 15
 _EVENTS = {
     Stage.UNSCHEDULABLE: "WarmstartNoGPUFree",
     Stage.PROVEN: "WarmstartValidated",
@@ -69,7 +72,7 @@ class ValidationJobs:
             if await asyncio.to_thread(self._follow, job, is_wanted):
                 self._not_before[label] = now + _RETRY_SECONDS
         if jobs or not found or label in self._not_before:
-            return None
+            return _QUOTA_CHECK_SECONDS if jobs else None
         spec, entry, candidate = found[0]
         if not lifecycle.wants_job(entry.record, spec, now):
             due = candidate.published_at + spec.limits.job_after_seconds
@@ -79,41 +82,52 @@ class ValidationJobs:
         if alike := [pod for pod in siblings if pod.key == entry.key]:
             source = min(alike, key=lambda pod: pod.subject.name != candidate.publisher)
             self._not_before[label] = now + await asyncio.to_thread(self._create, label, source, candidate)
-        elif not siblings and self._index.deployment(WorkloadRef(candidate.namespace, candidate.workload)):
+        elif not siblings and (workload := self._index.workload(WorkloadRef(candidate.namespace, candidate.workload))):
             self._not_before[label] = now + await asyncio.to_thread(
-                self._create_from_template, label, entry.key, candidate
+                self._create_from_template, label, workload, entry.key, candidate
             )
         return None
 
-    def _create_from_template(self, label: str, key: str, candidate: Generation) -> float:
-        """For a Deployment that was scaled to zero. Its own selectors choose the node."""
-        body = self._kube.get("deployments", candidate.namespace, candidate.workload.partition("/")[2])
+    def _create_from_template(self, label: str, workload: Workload, key: str, candidate: Generation) -> float:
+        """For a workload that was scaled to zero. Its own selectors choose the node."""
+        body = self._kube.get(workload.resource, candidate.namespace, workload.subject.name)
         template = dig(body, "spec", "template")
-        if not template or names.CACHE not in pods.annotations(template) or engine_jobs.why_not_alone(template):
+        if not template or names.CACHE not in pods.annotations(template):
             return _RETRY_SECONDS
-        return self._submit(label, template, {}, key, candidate)
+        why = engine_jobs.why_not_alone(template, body) or self._submit(label, template, {}, key, candidate)
+        return self._refuse(workload.subject, label, why) if why else _WATCH_SECONDS
 
     def _create(self, label: str, source: Pod, candidate: Generation) -> float:
         """Returns how long to wait before another attempt."""
         body = self._kube.get("pods", source.subject.namespace, source.subject.name)
         if body is None:
             return 0
-        if why := engine_jobs.why_not_alone(body):
-            message = (
-                f"No Job can validate this pod's cache, because {why}. "
-                "With `validation: Auto` or `Canary` in the CompileCache, the next new pod validates it."
-            )
-            events.emit(self._kube, source.subject, label, "WarmstartNoJob", message, warning=False)
-            return _RETRY_SECONDS
         node = self._kube.get("nodes", None, name) if (name := body["spec"].get("nodeName")) else None
-        return self._submit(label, body, node or {}, source.key, candidate)
+        why = engine_jobs.why_not_alone(body) or self._submit(label, body, node or {}, source.key, candidate)
+        return self._refuse(source.subject, label, why) if why else _WATCH_SECONDS
 
-    def _submit(self, label: str, body: Json, node: Json, key: str, candidate: Generation) -> float:
+    def _refuse(self, subject: EventTarget, label: str, why: str) -> float:
+        message = (
+            f"No Job can validate this cache, because {why}. "
+            "With `validation: Auto` or `Canary` in the CompileCache, the next new pod validates it."
+        )
+        events.emit(self._kube, subject, label, "WarmstartNoJob", message, warning=False)
+        return _RETRY_SECONDS
+
+    def _submit(self, label: str, body: Json, node: Json, key: str, candidate: Generation) -> str:
+        """Creates the Job, or returns why not."""
+        if pods.annotations(body).get(names.JOBS, "true") != "true":
+            return f"its annotation {names.JOBS} declines that"
         seconds = int(_QUEUE_SECONDS + 3 * candidate.build.cold.ready_seconds)
-        expected = Expected(key, candidate.id)
+        expected, namespace = Expected(key, candidate.id), candidate.namespace
         job = engine_jobs.job_for(body, f"warmstart-{label}", label, candidate.workload, seconds, expected)
-        self._kube.create("jobs", candidate.namespace, engine_jobs.pin(job, node, f"{self._settings.name}-lowest"))
-        return _WATCH_SECONDS
+        spec = engine_jobs.pin(job, node, f"{self._settings.name}-lowest")["spec"]["template"]["spec"]
+        volumes = spec.get("volumes") or []
+        why = giving_way.quota_in_the_way(self._kube, namespace, spec)
+        if not (why := why or giving_way.volume_in_the_way(self._kube, namespace, volumes)):
+            giving_way.make_read_only(volumes)
+            self._kube.create("jobs", namespace, job)
+        return why
 
     def _follow(self, job: Job, is_wanted: bool) -> bool:
         """Returns whether the Job is over, and so has been deleted."""
@@ -122,6 +136,10 @@ class ValidationJobs:
         if body is None:
             return False
         found = engine_jobs.progress(body, job_pods(self._kube, namespace, body))
+        if found.is_pending and (
+            why := giving_way.quota_in_the_way(self._kube, namespace, body["spec"]["template"]["spec"])
+        ):
+            found = Progress(Stage.FAILED, f"The Job gives way, because {why}.")
         if reason := _EVENTS.get(found.stage):
             events.emit(self._kube, job.subject, reason, reason, found.message, warning=found.stage is not Stage.PROVEN)
         # Once its pod has reported, a Job runs on without its Candidate: it still has to retry cold and publish.

@@ -12,6 +12,7 @@ from warmstart.reasons import Reason
 from warmstart_operator.api import names
 from warmstart_operator.caches import Caches
 from warmstart_operator.injection import pod_patch
+from warmstart_operator.injection.fit import NamespaceLimits
 from warmstart_operator.injection.pauses import Pauses
 from warmstart_operator.injection.pod_patch import Wiring
 from warmstart_operator.kube import pods
@@ -24,11 +25,13 @@ def cache_named(review: Json) -> str | None:
     return pods.annotations(dig(review, "request", "object") or {}).get(names.CACHE)
 
 
-def admit(review: Json, caches: Caches, wiring: Wiring, pauses: Pauses) -> tuple[Json, str]:
+def admit(
+    review: Json, caches: Caches, wiring: Wiring, pauses: Pauses, limits: NamespaceLimits | None
+) -> tuple[Json, str]:
     """The AdmissionReview to answer with, and the `result` label for the metrics."""
     response: Json = {"uid": dig(review, "request", "uid"), "allowed": True}
     try:
-        patch, result = _patch(review, caches, wiring, pauses)
+        patch, result = _patch(review, caches, wiring, pauses, limits)
     except Exception:
         log.exception("injection failed, so the pod is admitted unchanged")
         patch, result = [], "error"
@@ -37,17 +40,22 @@ def admit(review: Json, caches: Caches, wiring: Wiring, pauses: Pauses) -> tuple
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}, result
 
 
-def _patch(review: Json, caches: Caches, wiring: Wiring, pauses: Pauses) -> tuple[list[Json], str]:
+def _patch(
+    review: Json, caches: Caches, wiring: Wiring, pauses: Pauses, limits: NamespaceLimits | None
+) -> tuple[list[Json], str]:
     name = cache_named(review)
     if name is None:
         return [], "ignored"
-    pod, namespace, image = review["request"]["object"], review["request"]["namespace"], wiring.settings.agent_image
+    pod, namespace, image = review["request"]["object"], review["request"]["namespace"], wiring.settings.agent_source
     try:
         cache = caches.find(name, namespace)
         if cache.spec.mode is Mode.OFF:
             raise RefusedError("", Reason.MODE_OFF)
         if pauses.cover(namespace, image, time.time()):
             raise RefusedError(image, Reason.INJECTION_PAUSED)
-        return pod_patch.inject(pod, wiring, cache.spec.limits.wait_seconds), "injected"
+        if limits is None:
+            raise RefusedError("the gateway could not read its LimitRanges and ResourceQuotas", Reason.DOES_NOT_FIT)
+        own = cache.spec.limits
+        return pod_patch.inject(pod, wiring, own.wait_seconds, own.max_bytes, limits), "injected"
     except RefusedError as refusal:
         return pod_patch.skip(pod, refusal), "skipped"

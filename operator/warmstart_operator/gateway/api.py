@@ -91,7 +91,8 @@ class Api:
         cache = self._caches.find(who.cache, who.caller.namespace)
         if cache.spec.mode is Mode.OFF:
             raise RefusedError("", Reason.MODE_OFF)
-        return Session(cache.registry, cache.scope(who.caller.namespace), who.caller)
+        namespace = who.caller.namespace
+        return Session(cache.registry, cache.scope(namespace), who.caller, cache.read_scopes(namespace))
 
     def _use(self, who: AuthenticatedPod, action: Callable[[Session], Any]) -> Any:
         try:

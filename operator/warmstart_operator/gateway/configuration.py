@@ -9,6 +9,7 @@ from typing import Self
 from warmstart.errors import WarmstartError
 from warmstart_operator.api.crds import CACHES
 from warmstart_operator.caches import Caches
+from warmstart_operator.gateway import store_credentials
 from warmstart_operator.gateway.tls import WEBHOOKS, Tls
 from warmstart_operator.injection import pauses
 from warmstart_operator.kube.client import Kube
@@ -87,6 +88,7 @@ class Configuration:
     async def _load(self, part: _Part) -> float | None:
         again = None
         if part is _Part.CACHES:
+            await asyncio.to_thread(store_credentials.ensure, self._kube, self._settings)
             await asyncio.to_thread(self.caches.refresh)
         elif part is _Part.PAUSES:
             self.pauses = await asyncio.to_thread(pauses.load, self._kube, self._settings)

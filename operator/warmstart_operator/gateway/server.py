@@ -16,6 +16,7 @@ from warmstart_operator.gateway import admission
 from warmstart_operator.gateway.api import Api, error_response
 from warmstart_operator.gateway.auth import Authenticator
 from warmstart_operator.gateway.configuration import Configuration
+from warmstart_operator.gateway.namespace_limits import LimitsReader
 from warmstart_operator.kube.client import Json, Kube
 from warmstart_operator.metrics import endpoint
 from warmstart_operator.metrics.collectors import GatewayMetrics
@@ -37,6 +38,7 @@ class Gateway:
         self._metrics = GatewayMetrics()
         self._configuration = Configuration(kube, settings)
         self._authenticator = Authenticator(kube)
+        self._limits = LimitsReader(kube)
         self._api = Api(kube, self._configuration.caches, self._metrics)
         # By CompileCache and urgency, so that a stalled bucket holds up only its own pods.
         self._pools: dict[tuple[str, bool], ThreadPoolExecutor] = {}
@@ -68,9 +70,12 @@ class Gateway:
             review = msgspec.json.decode(await request.read(), type=Json)
         except (ValueError, RecursionError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview") from None
+        limits = None
         if (name := admission.cache_named(review)) is not None:
-            await configuration.look_for(name)
-        answer, result = admission.admit(review, configuration.caches, configuration.tls.wiring, configuration.pauses)
+            reading = self._limits.read(str(review["request"].get("namespace")), review["request"]["object"])
+            limits, _ = await asyncio.gather(reading, configuration.look_for(name))
+        caches, wiring = configuration.caches, configuration.tls.wiring
+        answer, result = admission.admit(review, caches, wiring, configuration.pauses, limits)
         self._metrics.admission(time.perf_counter() - began, result)
         return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 

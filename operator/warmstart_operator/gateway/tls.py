@@ -7,6 +7,7 @@ import tempfile
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from warmstart.errors import WarmstartError
 from warmstart_operator.gateway import certificates
 from warmstart_operator.injection.pod_patch import Wiring
 from warmstart_operator.kube.client import STRATEGIC, Kube, KubeError, secret_data, with_data
@@ -32,16 +33,25 @@ class Tls:
         address = self.wiring.address
         with suppress(OSError):
             address = address or str(socket.getaddrinfo(self._settings.host, 443)[0][4][0])
-        data = self._secret([self._settings.host, *filter(None, [address])])
+        hosts = [self._settings.host, *filter(None, [address])]
+        data = self._supplied() if self._settings.supplied_tls_secret else self._secret(hosts)
         if data["tls.crt"] != self._leaf:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            with tempfile.NamedTemporaryFile() as file:
-                file.write(data["tls.crt"] + data["tls.key"])
-                file.flush()
-                context.load_cert_chain(file.name)
-            self._current, self._leaf = context, data["tls.crt"]
+            self._current, self._leaf = _server_context(data), data["tls.crt"]
         self.wiring = Wiring(self._settings, data["ca.crt"].decode(), address)
         return self._register(base64.b64encode(data["ca.crt"]).decode())
+
+    def _supplied(self) -> dict[str, bytes]:
+        """Refuses what no client would accept, so that the certificate in use stays."""
+        name, host = self._settings.tls_secret, self._settings.host
+        data = secret_data(self._kube.get("secrets", self._settings.namespace, name) or {})
+        remedy = f"it needs tls.crt for {host}, tls.key, and their CA in ca.crt"
+        if lacking := [key for key in ("tls.crt", "tls.key", "ca.crt") if not data.get(key)]:
+            raise WarmstartError(f"the Secret {name} is missing or lacks {lacking[0]}; {remedy}")
+        try:
+            _shake_hands(_server_context(data), ssl.create_default_context(cadata=data["ca.crt"].decode()), host)
+        except (ssl.SSLError, ValueError) as error:
+            raise WarmstartError(f"the Secret {name} cannot be used ({error}); {remedy}") from error
+        return data
 
     def _secret(self, hosts: list[str]) -> dict[str, bytes]:
         """If replicas renew at the same time, one wins. The others fail here, and find its certificates on retry."""
@@ -65,3 +75,21 @@ class Tls:
             hooks = [{"name": name, "clientConfig": {"caBundle": bundle}} for name in stale]
             self._kube.patch(WEBHOOKS, None, self._settings.name, {"webhooks": hooks}, STRATEGIC)
         return found is not None
+
+
+def _server_context(data: dict[str, bytes]) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(data["tls.crt"] + b"\n" + data["tls.key"])
+        file.flush()
+        context.load_cert_chain(file.name, password="")
+    return context
+
+
+def _shake_hands(server: ssl.SSLContext, client: ssl.SSLContext, host: str) -> None:
+    """In memory, as far as the client's check of the certificate."""
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    ends = client.wrap_bio(down, up, server_hostname=host), server.wrap_bio(up, down, server_side=True)
+    for end in ends * 2:
+        with suppress(ssl.SSLWantReadError):
+            end.do_handshake()

@@ -15,8 +15,11 @@ _EVERYWHERE = 3
 class Pauses(Struct, frozen=True):
     """Where and until when injection is paused."""
 
+    # The agent's image, with its pull secrets.
     image: str = ""
     until: dict[str, float] = {}
+    # Pods that were created before this time cause no pause.
+    resumed_at: float = 0.0
 
     def active(self, image: str, now: float) -> dict[str, float]:
         return {namespace: until for namespace, until in self.until.items() if until > now and image == self.image}

@@ -1,17 +1,28 @@
 """What the webhook does to a pod, as a pure function to a JSON patch."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from warmstart.errors import RefusedError
+from warmstart.policy import Limits
 from warmstart.reasons import Reason
 from warmstart_hook import layout
 from warmstart_operator.api import names
-from warmstart_operator.injection import sidecar
+from warmstart_operator.injection import engine_env, fit, sidecar, sizing
+from warmstart_operator.injection.fit import NamespaceLimits
+from warmstart_operator.injection.sizing import Size
 from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Json, dig
 from warmstart_operator.settings import Settings
 
-_HOOK = f"{layout.ENGINE_PATH}/{layout.HOOK}"
+_CONTAINERS = {names.AGENT, names.RECORDER}
+_VOLUMES = {names.VOLUME, names.TOKEN_VOLUME, names.SHELL_VOLUME}
+_MESH_PROXIES = ("istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane")
+_STOPS_THE_POD = (Reason.DOES_NOT_FIT, Reason.INJECTION_PAUSED)
+# The cluster autoscaler keeps a node whose pod has an emptyDir on disk, unless this annotation lists it.
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+_CACHE_BYTES = Limits().max_bytes
+_NO_LIMITS = NamespaceLimits()
 
 
 @dataclass(frozen=True)
@@ -30,38 +41,93 @@ class Wiring:
         return {
             layout.GATEWAY_VARIABLE: f"https://{f'[{host}]' if ':' in host else host}{self.settings.port_suffix}",
             layout.GATEWAY_CA_VARIABLE: self.ca_pem,
+            layout.GATEWAY_NAME_VARIABLE: "" if host == self.settings.host else self.settings.host,
         }
 
 
-def inject(pod: Json, wiring: Wiring, wait_seconds: int) -> list[Json]:
+def inject(
+    pod: Json, wiring: Wiring, wait_seconds: int, cache_bytes: int = _CACHE_BYTES, limits: NamespaceLimits = _NO_LIMITS
+) -> list[Json]:
     """Raises RefusedError for a pod that must be left alone."""
     spec = pod["spec"]
-    if (at := _agent_index(spec)) is not None:
+    if (at := _agent_index(spec)) is not None:  # It is a copy, or other webhooks have changed it since.
+        if spec["initContainers"][at].get("restartPolicy") != "Always":
+            raise RefusedError("", Reason.SIDECAR_STRIPPED)
+        if why := fit.obstacle(_without_agent(spec), spec, limits):
+            raise RefusedError(why, Reason.DOES_NOT_FIT)
         return [*_rewire(spec, at, wiring), *_mark(pod)]
     index = pods.engine_index(pod)
-    engine = spec["containers"][index]
-    _check(spec, engine)
-    env, hides_image = _environment(engine.get("env") or [], wait_seconds)
-    # Kubernetes expands `$(…)` in a variable's value, so `$` is escaped as `$$`.
-    variables = {**wiring.variables(spec), layout.ROLE_VARIABLE: pods.role(pod).replace("$", "$$")}
-    added = [sidecar.agent(spec, engine, wiring.settings, variables)]
-    if hides_image:
-        added.append(sidecar.recorder(spec, engine, wiring.settings))
-    return [
-        _set("/spec/initContainers", [*added, *(spec.get("initContainers") or [])]),
-        _set("/spec/volumes", [*(spec.get("volumes") or []), *sidecar.VOLUMES]),
-        _set(f"/spec/containers/{index}/env", env),
-        _set(f"/spec/containers/{index}/volumeMounts", [*(engine.get("volumeMounts") or []), sidecar.ENGINE_MOUNT]),
-        *_mark(pod),
-    ]
+    _check(spec, spec["containers"][index])
+    for size in sizing.sizes(pod, spec["containers"][index], wiring.settings.agent_resources, cache_bytes, limits):
+        injected = _with_agent(pod, index, wiring, wait_seconds, size)
+        if not (why := fit.obstacle(spec, injected, limits)):
+            return [*_changes(spec, injected), *_mark(pod)]
+    if "ephemeral-storage" in why:
+        why += "; the agent needs twice the CompileCache's `limits.maxBytes`"
+    raise RefusedError(why, Reason.DOES_NOT_FIT)
 
 
 def skip(pod: Json, refusal: RefusedError) -> list[Json]:
-    return _mark(pod, None if is_injected(pod) else refusal)
+    """An agent that is there already stays, unless it would keep the pod from running."""
+    spec = pod["spec"]
+    if (at := _agent_index(spec)) is None:
+        return _mark(pod, refusal)
+    if spec["initContainers"][at].get("restartPolicy") == "Always" and refusal.reason not in _STOPS_THE_POD:
+        return _mark(pod)
+    plain = _without_agent(spec)
+    return [*_changes(spec, plain), *_mark(pod, refusal)]
 
 
-def is_injected(pod: Json) -> bool:
-    return _agent_index(pod["spec"]) is not None
+def _with_agent(pod: Json, index: int, wiring: Wiring, wait_seconds: int, size: Size) -> Json:
+    spec = pod["spec"]
+    engine, own = spec["containers"][index], spec.get("initContainers") or []
+    env, hides_image = engine_env.with_hook(engine.get("env") or [], wait_seconds)
+    # Kubernetes expands `$(…)` in a variable's value, so `$` is escaped as `$$`.
+    variables = {**wiring.variables(spec), layout.ROLE_VARIABLE: pods.role(pod).replace("$", "$$")}
+    added, volumes = [sidecar.agent(spec, engine, wiring.settings, variables, size.agent)], [*sidecar.VOLUMES]
+    if hides_image:
+        added[0]["volumeMounts"].append(sidecar.SHELL_MOUNT)
+        added.append(sidecar.recorder(engine, size.recorder))
+        volumes.append(sidecar.SHELL_VOLUME)
+    # Behind a mesh's proxy, the agent has a network from its start to its end.
+    at = max((place + 1 for place, each in enumerate(own) if each.get("name") in _MESH_PROXIES), default=0)
+    engine = {**engine, "env": env, "volumeMounts": [*(engine.get("volumeMounts") or []), sidecar.ENGINE_MOUNT]}
+    secrets = spec.get("imagePullSecrets") or []
+    more = [{"name": name} for name in wiring.settings.agent_pull_secrets if {"name": name} not in secrets]
+    return {
+        **spec,
+        "containers": [*spec["containers"][:index], engine, *spec["containers"][index + 1 :]],
+        "initContainers": [*own[:at], *added, *own[at:]],
+        "volumes": [*(spec.get("volumes") or []), *volumes],
+        **({"imagePullSecrets": [*secrets, *more]} if more else {}),
+    }
+
+
+def _without_agent(spec: Json) -> Json:
+    def others(items: list[Json] | None, ours: Collection[str]) -> list[Json]:
+        return [each for each in items or [] if each.get("name") not in ours]
+
+    engine, hid_image = pods.engine({"spec": spec}), any(c["name"] == names.RECORDER for c in spec["initContainers"])
+    plain = {
+        **engine,
+        "env": engine_env.without_hook(engine.get("env") or [], hid_image),
+        "volumeMounts": others(engine.get("volumeMounts"), _VOLUMES),
+    }
+    return {
+        **spec,
+        "containers": [plain if each is engine else each for each in spec["containers"]],
+        "initContainers": others(spec["initContainers"], _CONTAINERS),
+        "volumes": others(spec.get("volumes"), _VOLUMES),
+    }
+
+
+def _changes(before: Json, after: Json) -> list[Json]:
+    places = [("/spec", before, {**after, "containers": before["containers"]})]
+    pairs = zip(before["containers"], after["containers"], strict=True)
+    places += [(f"/spec/containers/{index}", old, new) for index, (old, new) in enumerate(pairs)]
+    return [
+        _set(f"{path}/{name}", new[name]) for path, old, new in places for name in new if new[name] != old.get(name)
+    ]
 
 
 def _agent_index(spec: Json) -> int | None:
@@ -78,28 +144,12 @@ def _check(spec: Json, engine: Json) -> None:
     volumes = {volume.get("name") for volume in spec.get("volumes") or []}
     paths = [str(mount.get("mountPath")) for mount in engine.get("volumeMounts") or []]
     clashes = [
-        *(f"the container {name}" for name in sorted(containers & {names.AGENT, names.RECORDER})),
-        *(f"the volume {name}" for name in sorted(volumes & {names.VOLUME, names.TOKEN_VOLUME})),
+        *(f"the container {name}" for name in sorted(containers & _CONTAINERS)),
+        *(f"the volume {name}" for name in sorted(volumes & _VOLUMES)),
         *(f"the mount {path}" for path in paths if f"{path}/".startswith(f"{layout.ENGINE_PATH}/")),
     ]
     if clashes:
         raise RefusedError(", ".join(clashes), Reason.NAME_CLASH)
-
-
-def _environment(given: list[Json], wait_seconds: int) -> tuple[list[Json], bool]:
-    """The engine's variables, and whether they now hide a PYTHONPATH that its image or `envFrom` may set."""
-    ours = {layout.ROOT_VARIABLE: layout.ENGINE_PATH, layout.WAIT_VARIABLE: str(wait_seconds)}
-    env = [each for each in given if each.get("name") not in ours] + sidecar.as_variables(ours)
-    places = [index for index, each in enumerate(env) if each.get("name") == "PYTHONPATH"]
-    if not places:
-        return env + sidecar.as_variables({"PYTHONPATH": _HOOK}), True
-    at = places[-1]
-    if env[at].get("valueFrom"):
-        moved = {**env[at], "name": layout.PYTHONPATH_VARIABLE}
-        env[at : at + 1] = [moved, {"name": "PYTHONPATH", "value": f"{_HOOK}:$({layout.PYTHONPATH_VARIABLE})"}]
-    else:
-        env[at] = {"name": "PYTHONPATH", "value": ":".join(filter(None, (_HOOK, str(env[at].get("value") or ""))))}
-    return env, False
 
 
 def _rewire(spec: Json, at: int, wiring: Wiring) -> list[Json]:
@@ -111,8 +161,11 @@ def _rewire(spec: Json, at: int, wiring: Wiring) -> list[Json]:
 
 def _mark(pod: Json, refusal: RefusedError | None = None) -> list[Json]:
     """Labels the pod as injected or not, and drops the annotations that it may have copied from another pod."""
-    stale = (names.SKIPPED, names.SKIP_REASON, names.START, names.PUBLISHED)
+    stale = (names.SKIPPED, names.SKIP_REASON, names.START, names.PUBLISHED, names.CONNECTED)
     annotations = {name: value for name, value in pods.annotations(pod).items() if name not in stale}
+    listed = [name for name in str(annotations.get(_SAFE_TO_EVICT) or "").split(",") if name]
+    if not refusal and names.VOLUME not in listed:
+        annotations[_SAFE_TO_EVICT] = ",".join([*listed, names.VOLUME])
     if refusal:
         annotations[names.SKIP_REASON] = refusal.reason.value
         annotations[names.SKIPPED] = f"{refusal.reason}: {refusal.reason.sentence(str(refusal))}"

@@ -21,7 +21,15 @@ _DROPPED = (
     *("nodeName", "hostname", "subdomain", "readinessGates", "schedulingGates", "topologySpreadConstraints"),
     *("priority", "preemptionPolicy", "overhead", "ephemeralContainers", "activeDeadlineSeconds"),
 )
-_DROPPED_ANNOTATIONS = ("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/network-status", "k8s.ovn.org/", "prometheus.io/")
+_DROPPED_ANNOTATIONS = (
+    *("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/network-status", "k8s.ovn.org/", "prometheus.io/"),
+    *("kueue.x-k8s.io/", "pod-group-name", "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"),
+)
+# Queues and cloud identities need these.
+_KEPT_LABELS = (
+    *("kueue.x-k8s.io/queue-name", "kai.scheduler/queue", "runai/queue"),
+    *("azure.workload.identity/use", "aadpodidbinding"),
+)
 _NODE_TYPE_LABELS = (
     *("kubernetes.io/arch", "node.kubernetes.io/instance-type", "cloud.google.com/gke-accelerator"),
     *(
@@ -89,24 +97,25 @@ def why_not_alone(pod: Json, owner: Json | None = None) -> str:
 
 
 def job_for(template: Json, name: str, label: str, workload: str, seconds: int, expected: Expected | None) -> Json:
-    """The pod has none of the template's labels, so no Service selects it."""
+    """The pod has none of the labels by which a Service would select it."""
     spec = {field: value for field, value in copy.deepcopy(template["spec"]).items() if field not in _DROPPED}
     spec["affinity"] = {"nodeAffinity": dig(spec, "affinity", "nodeAffinity")}
     spec["restartPolicy"] = "OnFailure"  # The cold retry after a failed trial needs the same agent.
     annotations = {n: v for n, v in pods.annotations(template).items() if not n.startswith(_DROPPED_ANNOTATIONS)}
     annotations |= {names.WORKLOAD: workload, names.ROLE: pods.role(template)}
-    for stale in (names.START, names.PUBLISHED):
+    for stale in (names.START, names.PUBLISHED, names.CONNECTED):
         annotations.pop(stale, None)
     candidate = {names.CANDIDATE: msgspec.json.encode(expected).decode()} if expected else {}
+    labels = {name: value for name, value in pods.labels(template).items() if name in _KEPT_LABELS} | {names.JOB: label}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"name": name, "labels": {names.JOB: label}, "annotations": candidate},
+        "metadata": {"name": name, "labels": labels, "annotations": candidate},
         "spec": {
             "backoffLimit": 3,
             "activeDeadlineSeconds": seconds,
             "ttlSecondsAfterFinished": 300,
-            "template": {"metadata": {"labels": {names.JOB: label}, "annotations": annotations}, "spec": spec},
+            "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec},
         },
     }
 

@@ -1,7 +1,7 @@
 """Builds and validates a template's cache with one Job after another. All its state is in the cluster."""
 
 from warmstart_operator.api import names
-from warmstart_operator.jobs import engine_jobs
+from warmstart_operator.jobs import engine_jobs, giving_way
 from warmstart_operator.jobs.engine_jobs import Expected, Progress, Stage
 from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Json, Kube
@@ -45,9 +45,9 @@ class Prewarm:
             return Progress(
                 Stage.FAILED, f"No cache passed its trial in {number} Jobs; run `warmstart show KEY`", found.key
             )
-        self._begin(number + 1, Expected(found.key) if found.key else None)
+        begun = self._begin(number + 1, Expected(found.key) if found.key else None)
         self._kube.delete("jobs", self._namespace, job["metadata"]["name"])
-        return Progress(Stage.WAITING, found.message, found.key)
+        return Progress(Stage.WAITING, found.message, found.key) if begun.is_pending else begun
 
     def clean(self) -> None:
         for job in self._jobs():
@@ -61,5 +61,10 @@ class Prewarm:
         name = f"warmstart-{self.label}-{number}"
         job = engine_jobs.job_for(self._template, name, self.label, self._workload, self._seconds, expected)
         job["metadata"]["ownerReferences"] = [self._owner] if self._owner else []
+        volumes = job["spec"]["template"]["spec"].get("volumes") or []
+        in_use = giving_way.in_use(self._kube, self._namespace, volumes, names.JOB)
+        if why := giving_way.volume_in_the_way(self._kube, self._namespace, in_use):
+            return Progress(Stage.FAILED, f"No Job can pre-warm it, because {why}.")
+        giving_way.make_read_only(in_use)
         self._kube.create("jobs", self._namespace, job)
         return Progress(Stage.WAITING, f"Created the Job {name}")

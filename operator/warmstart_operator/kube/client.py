@@ -22,7 +22,7 @@ STRATEGIC = "application/strategic-merge-patch+json"
 _JSON = "application/json"
 _METADATA_ONLY = "application/json;as={};g=meta.k8s.io;v=v1"
 _GROUPS = {
-    "deployments": "apps/v1",
+    **dict.fromkeys(("deployments", "replicasets", "statefulsets"), "apps/v1"),
     "jobs": "batch/v1",
     "tokenreviews": "authentication.k8s.io/v1",
     "mutatingwebhookconfigurations": "admissionregistration.k8s.io/v1",
@@ -105,6 +105,11 @@ class Kube:
     def delete(self, resource: str, namespace: str | None, name: str) -> None:
         self._unless(404, "DELETE", _path(resource, namespace, name), body={"propagationPolicy": "Background"})
 
+    def evict(self, namespace: str, name: str, uid: str) -> None:
+        options = {"preconditions": {"uid": uid}}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options}
+        self._unless(404, "POST", _path("pods/eviction", namespace, name), body=body)
+
     def log(self, namespace: str, pod: str, **query: str) -> str:
         with self._errors():
             return self._request("GET", _path("pods/log", namespace, pod), query=query).data.decode(errors="replace")
@@ -164,6 +169,10 @@ def dig(value: Any, *path: str) -> Any:
 
 def timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def unix_time(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
 
 
 def secret_data(secret: Json) -> dict[str, bytes]:

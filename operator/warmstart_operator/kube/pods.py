@@ -14,6 +14,8 @@ from warmstart_operator.kube.events import EventTarget
 
 LWS = "leaderworkerset.sigs.k8s.io/"
 _ROLE_LABELS = ("llm-d.ai/role", "nvidia.com/dynamo-sub-component-type")
+# Its other values, such as `worker`, are no roles.
+_DYNAMO_COMPONENT = "nvidia.com/dynamo-component-type"
 _REVISION_LABELS = (LWS + "template-revision-hash", "pod-template-hash", "controller-revision-hash")
 _MEMBER_LABELS = (LWS + "worker-index", "ray.io/group", "apps.kubernetes.io/pod-index")
 _GPU = re.compile(r"(nvidia|amd)\.com/(gpu|mig-)")
@@ -35,7 +37,9 @@ def subject(pod: Json) -> EventTarget:
 
 
 def role(pod: Json) -> str:
-    found = (annotations(pod).get(names.ROLE), *map(labels(pod).get, _ROLE_LABELS))
+    component = labels(pod).get(_DYNAMO_COMPONENT)
+    found = [annotations(pod).get(names.ROLE), *map(labels(pod).get, _ROLE_LABELS)]
+    found += [component] if component in ("prefill", "decode") else []
     return str(next(filter(None, found), "")).strip()[:63]
 
 
@@ -60,13 +64,17 @@ def other_accelerator(container: Json) -> str:
     return next((name for name in _resources(container) if _OTHER_ACCELERATOR.match(name)), "")
 
 
+def controller(pod: Json) -> Json:
+    return next((each for each in dig(pod, "metadata", "ownerReferences") or [] if each.get("controller")), {})
+
+
 def workload(pod: Json) -> str:
     found = labels(pod)
     if names.JOB in found and names.WORKLOAD in annotations(pod):
         return annotations(pod)[names.WORKLOAD][:300]
     if LWS + "name" in found:
         return f"LeaderWorkerSet/{found[LWS + 'name']}"
-    owner: Json = next((each for each in dig(pod, "metadata", "ownerReferences") or [] if each.get("controller")), {})
+    owner = controller(pod)
     if owner.get("kind") == "ReplicaSet" and "pod-template-hash" in found:
         return "Deployment/" + str(owner["name"]).removesuffix("-" + found["pod-template-hash"])
     if owner.get("kind") == "Job" and (cron := re.fullmatch(r"(.+)-\d{8,}", owner["name"])):

@@ -84,7 +84,7 @@ def emit_publication(kube: Kube, pod: EventTarget, report: PublishReport) -> boo
     return events.emit(kube, pod, f"{report.start} {message}", reason, message, warning=not done)
 
 
-def annotate(kube: Kube, pod: EventTarget, name: str, value: Struct) -> None:
+def annotate(kube: Kube, pod: EventTarget, name: str, value: Struct | int) -> None:
     """Patches the status subresource, so that the operator needs no right to change what a pod runs."""
     metadata = {"uid": pod.uid, "annotations": {name: msgspec.json.encode(value).decode()}}
     kube.patch("pods/status", pod.namespace, pod.name, {"metadata": metadata})

@@ -1,8 +1,8 @@
-"""The ConfigMap in which the controller keeps what must outlive its pod."""
+"""The ConfigMap in which the controller keeps what must outlive its pod. It goes with the controller's Deployment."""
 
 from collections.abc import Mapping
 
-from warmstart_operator.kube.client import Kube, dig
+from warmstart_operator.kube.client import Json, Kube, dig
 from warmstart_operator.settings import Settings
 
 
@@ -13,4 +13,8 @@ def read(kube: Kube, settings: Settings) -> dict[str, str]:
 def write(kube: Kube, settings: Settings, changes: Mapping[str, str | None]) -> None:
     """None removes a key. Other keys stay as they are."""
     kube.create("configmaps", settings.namespace, {"metadata": {"name": settings.state_config_map}})
-    kube.patch("configmaps", settings.namespace, settings.state_config_map, {"data": dict(changes)})
+    change: Json = {"data": dict(changes)}
+    if owner := kube.get("deployments", settings.namespace, f"{settings.name}-controller"):
+        identity = {field: owner["metadata"][field] for field in ("name", "uid")}
+        change["metadata"] = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", **identity}]}
+    kube.patch("configmaps", settings.namespace, settings.state_config_map, change)

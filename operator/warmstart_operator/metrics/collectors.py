@@ -134,10 +134,10 @@ class ControllerMetrics:
         self._replace(readings)
 
     def set_uninjected(self, counts: Mapping[tuple[str, str, str], int]) -> None:
-        readings, bounds = _Readings(definitions.UNINJECTED), Labels()
-        for (namespace, workload, reason), count in sorted(counts.items()):
-            readings.note(definitions.UNINJECTED, bounds.of(namespace, workload) | {"reason": str(reason)}, count)
-        self._replace(readings)
+        self._set_pods(definitions.UNINJECTED, counts)
+
+    def set_silent(self, counts: Mapping[tuple[str, str, str], int]) -> None:
+        self._set_pods(definitions.SILENT, counts)
 
     def set_injection_paused(self, paused: bool) -> None:
         readings = _Readings(definitions.INJECTION_PAUSED)
@@ -161,6 +161,12 @@ class ControllerMetrics:
             for labels, value in series.items():
                 family.add_metric(labels, value)
             yield family
+
+    def _set_pods(self, metric: Definition, counts: Mapping[tuple[str, str, str], int]) -> None:
+        readings, bounds = _Readings(metric), Labels()
+        for (namespace, workload, reason), count in sorted(counts.items()):
+            readings.note(metric, bounds.of(namespace, workload) | {"reason": str(reason)}, count)
+        self._replace(readings)
 
     def _replace(self, readings: _Readings) -> None:
         with self._lock:

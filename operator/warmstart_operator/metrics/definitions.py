@@ -141,6 +141,12 @@ UNREUSED = Definition(
 UNINJECTED = Definition(
     "warmstart_uninjected_pods", "gauge", "Annotated pods that have no agent.", ("namespace", "workload", "reason")
 )
+SILENT = Definition(
+    "warmstart_silent_pods",
+    "gauge",
+    "Injected pods that have reported no start, though one is overdue.",
+    ("namespace", "workload", "reason"),
+)
 INJECTION_PAUSED = Definition(
     "warmstart_injection_paused",
     "gauge",
@@ -157,6 +163,7 @@ CONTROLLER = (
     OLDEST_CANDIDATE,
     UNREUSED,
     UNINJECTED,
+    SILENT,
     INJECTION_PAUSED,
     STORE_UP,
 )

@@ -122,3 +122,13 @@ def test_show_and_explain_give_a_starts_phases_beside_the_cold_starts(warmstart,
         ]
         ready = [f"{start['timings']['ready_seconds']:.1f}" for start in (hit, starts[0])]
         assert table[7].split()[1::2] == ready
+
+
+def test_an_entry_is_pinned_and_is_deleted_only_once_it_is_not(warmstart, starts):
+    key = starts[0]["key"]
+    warmstart("pin", key[:8])
+    assert "Pinned:    yes" in warmstart("show", key).stdout
+    assert "unpin" in warmstart("delete", key, code=3).stderr
+    warmstart("unpin", key)
+    assert json.loads(warmstart("delete", key, "--json").stdout) == {"key": key, "action": "deleted"}
+    assert list(states(warmstart)) == [starts[-1]["key"]]

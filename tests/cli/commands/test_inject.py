@@ -1,8 +1,11 @@
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+
+from tests.support.tools import program
 
 MANIFEST = """\
 # Our model.
@@ -93,3 +96,75 @@ def test_prewarm_says_what_it_cannot_do_before_it_looks_for_a_cluster(warmstart)
     assert "cannot run alone" in warmstart("prewarm", "-f", "-", stdin=group, code=3).stderr
     assert "set KUBECONFIG" in warmstart("prewarm", "-f", "-", stdin=MANIFEST, code=3).stderr
     assert "absent.yaml: No such file" in warmstart("prewarm", "-f", "absent.yaml", code=3).stderr
+
+
+ODD = [
+    *[
+        '"y"',
+        "'n'",
+        "y",
+        "off",
+        "12:30",
+        '"1e-5"',
+        "1e-5",
+        "08",
+        '"08"',
+        "0o17",
+        "017",
+        "0x1F",
+        "1_000",
+        '"8124e53"',
+        "1e999",
+        "~",
+        "=",
+        "2026-01-01",
+        "1.10",
+        "-1",
+    ],
+    "",
+]
+
+
+def test_every_line_of_the_file_is_printed_as_it_was_written(warmstart):
+    values = "".join(f"    v{at}: {text}".rstrip() + "\n" for at, text in enumerate(ODD))
+    text = (
+        f"# Our model.\napiVersion: v1\nkind: Pod\nmetadata:\n  name: p  # Its name.\n  annotations:\n{values}"
+        "spec:\n  containers:\n    - name: vllm\n      args: [--eps, '1e-5']\n      command:\n        - |\n"
+        "          two\n          lines\n      env:\n        - name: AT  # Noon.\n          value: 12:30\n"
+    )
+    done = warmstart("inject", "-f", "-", "--cache", "default", stdin=text)
+    printed = iter(done.stdout.splitlines())
+    assert (done.stderr, [line for line in text.splitlines() if line not in printed]) == ("", [])
+
+
+def test_a_merged_or_aliased_container_changes_only_where_it_is_injected(warmstart):
+    text = MANIFEST.replace(
+        '[{name: vllm, image: "vllm:1"}]', "[{<<: &base {image: a, env: []}, name: vllm}]\nx: *base"
+    )
+    done = warmstart("inject", "-f", "-", stdin=text)
+    _, deployment = yaml.safe_load_all(done.stdout)
+    assert (done.stderr, deployment["x"]) == ("", {"image": "a", "env": []})
+    assert deployment["spec"]["template"]["spec"]["containers"][0]["env"]
+
+
+def test_a_key_that_is_there_twice_costs_the_comments_and_says_so(warmstart):
+    done = warmstart("inject", "-f", "-", stdin=MANIFEST.replace("kind: ConfigMap", "kind: A\nkind: B"))
+    assert ("kind: B" in done.stdout, "initContainers" in done.stdout, "could not be kept" in done.stderr) == (
+        True,
+    ) * 3
+
+
+@pytest.mark.tools
+def test_kubectl_reads_every_output_as_it_reads_the_input(warmstart):
+    def values(text):
+        command = [program("kubectl"), "label", "--local", "-f", "-", "a=b", "-o", "json"]
+        done = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
+        return json.loads(done.stdout)["odd"]
+
+    text = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: a}]}\nodd:\n"
+    text += "".join(f"- {each}\n" for each in ODD)
+    inject = ("inject", "-f", "-", "--cache", "y")
+    as_json = warmstart(*inject, "--json", stdin=text).stdout
+    outputs = [warmstart(*inject, stdin=text).stdout, as_json, warmstart(*inject, stdin=as_json).stdout]
+    assert list(map(values, outputs)) == [values(text)] * 3
+    assert 'warmstart.dev/cache: "y"' in outputs[0]

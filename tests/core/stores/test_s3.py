@@ -237,3 +237,28 @@ def test_a_location_that_is_no_store_is_refused_with_the_right_form(location):
     with pytest.raises(WarmstartError, match="s3://BUCKET/PREFIX") as caught:
         open_store(location)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("wanted", ['"{}"', "{}"], ids=["quoted", "bare"])
+def test_a_server_may_want_an_etag_with_its_quotes_or_without(wanted):
+    """A script plays Ceph, as others report it to answer."""
+    held = []
+
+    def answer(request):
+        if request.command == "GET":
+            return 200, {"ETag": f'"{len(held)}"'}, held[-1]
+        if request.headers["If-Match"] != (wanted.format(len(held)) if held else None):
+            return refusal(412, "PreconditionFailed")
+        held.append(request.body)
+        return 200, {}, b""
+
+    with scripted(answer) as (url, requests):
+        store = Server(url).store("bucket")
+        store.compare_and_swap("name", b"first", None)
+        stale = store.get("name", 9).version
+        store.compare_and_swap("name", b"second", stale)
+        requests.clear()
+        with pytest.raises(ConflictError):
+            store.compare_and_swap("name", b"lost", stale)
+        store.compare_and_swap("name", b"third", store.get("name", 9).version)
+    assert (held, len(requests)) == ([b"first", b"second", b"third"], 3)

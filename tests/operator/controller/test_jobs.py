@@ -134,3 +134,57 @@ def test_a_candidate_whose_deployment_scaled_to_zero_still_gets_its_job(tenant, 
         tenant.kube.delete("pods", tenant.name, publisher["metadata"]["name"])
     assert tenant.agent(tenant.run_job(next_job(tenant))).start().reason == "trial-passed"
     tenant.until(lambda: tenant.entry(key).get("state") == "Validated")
+
+
+def claim(tenant, mode):
+    spec = {"accessModes": [mode], "resources": {"requests": {"storage": "1Gi"}}}
+    tenant.kube.create("persistentvolumeclaims", tenant.name, {"metadata": {"name": "models"}, "spec": spec})
+    return [{"name": "models", "persistentVolumeClaim": {"claimName": "models"}}]
+
+
+def refusal(tenant, **pod):
+    tenant.agent(tenant.replica("llm", tenant.cache(validation="Job"), **pod)).build()
+    [message] = tenant.until(lambda: tenant.events("WarmstartNoJob"))
+    assert not tenant.items("jobs")
+    return message
+
+
+def test_no_job_takes_a_replicas_quota(tenant):
+    tenant.quota("gpus", {"requests.nvidia.com/gpu": "2"})
+    containers = [{"name": "engine", "image": "vllm", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]
+    assert "requests.nvidia.com/gpu from the ResourceQuota gpus" in refusal(tenant, containers=containers)
+
+
+@pytest.mark.parametrize("mode", ["ReadWriteOnce", "ReadWriteOncePod"])
+def test_no_job_mounts_a_claim_that_has_one_writer(tenant, mode):
+    assert f"the claim models is {mode}" in refusal(tenant, volumes=claim(tenant, mode))
+
+
+def test_a_workload_declines_jobs(tenant):
+    assert names.JOBS in refusal(tenant, annotations={names.JOBS: "false"})
+
+
+def test_a_job_keeps_its_queue_reads_a_shared_claim_and_gives_way_to_a_new_quota(tenant):
+    exempt = {"scopeName": "PriorityClass", "operator": "NotIn", "values": ["warmstart-lowest"]}
+    tenant.quota("serving", {"pods": "9"}, scopeSelector={"matchExpressions": [exempt]})
+    kept = {"kueue.x-k8s.io/queue-name": "a", "kai.scheduler/queue": "b", "azure.workload.identity/use": "true"}
+    options = {"labels": {"app": "llm", **kept}, "annotations": {"pod-group-name": "llm"}}
+    tenant.agent(tenant.pod(tenant.cache(validation="Job"), volumes=claim(tenant, "ReadWriteMany"), **options)).build()
+    job = next_job(tenant)
+    template = job["spec"]["template"]
+    for labels in (job["metadata"]["labels"], template["metadata"]["labels"]):
+        assert (kept.items() <= labels.items(), "app" in labels) == (True, False)
+    assert "pod-group-name" not in template["metadata"]["annotations"]
+    assert template["spec"]["volumes"][0]["persistentVolumeClaim"]["readOnly"] is True
+    tenant.quota("all", {"pods": "9"})
+    tenant.run_job(job)
+    assert "gives way" in tenant.until(lambda: tenant.events("WarmstartNotValidated"))[0]
+    await_no_jobs(tenant)
+
+
+def test_a_prewarm_leaves_a_serving_pods_claim_alone(tenant):
+    cache, volumes = tenant.cache(), claim(tenant, "ReadWriteOnce")
+    tenant.pod(cache, volumes=volumes)
+    tenant.deployment("idle", cache, 0, toy(cache, spec={"volumes": volumes}), annotations=PREWARM)
+    assert "the claim models is ReadWriteOnce" in tenant.reported("idle", "PrewarmFailed", names.PREWARMED_CONDITION)
+    assert not tenant.items("jobs")

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.workloads import condition, toy
+from tests.support.workloads import condition, deployment, toy
 from warmstart_operator.api import names
 from warmstart_operator.kube.client import timestamp
 
@@ -26,7 +26,7 @@ def test_a_deployments_condition_follows_its_pods_and_nothing_else_is_written(te
 
     after, pod = tenant.fresh("deployments", created)["metadata"], tenant.fresh("pods", warm.pod)["metadata"]
     assert (after["generation"], after.get("finalizers"), after.get("annotations")) == (1, None, None)
-    assert (pod.get("finalizers"), set(pod["annotations"])) == (None, {names.CACHE, names.START})
+    assert (pod.get("finalizers"), [name for name in pod["annotations"] if "kopf" in name]) == (None, [])
 
 
 def test_another_kopf_operators_finalizer_is_left_alone(tenant, plane):
@@ -70,9 +70,57 @@ def test_a_replica_that_the_webhook_never_saw_is_reported(tenant):
     assert "1 not injected (webhook-missed)" in tenant.reported("llm", "PodsNotInjected")
 
 
+def connected(tenant, pod):
+    """Its agent has called the gateway, a minute ago."""
+    tenant.agent(pod).client.prefetch()
+    tenant.until(lambda: names.CONNECTED in tenant.fresh("pods", pod)["metadata"]["annotations"])
+    change = {"metadata": {"annotations": {names.CONNECTED: str(int(time.time() - 60))}}}
+    tenant.kube.patch("pods", tenant.name, pod["metadata"]["name"], change)
+    return pod
+
+
+def engine_status(**state):
+    return [{"name": "engine", "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}]
+
+
+def test_an_engine_that_fails_early_is_not_told_about_pythonpath(tenant):
+    pod = connected(tenant, tenant.pod(tenant.cache()))
+    ended = {"exitCode": 2, "finishedAt": timestamp(time.time() - 30)}
+    tenant.set_status("pods", pod, containerStatuses=engine_status(terminated=ended))
+    status = tenant.start_status(pod)
+    assert (status["reason"], "code 2" in status["message"], "PYTHONPATH" in status["message"]) == (
+        "early-exit",
+        True,
+        False,
+    )
+
+
+def test_a_pod_that_is_cut_off_is_reported_and_counted_until_it_reports(tenant, controller):
+    def counted():
+        lines = controller.get("/metrics")[1].splitlines()
+        return [line for line in lines if line.startswith("warmstart_silent_pods") and tenant.name in line]
+
+    pod = tenant.pod(tenant.cache())
+    tenant.set_status("pods", pod, containerStatuses=engine_status(running={"startedAt": timestamp(time.time() - 60)}))
+    assert tenant.start_status(pod)["reason"] == "gateway-unreachable"
+    assert 'reason="gateway-unreachable"' in tenant.until(counted)[0]
+    tenant.agent(pod).start()
+    tenant.until(lambda: not counted())
+    assert tenant.start_status(pod)["reason"] == "no-entry"
+
+
+def test_a_statefulset_gets_the_condition_too(tenant):
+    cache = tenant.cache(validation="Canary")
+    created = tenant.kube.create("statefulsets", tenant.name, {**deployment("llm", toy(cache)), "kind": "StatefulSet"})
+    tenant.agent(tenant.pod(cache, owner="StatefulSet/llm")).build()
+    tenant.until(
+        lambda: condition(tenant.fresh("statefulsets", created), names.WARM_CONDITION).get("reason") == "PodsCold"
+    )
+
+
 def test_a_ready_pod_that_reports_nothing_is_told_that_the_hook_never_ran(tenant):
     engine = {"name": "engine", "image": "vllm", "readinessProbe": {"exec": {"command": ["true"]}}}
-    pod = tenant.pod(tenant.cache(), containers=[engine])
+    pod = connected(tenant, tenant.pod(tenant.cache(), containers=[engine]))
     since = timestamp(time.time() - 17)  # So the deadline passes with no event to announce it.
     tenant.set_status(
         "pods", pod, conditions=[{"type": "ContainersReady", "status": "True", "lastTransitionTime": since}]

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from warmstart.errors import RefusedError
 from warmstart_cli.manifests import workloads
 from warmstart_cli.manifests.yaml_files import read_documents
-from warmstart_operator.injection import pod_patch, sidecar
+from warmstart_operator.injection import pod_patch
 from warmstart_operator.injection.pod_patch import Wiring
-from warmstart_operator.kube import pods
+from warmstart_operator.kube import pods, resources
 from warmstart_operator.settings import Settings
 
 WIRING = Wiring(Settings("system", "warmstart", "agent:1"), "PEM", "10.0.0.9")
@@ -32,6 +32,22 @@ def agent_env(pod):
     return {each["name"]: each["value"] for each in pod["spec"]["initContainers"][0]["env"]}
 
 
+def stripped(pod):
+    """The pod after an old webhook has dropped `restartPolicy`, and ours has been called again."""
+    pod = copy.deepcopy(pod)
+    del next(each for each in pod["spec"]["initContainers"] if each["name"] == "warmstart")["restartPolicy"]
+    with pytest.raises(RefusedError) as refusal:
+        injected(pod)
+    assert refusal.value.reason == "sidecar-stripped"
+    return jsonpatch.apply_patch(pod, pod_patch.skip(pod, refusal.value))
+
+
+def without_empty_lists(value):
+    if isinstance(value, dict):
+        return {name: without_empty_lists(part) for name, part in value.items() if part not in ([], None, "")}
+    return list(map(without_empty_lists, value)) if isinstance(value, list) else value
+
+
 def check(pod):
     """The injected container's name, or the reason for skipping, once all else is seen to be as it was."""
     before = copy.deepcopy(pod)
@@ -42,13 +58,14 @@ def check(pod):
         return refusal.reason
     assert pod == before
     assert pod_patch.inject(after, WIRING, 12) == []
-    assert sidecar.qos_class(after["spec"]) == sidecar.qos_class(before["spec"])
+    assert resources.qos_class(after["spec"]) == resources.qos_class(before["spec"])
     engine = pods.engine(after)
     for old, new in zip(before["spec"]["containers"], after["spec"]["containers"], strict=True):
         changed = {name for name in {*old, *new} if old.get(name) != new.get(name)}
         assert changed == ({"env", "volumeMounts"} if new is engine else set())
     own = before["spec"].get("initContainers") or []
     assert after["spec"]["initContainers"][len(after["spec"]["initContainers"]) - len(own) :] == own
+    assert without_empty_lists(stripped(after)["spec"]) == without_empty_lists(before["spec"])
     assert [mount["name"] for mount in engine["volumeMounts"]].count("warmstart-token") == 0
     return engine["name"]
 
@@ -128,4 +145,56 @@ def test_a_copy_of_an_injected_pod_is_wired_to_this_gateway_and_forgets_its_star
         "https://cache.other.svc",
         "NEW",
     )
-    assert (new["spec"]["initContainers"][0]["image"], new["metadata"]["annotations"]) == ("mirror/agent:1", {})
+    assert (new["spec"]["initContainers"][0]["image"], "warmstart.dev/start" in new["metadata"]["annotations"]) == (
+        "mirror/agent:1",
+        False,
+    )
+
+
+@pytest.mark.parametrize(("own", "listed"), [(None, "warmstart"), ("models,tmp", "models,tmp,warmstart")])
+def test_the_autoscaler_may_still_drain_the_node(own, listed):
+    name = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+    pod = injected(simple(metadata={"annotations": {name: own} if own else {}}))
+    on_disk = [each["name"] for each in pod["spec"]["volumes"] if each.get("emptyDir") == {}]
+    assert (pod["metadata"]["annotations"][name], on_disk) == (listed, ["warmstart"])
+
+
+def test_the_agent_starts_after_a_meshs_proxy_and_before_the_pods_own_work():
+    own = [{"name": "istio-init"}, {"name": "istio-proxy", "restartPolicy": "Always"}, {"name": "download"}]
+    order = [each["name"] for each in injected(simple(initContainers=own))["spec"]["initContainers"]]
+    assert order == ["istio-init", "istio-proxy", "warmstart", "warmstart-pythonpath", "download"]
+
+
+def test_the_agents_pull_secrets_join_the_pods_own():
+    wiring = Wiring(Settings("system", "warmstart", "agent:1", agent_pull_secrets=("mine", "agent")))
+    pod = injected(simple(imagePullSecrets=[{"name": "mine"}]), wiring)
+    assert pod["spec"]["imagePullSecrets"] == [{"name": "mine"}, {"name": "agent"}]
+
+
+def with_resources(text):
+    return simple({"resources": {"requests": {"cpu": "1"}}}, {"annotations": {"warmstart.dev/agent-resources": text}})
+
+
+def test_a_workload_sets_its_agents_resources():
+    pod = injected(with_resources('{"requests": {"cpu": 0.25, "memory": "512Mi"}}'))
+    assert pod["spec"]["initContainers"][0]["resources"] == {
+        "requests": {"cpu": "250m", "memory": "512Mi"},
+        "limits": {"memory": "512Mi"},
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("cpu=1", "", "[]", '{"limit": {}}', '{"limits": {"nvidia.com/gpu": 1}}'),
+        *(f'{{"limits": {{"memory": {value}}}}}' for value in ('"1GB"', "-1", '"NaN"', "1e300", "null")),
+    ],
+)
+def test_resources_that_cannot_be_read_skip_the_pod(text):
+    assert check(with_resources(text)) == "bad-annotation"
+
+
+@pytest.mark.parametrize(("component", "role"), [("prefill", "prefill"), ("decode", "decode"), ("worker", None)])
+def test_dynamos_component_type_is_a_role_if_it_names_one(component, role):
+    pod = simple(metadata={"labels": {"nvidia.com/dynamo-component-type": component}})
+    assert agent_env(injected(pod)).get("WARMSTART_ROLE") == role

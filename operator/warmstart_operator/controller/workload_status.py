@@ -1,32 +1,32 @@
-"""Sets each annotated Deployment's Warm condition, and counts the pods of any workload that were not injected."""
+"""Sets the Warm condition of Deployments and StatefulSets, and counts any workload's pods that report no start."""
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from warmstart.reasons import Outcome, Reason
 from warmstart_operator.api import names
-from warmstart_operator.controller import conditions
+from warmstart_operator.controller import conditions, silence
 from warmstart_operator.controller.conditions import ConditionUpdate
-from warmstart_operator.controller.index import Deployment, Index, Pod, WorkloadRef
+from warmstart_operator.controller.index import Index, Pod, Workload, WorkloadRef
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.metrics.collectors import ControllerMetrics
 
 _WARM = (Outcome.HIT, Outcome.TRIAL, Outcome.PARTIAL)
-# A Deployment's count of pods and the pods themselves arrive by different watches, so they may differ for a moment.
+# A workload's count of pods and the pods themselves arrive by different watches, so they may differ for a moment.
 _SETTLE_SECONDS = 10
 _MISPLACED = (
-    f"The annotation {names.CACHE} is on the Deployment, where it does nothing. "
+    f"The annotation {names.CACHE} is on the {{}}, where it does nothing. "
     "Move it to spec.template.metadata.annotations."
 )
 
 
-def summarize(deployment: Deployment, pods: Sequence[Pod], missed: int) -> ConditionUpdate | None:
+def summarize(workload: Workload, pods: Sequence[Pod], missed: int) -> ConditionUpdate | None:
     """`missed` is the number of its pods that the webhook never saw."""
-    if deployment.misplaced:
-        return ConditionUpdate("False", "AnnotationMisplaced", _MISPLACED, warning=True)
-    if not deployment.annotated:
+    if workload.misplaced:
+        return ConditionUpdate("False", "AnnotationMisplaced", _MISPLACED.format(workload.subject.kind), warning=True)
+    if not workload.annotated:
         return None
     uninjected = _uninjected(pods, missed)
     started = [pod for pod in pods if pod.outcome and not pod.skip]
@@ -45,34 +45,46 @@ def summarize(deployment: Deployment, pods: Sequence[Pod], missed: int) -> Condi
     return ConditionUpdate("False", "PodsCold", message) if cold else ConditionUpdate("True", "PodsWarm", message)
 
 
-class DeploymentStatus:
-    """Reconciles one workload's Warm condition and its metric of uninjected pods."""
+class WorkloadStatus:
+    """Reconciles one workload's Warm condition and its gauges."""
 
     def __init__(self, kube: Kube, index: Index, metrics: ControllerMetrics) -> None:
         self._kube = kube
         self._index = index
-        self._metrics = metrics
         self._missing_since: dict[WorkloadRef, float] = {}
-        self._uninjected: dict[WorkloadRef, Counter[Reason]] = {}
+        self._uninjected = _Counts(metrics.set_uninjected)
+        self._silent = _Counts(metrics.set_silent)
 
     async def reconcile(self, ref: WorkloadRef) -> float | None:
-        deployment, pods = self._index.deployment(ref), self._index.serving_pods(ref)
-        missed = max(deployment.replicas - len(pods), 0) if deployment and deployment.annotated else 0
+        workload, pods = self._index.workload(ref), self._index.serving_pods(ref)
+        # A StatefulSet, unlike a Deployment, also counts its pods that are terminating.
+        is_stateful = workload and workload.subject.kind == "StatefulSet"
+        seen = [pod for pod in self._index.pods(ref) if not pod.job] if is_stateful else pods
+        missed = max(workload.replicas - len(seen), 0) if workload and workload.annotated else 0
         if not missed:
             self._missing_since.pop(ref, None)
         elif (wait := self._missing_since.setdefault(ref, time.monotonic()) + _SETTLE_SECONDS - time.monotonic()) > 0:
             return wait
-        self._count(ref, _uninjected(pods, missed))
-        if deployment:
-            update = summarize(deployment, pods, missed)
-            await asyncio.to_thread(conditions.write, self._kube, deployment, names.WARM_CONDITION, update)
+        self._uninjected.set(ref, _uninjected(pods, missed))
+        self._silent.set(ref, Counter(pod.reason for pod in pods if pod.reason and pod.reason in silence.REASONS))
+        if workload:
+            update = summarize(workload, pods, missed)
+            await asyncio.to_thread(conditions.write, self._kube, workload, names.WARM_CONDITION, update)
         return None
 
-    def _count(self, ref: WorkloadRef, counts: Counter[Reason]) -> None:
-        if counts != self._uninjected.get(ref, Counter()):
-            self._uninjected = {each: found for each, found in (self._uninjected | {ref: counts}).items() if found}
-            self._metrics.set_uninjected(
-                {(*each, reason): count for each, found in self._uninjected.items() for reason, count in found.items()}
+
+class _Counts:
+    """One gauge of pods, by workload and reason."""
+
+    def __init__(self, publish: Callable[[Mapping[tuple[str, str, str], int]], None]) -> None:
+        self._publish = publish
+        self._counts: dict[WorkloadRef, Counter[Reason]] = {}
+
+    def set(self, ref: WorkloadRef, counts: Counter[Reason]) -> None:
+        if counts != self._counts.get(ref, Counter()):
+            self._counts = {each: found for each, found in (self._counts | {ref: counts}).items() if found}
+            self._publish(
+                {(*each, reason): count for each, found in self._counts.items() for reason, count in found.items()}
             )
 
 
