@@ -65,6 +65,7 @@ def describe_the_store(controller):
     controller.set_entries({"default": entries})
     controller.set_store_up({"default": True, "archive": False})
     controller.set_uninjected({("lab", "Deployment/late", "webhook-missed"): 3})
+    controller.set_silent({("lab", "Deployment/walled", "gateway-unreachable"): 2})
     controller.set_injection_paused(True)
 
 
@@ -158,6 +159,7 @@ EVERYTHING = {
     "Publishes by result": {"published": 1, "exists": 1},
     "Admission, 99th percentile": 0.0025 + 0.99 * 0.0025,
     "Pods not injected": 3,
+    "Silent pods": 2,
     "Injection paused": 1,
 }
 

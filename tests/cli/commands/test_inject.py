@@ -34,7 +34,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)
 
 def test_only_the_pod_template_changes_and_a_second_run_changes_nothing(warmstart):
     once = warmstart("inject", "-f", "-", stdin=MANIFEST).stdout
-    settings, deployment = yaml.safe_load_all(once)
+    settings, deployment = yaml.load_all(once, yaml.BaseLoader)
     assert settings["data"] == {"since": "2026-01-01", "greeting": "grüß", "sign": "="}
     assert deployment["spec"]["selector"] == {"matchLabels": {"app": "llm"}}
     assert deployment["spec"]["template"]["spec"]["initContainers"][0]["name"] == "warmstart"

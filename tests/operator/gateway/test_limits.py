@@ -19,7 +19,7 @@ def limit_range(tenant, *items):
     tenant.kube.create("limitranges", tenant.name, {"metadata": {"name": "bounds"}, "spec": {"limits": items}})
 
 
-def admitted(tenant, resources, cache=None, **spec):
+def admitted(tenant, resources, cache=None, /, **spec):
     """A dry run. None if the API server refuses the pod."""
     metadata = {"name": "dry", "annotations": {names.CACHE: cache} if cache else {}}
     body = {"metadata": metadata, "spec": {"containers": [{"name": "a", "image": "a", "resources": resources}], **spec}}
