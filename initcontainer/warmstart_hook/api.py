@@ -128,8 +128,8 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
     return Start(program, None)
 
 
+bootstrap.install()  # Another `sitecustomize` may have hidden ours.
 if os.environ.get(layout.ROOT_VARIABLE):
-    bootstrap.install()  # Another `sitecustomize` may have hidden ours.
     with warn_on_error("begin to measure the installed builds"):
         starts.announce_builds(os.environ[layout.ROOT_VARIABLE])
         builds.measure_in_background(os.path.join(os.environ[layout.ROOT_VARIABLE], layout.BUILDS), again=True)

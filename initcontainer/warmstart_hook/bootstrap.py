@@ -43,7 +43,9 @@ def install() -> None:
         return
     try:
         _restore_pythonpath(root, _HERE)
-        if os.access(root, os.W_OK) and not os.statvfs(root).f_flag & os.ST_NOEXEC:
+        if os.path.isdir(root) and os.statvfs(root).f_flag & os.ST_NOEXEC:
+            del os.environ[layout.ROOT_VARIABLE]  # No kernel could be loaded from there. The agent reports it.
+        elif os.access(root, os.W_OK):
             environment.redirect_once(os.path.join(root, layout.CACHE))
             bytecode.install(root)
             sys.meta_path[:0] = [_PatchingFinder(root, engine) for engine in adapter.engines()]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.cluster import ENGINE_IMAGE, manifest
 from tests.support.tools import missing
-from tests.support.workloads import condition, deployment, note, pod, toy
+from tests.support.workloads import condition, deployment, hookless, note, pod, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.thorough, pytest.mark.xdist_group("cluster")]
 
@@ -22,9 +22,11 @@ def test_pods_hit_within_a_limitrange_and_all_replicas_fit_an_exact_quota(space)
     space.apply(manifest("v1", "LimitRange", "bounds", spec={"limits": [{"type": "Container", **rules}]}))
     space.validate(toy(container=size))
     space.until(lambda: not space.items("pods"))
+    plain = hookless()
+    plain["spec"]["containers"][0] |= size
     space.apply(manifest("v1", "ResourceQuota", "team", spec={"hard": {"limits.memory": "768Mi"}}))
     space.until(lambda: space.get("resourcequota", "team").get("status", {}).get("used"))
-    space.apply(deployment("model", toy(container=size), 3))
+    space.apply(deployment("model", plain, 3))
     space.kubectl("rollout", "status", "deployment/model", "--timeout=90s")
     assert "the ResourceQuota team" in space.report_becomes("model", "PodsNotInjected")
 
@@ -49,23 +51,24 @@ def test_a_cache_larger_than_the_engines_disk_limit_evicts_nothing(space):
 def test_on_a_node_that_mounts_emptydirs_noexec_the_engine_runs_untouched(cluster, space):
     if not cluster.on_node:
         missing("the packaged cluster, whose node this test changes")
-    cluster.run("mount", "-o", "remount,bind,noexec", "/var/lib")
+    cluster.run("mount", "-o", "remount,bind,noexec", "/var/lib/kubelet")
     try:
         found = space.run("spared", toy())
         assert (found["outcome"], found["reason"], runs(space, "spared")["compiled"]) == ("skipped", "no-exec", 1)
         listed = space.kubectl("exec", "spared", "-c", "engine", "--", "find", "/warmstart", "-path", "*/cache/*")
         assert listed == ""
     finally:
-        cluster.run("mount", "-o", "remount,bind,exec", "/var/lib")
+        cluster.run("mount", "-o", "remount,bind,exec", "/var/lib/kubelet")
 
 
 def test_a_pod_whose_sidecar_lost_its_restartpolicy_runs_without_it(space):
     injected = json.loads(
-        space.cluster.warmstart("inject", "-f", "-", "--json", stdin=json.dumps(pod("old", toy()))).stdout
+        space.cluster.warmstart("inject", "-f", "-", "--json", stdin=json.dumps(pod("old", hookless()))).stdout
     )
     del injected["spec"]["initContainers"][0]["restartPolicy"]
     space.apply(injected)
-    assert (runs(space, "old")["compiled"], space.start_of("old")["reason"]) == (1, "sidecar-stripped")
+    space.kubectl("wait", "pod/old", "--for=condition=Ready", "--timeout=90s")
+    assert space.start_of("old")["reason"] == "sidecar-stripped"
 
 
 def test_a_pod_hits_though_its_network_comes_up_after_its_agent(cluster, space):

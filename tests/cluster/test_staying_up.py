@@ -10,7 +10,7 @@ from cryptography import x509
 
 from tests.support.cluster import manifest
 from tests.support.tools import missing
-from tests.support.workloads import deployment, pod, toy
+from tests.support.workloads import deployment, hookless, pod, toy
 from warmstart_operator.gateway import certificates
 
 pytestmark = [pytest.mark.cluster, pytest.mark.thorough, pytest.mark.xdist_group("cluster")]
@@ -35,8 +35,7 @@ def test_with_the_operator_gone_pods_start_cold_and_nothing_is_lost(cluster, spa
         cluster.scale("controller", 0)
         cluster.scale("gateway", 0)
         space.kubectl("delete", "compilecacheentries", "--all")
-        plain = toy(container={"command": ["python3", "-m", "http.server"]}, spec={"terminationGracePeriodSeconds": 1})
-        space.apply(deployment("unseen", plain))
+        space.apply(deployment("unseen", hookless()))
         space.kubectl("rollout", "status", "deployment/unseen", "--timeout=60s")
         restart_engine(space, "running")
         space.until(lambda: space.ask("running")["compiled"] == 1, "the restart is cold")
@@ -68,7 +67,6 @@ def test_a_burst_hits_though_one_gateway_is_killed(cluster, space):
     found = space.items("pods", "-l", "app=model")
     injected = [each["metadata"]["name"] for each in found if "initContainers" in each["spec"]]
     outcomes = [space.start_of(name, 180)["outcome"] for name in injected]
-    print(len(injected), outcomes)
     assert (len(found), len(injected) >= 12, set(outcomes)) == (16, True, {"hit"})
     assert not any(each["status"]["containerStatuses"][0]["restartCount"] for each in found)
     cluster.scale("gateway", 2)
@@ -115,7 +113,7 @@ def test_an_upgrade_restarts_no_workload_and_an_image_that_cannot_be_pulled_stop
         job = manifest(
             "batch/v1", "Job", "once", spec={"backoffLimit": 0, "template": toy(spec={"restartPolicy": "Never"})}
         )
-        space.apply(pod("stuck", toy()), deployment("model", toy()), job)
+        space.apply(pod("stuck", toy()), deployment("model", hookless()), job)
         space.until(paused, "injection is paused")
         space.until(lambda: not any(is_injected(space) for _ in range(4)), "the gateways know")
         assert space.run("spared", toy())["reason"] == "injection-paused"

@@ -22,6 +22,12 @@ def toy(cache="default", labels=None, annotations=None, spec=None, container=Non
     return {"metadata": metadata, "spec": {"containers": [engine], "terminationGracePeriodSeconds": 5, **(spec or {})}}
 
 
+def hookless(**spec):
+    """A pod template whose program, unlike the toy, also runs where no hook is mounted."""
+    container = {"command": ["python3", "-m", "http.server"]}
+    return toy(container=container, spec={"terminationGracePeriodSeconds": 1, **spec})
+
+
 def real_vllm(cluster, *flags, version=CPU_BUILD):
     """A stock pod template, but that vLLM and its compiler are mounted from this machine in place of an image."""
     home = vllm(version)

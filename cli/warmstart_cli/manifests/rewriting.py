@@ -79,12 +79,13 @@ def _changed(node: Any, old: Any, new: Any) -> Any:
         own = _unshared(node, CommentedSeq(node))
         matcher = SequenceMatcher(None, list(map(_identity, old)), list(map(_identity, new)), autojunk=False)
         for kind, first, last, begin, end in reversed(matcher.get_opcodes()):
+            is_paired = last - first == end - begin if kind == "replace" else kind == "equal"
             for at in reversed(range(first, last)):
-                if kind == "equal":
+                if is_paired:
                     own[at] = _changed(node[at], old[at], new[begin + at - first])
                 else:
                     del own[at]
-            for item in reversed(new[begin:end] if kind != "equal" else []):
+            for item in reversed([] if is_paired else new[begin:end]):
                 own.insert(first, _new(item))
         return own
     return _new(new)

@@ -168,3 +168,8 @@ def test_kubectl_reads_every_output_as_it_reads_the_input(warmstart):
     outputs = [warmstart(*inject, stdin=text).stdout, as_json, warmstart(*inject, stdin=as_json).stdout]
     assert list(map(values, outputs)) == [values(text)] * 3
     assert 'warmstart.dev/cache: "y"' in outputs[0]
+
+
+def test_a_template_in_a_list_of_unnamed_items_keeps_its_comments(warmstart):
+    text = "apiVersion: a/v1\nkind: A\ngroups:\n- template:  # Kept.\n    spec: {containers: [{name: a}]}\n"
+    assert "# Kept." in warmstart("inject", "-f", "-", "--cache", "default", stdin=text).stdout
