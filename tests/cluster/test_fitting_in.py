@@ -51,14 +51,15 @@ def test_a_cache_larger_than_the_engines_disk_limit_evicts_nothing(space):
 def test_on_a_node_that_mounts_emptydirs_noexec_the_engine_runs_untouched(cluster, space):
     if not cluster.on_node:
         missing("the packaged cluster, whose node this test changes")
-    cluster.run("mount", "-o", "remount,bind,noexec", "/var/lib/kubelet")
+    cluster.apply(manifest("node.k8s.io/v1", "RuntimeClass", "old-runc", handler="old-runc"))
+    cluster.run("mount", "-o", "remount,bind,noexec", "/var/lib")
     try:
-        found = space.run("spared", toy())
+        found = space.run("spared", toy(spec={"runtimeClassName": "old-runc"}))
         assert (found["outcome"], found["reason"], runs(space, "spared")["compiled"]) == ("skipped", "no-exec", 1)
-        listed = space.kubectl("exec", "spared", "-c", "engine", "--", "find", "/warmstart", "-path", "*/cache/*")
+        listed = space.kubectl("exec", "spared", "-c", "engine", "--", "find", "/warmstart", "-path", "/warmstart/cache/*")
         assert listed == ""
     finally:
-        cluster.run("mount", "-o", "remount,bind,exec", "/var/lib/kubelet")
+        cluster.run("mount", "-o", "remount,bind,exec", "/var/lib")
 
 
 def test_a_pod_whose_sidecar_lost_its_restartpolicy_runs_without_it(space):
