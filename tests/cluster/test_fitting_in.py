@@ -56,7 +56,9 @@ def test_on_a_node_that_mounts_emptydirs_noexec_the_engine_runs_untouched(cluste
     try:
         found = space.run("spared", toy(spec={"runtimeClassName": "old-runc"}))
         assert (found["outcome"], found["reason"], runs(space, "spared")["compiled"]) == ("skipped", "no-exec", 1)
-        listed = space.kubectl("exec", "spared", "-c", "engine", "--", "find", "/warmstart", "-path", "/warmstart/cache/*")
+        listed = space.kubectl(
+            "exec", "spared", "-c", "engine", "--", "find", "/warmstart", "-path", "/warmstart/cache/*"
+        )
         assert listed == ""
     finally:
         cluster.run("mount", "-o", "remount,bind,exec", "/var/lib")

@@ -104,3 +104,39 @@ def test_a_deployment_at_zero_replicas_has_each_revision_prewarmed(space):
     space.until(lambda: not space.items("jobs"), "the Jobs are gone")
     revise("second", 1)
     assert space.start_of(space.until(lambda: space.pods("idle"))[0])["outcome"] == "hit"
+
+
+@pytest.mark.thorough
+def test_under_a_gpu_quota_of_two_the_second_replica_starts_and_validates(space, gpus):
+    gpus(2)
+    space.apply(manifest("v1", "ResourceQuota", "gpus", spec={"hard": {"requests.nvidia.com/gpu": "2"}}))
+    space.until(lambda: space.get("resourcequota", "gpus").get("status", {}).get("used"))
+    template = toy(
+        space.cache(limits={"jobAfterSeconds": 0}), container={"resources": {"limits": {"nvidia.com/gpu": "1"}}}
+    )
+    space.apply(deployment("model", template))
+    assert "the ResourceQuota gpus" in space.until(lambda: space.told("WarmstartNoJob"))[0]
+    space.kubectl("scale", "deployment/model", "--replicas=2")
+    space.until(
+        lambda: "1 warm, 1 cold" in condition(space.get("deployment", "model"), "warmstart.dev/Warm")["message"]
+    )
+    assert (space.told("FailedCreate"), space.items("jobs")) == ([], [])
+
+
+@pytest.mark.thorough
+def test_no_job_mounts_a_live_statefulset_pods_claim(cluster, space):
+    disk = {"accessModes": ["ReadWriteOnce"], "storageClassName": space.name}
+    volume = {**disk, "capacity": {"storage": "1Gi"}, "hostPath": {"path": f"/var/lib/{space.name}"}}
+    claim = manifest(
+        "v1", "PersistentVolumeClaim", "models", spec={**disk, "resources": {"requests": {"storage": "1Gi"}}}
+    )
+    template = toy(
+        space.cache(validation="Job"),
+        spec={"volumes": [{"name": "models", "persistentVolumeClaim": {"claimName": "models"}}]},
+        container={"volumeMounts": [{"name": "models", "mountPath": "/models"}]},
+    )
+    space.apply(manifest("v1", "PersistentVolume", space.name, spec=volume), claim)
+    space.apply({**deployment("set", template), "kind": "StatefulSet"})
+    assert "the claim models is ReadWriteOnce" in space.until(lambda: space.told("WarmstartNoJob"))[0]
+    assert space.items("jobs") == []
+    cluster.kubectl("delete", "pv", space.name, "--wait=false")

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from tests.support.cluster import manifest
+from tests.support.cluster import KEYS, manifest
 from tests.support.tools import ROOT, TESTBED, missing
 from tests.support.workloads import toy
 from warmstart.registry.signing import Keyring, new_private_key
@@ -16,6 +16,13 @@ from warmstart_operator.gateway import certificates
 pytestmark = [pytest.mark.cluster, pytest.mark.thorough, pytest.mark.xdist_group("cluster")]
 
 CHART = ROOT / "charts/warmstart"
+COPY = """
+import boto3, sys
+keys = dict(zip(("aws_access_key_id", "aws_secret_access_key"), sys.argv[1:]))
+old, new = boto3.client("s3", endpoint_url="http://warmstart-store:8333", **keys), boto3.client("s3")
+for name in (each["Key"] for each in old.list_objects_v2(Bucket="warmstart")["Contents"]):
+    new.put_object(Bucket="caches", Key=name, Body=old.get_object(Bucket="warmstart", Key=name)["Body"].read())
+"""
 
 
 def typed(cluster, page, heading):
@@ -62,7 +69,7 @@ def uninstall(cluster):
     cluster.run("helm", "uninstall", "warmstart", "-n", "warmstart", "--wait", "--ignore-not-found")
 
 
-def test_one_helm_install_gives_hits_that_outlive_an_upgrade_and_a_reinstall(bare, space):
+def test_one_helm_install_gives_hits_that_outlive_an_upgrade_a_reinstall_and_a_move_to_a_bucket(bare, space):
     upgrade = ("helm", "upgrade", "warmstart", CHART, "-n", "warmstart", "--wait")
     typed(bare, "README.md", "Install")
     space.validate(toy())
@@ -75,7 +82,10 @@ def test_one_helm_install_gives_hits_that_outlive_an_upgrade_and_a_reinstall(bar
     typed(bare, "README.md", "Install")
     assert space.run("reinstalled", toy())["outcome"] == "hit"
 
+    keys = bare.get("secret", "-n", "warmstart", "warmstart-store")["data"]
+    bare.in_operator("python", "-c", COPY, *(base64.b64decode(keys[name]).decode() for name in KEYS))
     bare.install()
+    assert space.run("moved", toy())["outcome"] == "hit"
     assert "warmstart-store" not in bare.kubectl("get", "deployments", "-n", "warmstart")
     refused = bare.run(*upgrade, "--reset-values", check=False)
     assert "this release uses the bucket caches" in refused.stderr

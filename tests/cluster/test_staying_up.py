@@ -174,6 +174,8 @@ def test_uninstalling_leaves_no_webhook_or_finalizer_and_a_new_install_finds_the
         cluster.run("helm", "uninstall", "warmstart", "-n", "warmstart", "--wait")
         assert cluster.get("mutatingwebhookconfigurations")["items"] == []
         space.until(lambda: not space.items("compilecacheentries"), "the mirror goes")
+        state = ("get", "-n", "warmstart", "configmap/warmstart-state", "--ignore-not-found")
+        space.until(lambda: not cluster.kubectl(*state), "any pause goes")
         assert "finalizers" not in json.dumps(space.items("pods"))
         assert "Install the Helm chart" in cluster.warmstart("doctor", check=False).stdout
     finally:
