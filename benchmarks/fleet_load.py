@@ -55,7 +55,7 @@ def injection_delay(world: World, results: Results, repeats: int) -> None:
     }
     found = results.add("From a pod's creation to its engine's first instruction", "s", interleave(pods, repeats))
     for name in (own, recorded):
-        found.hold(f"{name} less plain", found.median(name) - found.median("plain"), "≤", 2, " s")
+        found.hold(f"{name} less plain", found.median(name) - found.median("plain"), "≤", 1.2, " s")
 
 
 def admit(world: World, namespace: str, pods: int) -> float:

@@ -48,6 +48,12 @@ def test_with_the_operator_gone_pods_start_cold_and_nothing_is_lost(cluster, spa
     assert space.run("later", toy())["outcome"] == "hit"
 
 
+def agent_runs(found):
+    return any(
+        each["name"] == "warmstart" and each["started"] for each in found["status"].get("initContainerStatuses", [])
+    )
+
+
 def test_a_burst_hits_though_one_gateway_is_killed(cluster, space):
     if not cluster.on_node:
         missing("the packaged cluster, whose node this test changes")
@@ -55,12 +61,7 @@ def test_a_burst_hits_though_one_gateway_is_killed(cluster, space):
     victim = cluster.get("pod", "-n", "warmstart", cluster.operator_pods("gateway")[0])
     container = victim["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
     space.apply(deployment("model", toy(import_seconds=2), 12))
-    space.until(
-        lambda: any(
-            "warmstart.dev/connected" in each["metadata"]["annotations"]
-            for each in space.items("pods", "-l", "app=model")
-        )
-    )
+    space.until(lambda: any(agent_runs(each) for each in space.items("pods", "-l", "app=model")))
     cluster.run("ctr", "-n", "k8s.io", "tasks", "kill", "--signal=SIGKILL", container)
     space.kubectl("scale", "deployment/model", "--replicas=16")
     space.kubectl("rollout", "status", "deployment/model", "--timeout=240s")

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -12,7 +11,8 @@ from warmstart.errors import WarmstartError
 from warmstart.model.messages import Caller
 from warmstart.reasons import Reason
 from warmstart_operator.api import names
-from warmstart_operator.kube import pods, start_status
+from warmstart_operator.gateway.connections import ConnectedPods
+from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Kube, dig
 from warmstart_operator.kube.events import EventTarget
 
@@ -42,7 +42,7 @@ class Authenticator:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._threads = ThreadPoolExecutor(16)
-        self._writers = ThreadPoolExecutor(4)
+        self._connected = ConnectedPods(kube)
         self._known: TTLCache[bytes, AuthenticatedPod] = TTLCache(_MOST_REMEMBERED, _REMEMBERED_SECONDS)
 
     async def pod_of(self, token: str) -> AuthenticatedPod:
@@ -68,8 +68,5 @@ class Authenticator:
         pod = self._kube.get("pods", account[2], name[0])
         if pod is None or pod["metadata"]["uid"] != uid[0]:
             raise UnknownCallerError("the token's pod has been deleted")
-        if names.CONNECTED not in pods.annotations(pod):  # If this write fails, the next review repeats it.
-            self._writers.submit(
-                start_status.annotate, self._kube, pods.subject(pod), names.CONNECTED, int(time.time())
-            )
+        self._connected.add(pod)
         return AuthenticatedPod(pods.subject(pod), pods.caller(pod), pods.annotations(pod).get(names.CACHE, ""))
