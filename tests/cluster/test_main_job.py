@@ -42,6 +42,7 @@ def assert_dashboard(monitor, namespace, entry):
         "Bytes stored": {namespace: entry["generations"][0]["stored"]},
         "Publishes by result": {"published": 1},
         "Pods not injected": {"Pods not injected": 0},
+        "Silent pods": {"Silent pods": 0},
         "Injection paused": {"Injection paused": 0},
     }
     assert {title: shown[title] for title in exact} == exact

@@ -199,7 +199,8 @@ def test_a_filter_that_matches_nothing_leaves_only_what_belongs_to_no_namespace(
 def test_filters_offer_what_was_seen(fleet):
     assert fleet.server.choices("namespace") == ["chat", "lab"]
     assert set(fleet.server.choices("model", namespace=["lab"])) == {ODD, LOOKALIKE}
-    assert fleet.server.choices("workload", namespace=["lab"]) == ["Deployment/late", "StatefulSet/odd"]
+    workloads = fleet.server.choices("workload", namespace=["lab"])
+    assert workloads == ["Deployment/late", "Deployment/walled", "StatefulSet/odd"]
 
 
 def test_a_time_range_leaves_out_earlier_starts(fleet):
@@ -224,7 +225,14 @@ def test_the_alerts_match_the_real_metrics(fleet):
             alert["labels"]["alertname"].removeprefix("Warmstart") for alert in fleet.server.get("alerts")["alerts"]
         }
 
-    due = {"EntryQuarantined", "CandidateNeverValidated", "PodsNotInjected", "StoreFailing", "InjectionPaused"}
+    due = {
+        "EntryQuarantined",
+        "CandidateNeverValidated",
+        "PodsNotInjected",
+        "PodsSilent",
+        "StoreFailing",
+        "InjectionPaused",
+    }
     eventually(lambda: pending() == due, what=f"exactly {due} are pending")
 
 
