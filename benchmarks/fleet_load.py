@@ -3,6 +3,7 @@
 The fleet's pods are admitted and never scheduled. This process speaks for their agents, with their own tokens.
 """
 
+import itertools
 import re
 import sys
 import tempfile
@@ -58,23 +59,25 @@ def injection_delay(world: World, results: Results, repeats: int) -> None:
         found.hold(f"{name} less plain", found.median(name) - found.median("plain"), "≤", 1.2, " s")
 
 
-def admit(world: World, namespace: str, pods: int) -> float:
-    """Creates the pods through Deployments. Returns the 99th percentile of admissions timed meanwhile, in ms."""
-    review = {"request": {"uid": "1", "namespace": namespace, "object": pod("timed", template())}}
-    pool, times = urllib3.PoolManager(ca_cert_data=world.ca_pem), []
-    pool.request("POST", f"{world.gateway}/mutate", json=review)  # The API server keeps its connection open too.
-    for number in range(pods // _REPLICAS):
+def admit(world: World, namespace: str, pods: int) -> dict[str, float]:
+    """Creates the pods through Deployments. Returns the 99th percentiles of admissions timed meanwhile, in ms."""
+    timed = {kind: pod("timed", template()) for kind in ("replica", "bare")}
+    timed["replica"]["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "llm", "controller": True}]
+    pool, times = urllib3.PoolManager(ca_cert_data=world.ca_pem), {kind: [] for kind in timed}
+    pool.request("POST", f"{world.gateway}/mutate", json={})  # The API server keeps its connection open too.
+    for number, kind in zip(range(pods // _REPLICAS), itertools.cycle(timed)):
+        review = {"request": {"uid": "1", "namespace": namespace, "object": timed[kind]}}
         due = time.monotonic() + _REPLICAS / _PODS_PER_SECOND
         world.kube.create("deployments", namespace, deployment(f"llm-{number}", template(), _REPLICAS))
         while time.monotonic() < due:
             began = time.perf_counter()
             answer = pool.request("POST", f"{world.gateway}/mutate", json=review)
-            times.append(1000 * (time.perf_counter() - began))
+            times[kind].append(1000 * (time.perf_counter() - began))
             if "patch" not in answer.json()["response"]:
                 raise BenchmarkError("a pod was not injected")
             time.sleep(0.02)
     eventually(lambda: len(world.injected(namespace)) == pods, 300, "every pod is injected", pause=2)
-    return sorted(times)[len(times) * 99 // 100]
+    return {kind: sorted(each)[len(each) * 99 // 100] for kind, each in times.items()}
 
 
 def burst(world: World, namespace: str, key: str, clients: list[GatewayClient]) -> list[float]:
@@ -113,7 +116,7 @@ def load(world: World, folder: Path, pods: int, entries: int) -> dict[str, float
     world.restart_controller()
     world.await_mirror(namespace, entries)
     peaks.append(peak_memory(world))
-    return {"admission": admission, "burst": max(waits), "memory": max(peaks)}
+    return {**admission, "burst": max(waits), "memory": max(peaks)}
 
 
 def peak_memory(world: World) -> float:
@@ -130,7 +133,8 @@ def main() -> None:
             found[f"{pods:,} pods, {entries} entries"] = load(world, Path(folder), pods, entries)
     for measure, title, unit, limit in (
         ("memory", "Controller's peak memory", "MiB", 256),
-        ("admission", "Admission's round trip, 99th percentile", "ms", 50),
+        ("replica", "Admission's round trip for a replica, 99th percentile", "ms", 50),
+        ("bare", "Admission's round trip where the namespace's limits are read, 99th percentile", "ms", 50),
         ("burst", "Slowest of a quarter of the pods, starting at once on one key", "s", Limits().wait_seconds),
     ):
         results.add(title, unit, {size: [each[measure]] for size, each in found.items()}).at_most([*found][-1], limit)

@@ -110,7 +110,7 @@ def test_the_gateway_may_do_only_this(plain):
         "pods: get",
         "pods/status: patch",
         "events: create",
-        "limitranges resourcequotas: list",
+        "limitranges resourcequotas: list watch",
         "replicasets statefulsets: get",
         "compilecaches: list watch",
         "mutatingwebhookconfigurations warmstart: get list watch patch",

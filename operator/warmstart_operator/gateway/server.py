@@ -55,7 +55,7 @@ class Gateway:
             keepalive_timeout=_IDLE_SECONDS,
             handler_cancellation=True,  # A request that is still queued when its agent gives up is dropped.
         )
-        with closing(configuration.watch()):
+        with closing(configuration.watch()), closing(self._limits.watch()):
             await runner.setup()
             context = configuration.tls.context
             await web.TCPSite(runner, settings.address, settings.https_port, ssl_context=context, backlog=1024).start()

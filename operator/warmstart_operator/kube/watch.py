@@ -20,6 +20,7 @@ _LONGEST_PAUSE_SECONDS = 8
 class Watch:
     """Calls `changed(name)` in the event loop, or `changed(None)` if any object may have changed unseen.
 
+    In a watch of all namespaces, the name is `namespace/name`.
     Only metadata is transferred, and a change of an object's status alone is not reported.
     """
 
@@ -74,7 +75,8 @@ class Watch:
                 if generation and event["type"] != "DELETED":
                     self._generations[metadata["uid"]] = generation
                 if event["type"] != "MODIFIED" or not generation or generation != before:
-                    self._notify(metadata["name"])
+                    is_qualified = self._namespace is None and "namespace" in metadata
+                    self._notify(f"{metadata['namespace']}/{metadata['name']}" if is_qualified else metadata["name"])
         return version
 
     def _notify(self, name: str | None) -> None:

@@ -31,7 +31,7 @@ def test_an_idle_operator_makes_under_a_request_in_five_seconds(tenant, plane, c
         return [(event["verb"], event["requestURI"]) for event in plane.audit_log()[before:]]
 
     assert {event["user"]["username"].rpartition("-")[2] for event in plane.audit_log()} == {"gateway", "controller"}
-    tenant.until(lambda: not requests_in(1), "the last changes are reconciled")
+    tenant.until(lambda: not requests_in(3), "the last changes are reconciled, and the pods marked as connected")
     # Watches are renewed every ten minutes, all at about the same time.
     assert len([each for each in requests_in(IDLE_SECONDS) if each[0] != "watch"]) < 0.2 * IDLE_SECONDS
 

@@ -2,9 +2,11 @@
 
 import json
 import random
+from contextlib import suppress
 
 import pytest
 
+from tests.support.tools import eventually
 from tests.support.workloads import deployment, toy
 from warmstart_operator.api import names
 from warmstart_operator.kube.client import KubeError
@@ -85,6 +87,31 @@ def test_no_agent_takes_the_quota_of_a_later_replica(tenant, resources, memory, 
         tenant.set_status("replicasets", owner, replicas=count)
     assert sum("initContainers" in pod["spec"] for pod in made) == agents
     assert all("the ResourceQuota team" in why_skipped(pod) for pod in made if not agents)
+
+
+@pytest.mark.parametrize("limit", ["LimitRange", "ResourceQuota"])
+def test_replicas_share_a_reading_until_the_namespace_gets_a_limit(tenant, plane, limit):
+    cache, containers = tenant.cache(), [{"name": "a", "image": "a", "resources": GUARANTEED}]
+
+    def readings():
+        return sum(f"/{tenant.name}/limitranges" in event["requestURI"] for event in plane.audit_log())
+
+    def reads_afresh():
+        before = readings()
+        with suppress(KubeError):  # Its ReplicaSet would try again.
+            tenant.replica("llm", cache)
+        return readings() > before
+
+    eventually(lambda: not reads_afresh(), 10)
+    before = readings()
+    tenant.pod(cache)
+    assert readings() > before
+    if limit == "LimitRange":
+        limit_range(tenant, {"type": "Pod", "max": {"memory": "2Gi"}})
+    else:
+        tenant.quota("team", {"requests.memory": "2Gi"})
+    eventually(reads_afresh, 10)
+    assert f"the {limit}" in why_skipped(tenant.replica("llm", cache, containers=containers))
 
 
 @pytest.mark.parametrize("seed", range(12))
