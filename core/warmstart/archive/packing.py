@@ -3,7 +3,6 @@
 import hashlib
 import mmap
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import LifoQueue
@@ -16,6 +15,7 @@ from warmstart.archive.scanning import ScannedFile
 from warmstart.errors import FileChangedError
 
 _READ_BYTES = 1 << 20
+_BEGINNING_BYTES = 64 << 10
 _IN_FLIGHT = 4
 _BUFFERS = 3
 # Kernels have long-range repeats, so level 1 with a larger window is both faster and smaller than level 3.
@@ -69,13 +69,12 @@ class _Stream:
 
 def pack(files: Sequence[ScannedFile], blobs: Blobs, empty_folders: Sequence[str] = ()) -> tuple[str, Manifest]:
     """Stores the packs, then the manifest that refers to them. Returns the manifest's digest and the manifest."""
-    sizes = Counter(found.size for found in files)
+    beginnings: set[tuple[int, str]] = set()
     offsets: dict[str, int] = {}
     entries = []
     with ThreadPoolExecutor(_IN_FLIGHT) as pool:
         stream = _Stream(blobs, pool)
         for found in sorted(files, key=_similarity):
-            # Only a file that shares its size can be a duplicate, which must be known before it is written.
             if found.size <= _READ_BYTES:
                 content = b"".join(_pieces(found))
                 digest = digest_of(content)
@@ -83,7 +82,10 @@ def pack(files: Sequence[ScannedFile], blobs: Blobs, empty_folders: Sequence[str
                     offsets[digest] = stream.offset
                     stream.write(content)
             else:
-                digest = _hash(found, None) if sizes[found.size] > 1 else ""
+                # A duplicate must be known before it is written. Only a file that may be one is read twice.
+                beginning = found.size, _hash_beginning(found)
+                digest = _hash(found, None) if beginning in beginnings else ""
+                beginnings.add(beginning)
                 if digest not in offsets:
                     start = stream.offset
                     digest = _hash(found, stream)
@@ -112,6 +114,11 @@ def _hash(found: ScannedFile, stream: _Stream | None) -> str:
         if stream is not None:
             stream.write(piece)
     return hasher.hexdigest()
+
+
+def _hash_beginning(found: ScannedFile) -> str:
+    with open(found.open(), "rb") as file:
+        return digest_of(file.read(_BEGINNING_BYTES))
 
 
 def _pieces(found: ScannedFile) -> Iterator[bytes]:

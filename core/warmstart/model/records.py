@@ -115,9 +115,8 @@ class Record(Document, frozen=True):
     def __post_init__(self) -> None:
         """Interns the factors to save memory: the controller holds every record, and they share most factors."""
         if self.factors:
-            force_setattr(
-                self, "factors", {sys.intern(name): sys.intern(value) for name, value in self.factors.items()}
-            )
+            names, values = map(sys.intern, self.factors), map(sys.intern, self.factors.values())
+            force_setattr(self, "factors", dict(zip(names, values, strict=True)))
 
     def live(self) -> list[Generation]:
         return [generation for generation in (self.validated, self.candidate) if generation]

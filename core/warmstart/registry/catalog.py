@@ -139,7 +139,8 @@ class _DocumentCache(Generic[D]):
         with self._lock, ThreadPoolExecutor(self._store.readers) as pool:
             known = {key: pair for key, pair in self._known.get(folder, {}).items() if pair[0] == stamps.get(key)}
             stale = [key for key in stamps if key not in known]
-            loaded = pool.map(self._documents.read_with_problems, [folder + key for key in stale])
+            read_each = pool.map if self._store.readers > 1 else map  # Handing over to one thread only adds time.
+            loaded = read_each(self._documents.read_with_problems, [folder + key for key in stale])
             for key, found in zip(stale, loaded, strict=True):
                 known[key] = stamps[key], found
             self._known[folder] = known

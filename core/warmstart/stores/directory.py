@@ -44,7 +44,7 @@ class DirectoryStore:
         return Versioned(data, _version(data))
 
     def put(self, name: str, data: bytes) -> None:
-        path = self._path(name)
+        path = Path(self._path(name))
         temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
         with self._errors():
             self._make_folders(name.rpartition("/")[0])
@@ -69,7 +69,7 @@ class DirectoryStore:
 
     def delete(self, name: str) -> None:
         with self._errors():
-            self._path(name).unlink(missing_ok=True)
+            Path(self._path(name)).unlink(missing_ok=True)
         if "/data/" in name:
             with suppress(OSError):
                 (self._root / name).parent.rmdir()
@@ -117,17 +117,17 @@ class DirectoryStore:
             with suppress(PermissionError):  # It is another user's lock, or the file system has no modes.
                 os.fchmod(fd, mode | wanted)
 
-    def _path(self, name: str) -> Path:
+    def _path(self, name: str) -> str:
         folder, _, last = name.rpartition("/")
-        return self._folder(folder) / last
+        return f"{self._folder(folder)}/{last}"
 
-    def _folder(self, folder: str) -> Path:
+    def _folder(self, folder: str) -> str:
         """Others may write to a shared store. Their symlinks must not send a write or a delete outside it."""
         parts = [part for part in folder.split("/") if part]
         steps = (f"{self._root}/{step}" for step in itertools.accumulate(parts, "{}/{}".format))
         if folder.startswith("/") or ".." in parts or any(map(os.path.islink, steps)):
             raise StoreError(f"{folder} in the store folder {self} is a link or lies outside it; remove the link")
-        return self._root / folder
+        return f"{self._root}/{folder}"
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:

@@ -67,6 +67,14 @@ def test_files_may_span_packs_and_their_duplicates_are_stored_once(tmp_path, siz
     assert (sum(pack.size for pack in found.packs), len(found.packs)) == (sum(sizes), -(-sum(sizes) // PACK_BYTES))
 
 
+def test_large_files_that_differ_only_at_their_end_are_no_duplicates(tmp_path):
+    common = random.Random(1).randbytes(2 << 20)
+    source = write_tree(tmp_path / "source", {"a": common + b"1", "b": common + b"2", "c": common + b"2"})
+    found = round_trip(source, tmp_path / "target")
+    assert describe(tmp_path / "target") == describe(source)
+    assert sum(pack.size for pack in found.packs) == 2 * (len(common) + 1)
+
+
 def test_a_restore_for_anyone_is_writable_by_anyone_and_never_setuid(tmp_path):
     source = write_tree(tmp_path / "source", {"lib/tool": b"1", "lib/data": b"2"})
     (source / "lib/tool").chmod(0o4700), (source / "lib/data").chmod(0o400)
