@@ -145,6 +145,7 @@ rules:
   - resourcequotas
   verbs:
   - list
+  - watch
 - apiGroups:
   - apps
   resources:
