@@ -182,7 +182,7 @@ class ControlPlane:
         (self.folder / "tokens.csv").write_text(f"{self._admin_token},admin,admin,system:masters\n")
         (self.folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
         etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        self.spawn(
+        self._etcd_process = self.spawn(
             *("etcd", "--data-dir=etcd", "--unsafe-no-fsync", "--log-level=error"),
             *(f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}", f"--listen-peer-urls={peer}"),
             *(f"--initial-advertise-peer-urls={peer}", f"--initial-cluster=default={peer}"),
@@ -204,6 +204,7 @@ class ControlPlane:
         )
 
         def is_ready():
+            assert self._etcd_process.poll() is None, (self.folder / "etcd.log").read_text()[-3000:]
             assert server.poll() is None, (self.folder / "kube-apiserver.log").read_text()[-3000:]
             try:
                 return self._request("GET", "/readyz").status == 200

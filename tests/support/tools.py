@@ -1,9 +1,12 @@
 """Finds what `testbed/setup.sh` installed."""
 
+import itertools
 import os
+import random
 import shutil
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -18,6 +21,12 @@ NEWEST = RELEASES[-1]
 # The last release with a CPU build of its own. `make test` does not install it.
 CPU_BUILD = "0.32.0"
 LEFT_OUT = "left out: needs "
+
+# A port that the kernel chose could go to another socket before its server binds it. So each pytest worker has its own,
+# below the kernel's range.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 12
+_PORTS = range(20_000 + 1000 * _WORKER, 21_000 + 1000 * _WORKER)
+_next_ports = itertools.cycle(random.SystemRandom().sample(_PORTS, len(_PORTS)))
 
 
 def missing(what):
@@ -44,9 +53,11 @@ def vllm(version=CPU_BUILD):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for _ in _PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", next(_next_ports)))
+            return probe.getsockname()[1]
+    raise OSError(f"no port in {_PORTS} is free")
 
 
 def eventually(check, seconds=60, what="", pause=0.1):
