@@ -32,8 +32,8 @@ def test_an_idle_operator_makes_under_a_request_in_five_seconds(tenant, plane, c
 
     assert {event["user"]["username"].rpartition("-")[2] for event in plane.audit_log()} == {"gateway", "controller"}
     tenant.until(lambda: not requests_in(3), "the last changes are reconciled, and the pods marked as connected")
-    # Watches are renewed every ten minutes, all at about the same time.
-    assert len([each for each in requests_in(IDLE_SECONDS) if each[0] != "watch"]) < 0.2 * IDLE_SECONDS
+    # Watches are renewed every ten minutes, and an expired one lists again. Polling would show in every window.
+    assert any(len(requests_in(IDLE_SECONDS)) < 0.2 * IDLE_SECONDS for _ in range(3)), requests_in(IDLE_SECONDS)
 
 
 def test_a_stuck_reconciler_fails_the_liveness_probe(tenant, proxy, controller):
