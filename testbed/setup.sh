@@ -42,7 +42,7 @@ vllm() {
   command -v g++ >/dev/null || debian g++
   command -v unzip >/dev/null || debian unzip
   hash g++ unzip 2>/dev/null || { say "vLLM $1 was not installed, since it needs g++ and unzip"; return 1; }
-  once "vllm-$1" "$(cat "$here"/{vllm-cpu.sh,gpu_compile_path.py,bookkeeping_ops.py,tiny_model.py} | cksum)" make_vllm "$1"
+  once "vllm-$1" "$(cat "$here"/{vllm-cpu.sh,gpu_compile_path.py,bookkeeping_ops.py,int4_op.py,tiny_model.py} | cksum)" make_vllm "$1"
 }
 make_tracers() {
   "$uv" venv -q --clear --python "$(python311)" "$dev/tracers"

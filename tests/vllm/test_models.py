@@ -70,6 +70,7 @@ KINDS = {
     "Transformers backend": ("The tiny Llama", lambda: Engine(flags=("--model-impl", "transformers")), "compared"),
     "Eager": ("The tiny Llama, `--enforce-eager`", lambda: Engine(flags=("--enforce-eager",)), "compared"),
     "AWQ": ("The tiny Llama in 4 bits", lambda: serving("awq"), "compared"),
+    "GPTQ": ("The tiny Llama in 4 bits", lambda: serving("gptq"), "compared"),
 }
 
 
