@@ -139,9 +139,9 @@ class Policy(Struct, rename="camel", frozen=True, kw_only=True):
     limits: Limits = field(default_factory=Limits)
     retention: Retention = field(default_factory=Retention)
     ignore_factors: Annotated[
-        list[Annotated[str, Meta(pattern=r"^(config|env)\.[^ ]+$")]],
+        list[Annotated[str, Meta(pattern=r"^(config|env|code|lazy_code)\.[^ ]+$")]],
         Meta(
-            description="Settings and environment variables that may differ between pods that share a cache, "
-            "as shell patterns that start with `config.` or `env.`."
+            description="Settings, environment variables and packages that may differ between pods that share a cache, "
+            "as shell patterns that start with `config.`, `env.`, `code.` or `lazy_code.`."
         ),
     ] = []

@@ -36,10 +36,7 @@ class Outcome(OpenEnum):
 
 
 class Reason(OpenEnum):
-    """Why a start had its outcome, with what that means and what a person can do about it.
-
-    A new member also needs a stand-in for older releases, in `model/compatibility.py`.
-    """
+    """Why a start had its outcome, with what that means and what a person can do about it."""
 
     meaning: str
     remedy: str
@@ -93,6 +90,11 @@ class Reason(OpenEnum):
         "Used the compile cache that the image or a volume holds, so nothing is published",
         "To share a cache through the store instead, pre-warm it, or set WARMSTART_OWN_CACHE=off.",
     )
+    NO_REFERENCE = (
+        "no-reference",
+        "Compiled because the only way to test the new cache is to compare answers, and no cold start had these weights",
+        "The next start with these weights tests it.",
+    )
     COLD_RETRY = "cold-retry", "Compiled without a cache, because an earlier start failed with one"
     QUARANTINED = (
         "quarantined",
@@ -107,8 +109,8 @@ class Reason(OpenEnum):
     UNTRUSTED = (
         "untrusted-record",
         "The cache's record was altered, or is signed by a key that is not trusted",
-        "An altered record is replaced. Another cluster's or machine's is left alone, and this one publishes its own "
-        "beside it; to share instead, trust that one's public key.",
+        "It is left alone, and a new one is published beside it. To share another cluster's or machine's, trust its "
+        "public key. `warmstart delete KEY` removes one.",
     )
     NEWER_FORMAT = (
         "newer-format",
@@ -156,6 +158,16 @@ class Reason(OpenEnum):
         "The engine answered a test request wrongly after a cache was restored, so warmstart stopped it",
         "The next start uses no cache.",
     )
+    UNCHECKED = (
+        "unchecked",
+        "warmstart stopped the engine, because it had loaded a new cache (a Candidate) that could not be checked",
+        "The next start uses no cache.",
+    )
+    PROBE_FAILURE = (
+        "probe-failure",
+        "The engine failed on warmstart's test requests, with no cache restored",
+        "The next starts get one short request, and publish nothing. Report it as a bug, with the engine's log.",
+    )
     EARLY_FAILURE = (
         "early-failure",
         "The engine failed before it had loaded anything from the cache, so that is not to blame",
@@ -182,7 +194,7 @@ class Reason(OpenEnum):
     UNKNOWN_ENGINE = "unknown-engine", "No cache was used, because the engine was not recognised"
     SLOW_DISK = (
         "slow-disk",
-        "No cache was used, because the installed packages could not be read in time to identify their builds",
+        "No cache was used, because the installed packages could not be hashed in time",
         "Raise `limits.waitSeconds`.",
     )
     CACHE_DISABLED = "cache-disabled", "The engine's compile cache is turned off", "Unset VLLM_DISABLE_COMPILE_CACHE."
@@ -267,8 +279,8 @@ class Proof(StrEnum):
 
     def sentence(self, why: str = "") -> str:
         meaning = {
-            Proof.COMPARED: "its answer agrees with the publisher's",
-            Proof.ANSWERED: "its answer holds no NaN or infinity, but was not compared with the publisher's",
+            Proof.COMPARED: "its answers agree with a cold start's",
+            Proof.ANSWERED: "its answer holds no NaN or infinity, but was not compared with a cold start's",
             Proof.WARM_UP: "it is proven by its warm-up alone",
         }[self]
         return f"{meaning}, since {why}" if why else meaning

@@ -11,18 +11,20 @@ import urllib3
 
 from warmstart.archive.manifest import Blobs
 from warmstart.errors import TYPED_REFUSALS, GatewayError, RefusedError, StoreError
-from warmstart.model import compatibility
 from warmstart.model.messages import (
     FOR_BUILDS,
     AcquireRequest,
     Commit,
+    Damage,
     Grant,
+    InputsReply,
+    InputsRequest,
     InUse,
     Lease,
     LeaseRequest,
     Link,
     LinkRequest,
-    Loan,
+    Loans,
     PrefetchReply,
     Problem,
     PublishReport,
@@ -66,13 +68,16 @@ class GatewayClient:
         )
 
     def prefetch(self) -> PrefetchReply:
-        return self.call("guess", {}, PrefetchReply)
+        return self.call("prefetch", {}, PrefetchReply)
+
+    def inputs(self, request: InputsRequest) -> InputsReply:
+        return self.call("inputs", request, InputsReply)
 
     def acquire(self, request: AcquireRequest) -> Grant:
         return self.call("acquire", request, Grant)
 
-    def borrow(self, request: AcquireRequest) -> Loan:
-        return self.call("borrow", request, Loan)
+    def borrow(self, request: AcquireRequest) -> Loans:
+        return self.call("borrow", request, Loans)
 
     def for_builds(self) -> "GatewayClient":
         client = copy.copy(self)
@@ -81,6 +86,9 @@ class GatewayClient:
 
     def report(self, report: Report) -> Receipt:
         return self.call("report", report, Receipt)
+
+    def damaged(self, damage: Damage) -> None:
+        self.call("damaged", damage, object)
 
     def in_use(self, message: InUse) -> None:
         self.call("in-use", message, object)
@@ -98,21 +106,11 @@ class GatewayClient:
         return _LinkedBlobs(self, key, generation)
 
     def call(self, operation: str, message: object, kind: type[T]) -> T:
-        try:
-            return self._post(operation, message, kind)
-        except RefusedError:
-            # An older gateway, as in an upgrade or a rollback, refuses enum values that it does not know.
-            if (older := compatibility.downgrade(message)) == message:
-                raise
-        return self._post(operation, older, kind)
-
-    def _post(self, operation: str, message: object, kind: type[T]) -> T:
         body = msgspec.json.encode(message)
         try:
             headers = {
                 "Authorization": f"Bearer {self._token.read_text().strip()}",
                 "Content-Type": "application/json",
-                compatibility.CAPABILITIES_HEADER: " ".join(compatibility.CAPABILITIES),
             }
             response = self._pool.request("POST", f"{self._url}/v1/{self._prefix}{operation}", body, headers=headers)
         except (urllib3.exceptions.HTTPError, OSError) as error:

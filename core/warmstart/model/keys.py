@@ -13,6 +13,9 @@ Factors = dict[str, str]
 ABSENT = "(absent)"
 SHORT = 12
 LEADER = "0/0"
+# The prefixes of the factors for code that was loaded before the key was measured, and after.
+CODE = "code."
+LAZY_CODE = "lazy_code."
 
 
 class FactorName(StrEnum):
@@ -28,8 +31,10 @@ class FactorName(StrEnum):
     SPANS_PODS = "place.spans_pods"
     FIRST_RANK = "place.first_rank"
     FIRST_DATA_PARALLEL_INDEX = "place.first_data_parallel_index"
-    # Added by the registry where a signer that it does not trust already has the key.
-    SIGNER = "store.signer"
+    # The version of the rules by which the hook measures. Keys without it may hold free text.
+    FORMAT = "build.warmstart"
+    # Added by the registry, counting from 1, where a record that it cannot trust or read already has the key.
+    SLOT = "store.slot"
 
 
 class Difference(Struct, frozen=True):
@@ -66,6 +71,21 @@ def relevant(factors: Mapping[str, str], ignored: Iterable[str]) -> Factors:
 
 def key_of(factors: Mapping[str, str]) -> str:
     return hashlib.sha256(json.dumps(dict(factors), sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def digest(text: str) -> str:
+    """A factor's value for a text that must not be stored."""
+    return "sha256:" + hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def configuration(factors: Mapping[str, str]) -> str:
+    """A digest of the factors that a start knows by itself, before it has asked what will be loaded later."""
+    return key_of(relevant(factors, [LAZY_CODE + "*", FactorName.SLOT]))
+
+
+def code(factors: Mapping[str, str]) -> Factors:
+    """The version and digest of each package or file, whenever it was loaded."""
+    return {name.partition(".")[2]: value for name, value in factors.items() if name.startswith((CODE, LAZY_CODE))}
 
 
 def spans_pods(factors: Mapping[str, str]) -> bool:

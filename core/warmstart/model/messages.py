@@ -1,7 +1,9 @@
 """The messages between an agent and the registry, in one process or over the gateway's API.
 
-A new field needs a default, since an older peer ignores it and does not send it. For a new enum value, see
-`compatibility.py`.
+A new field needs a default, since the previous release ignores it and does not send it.
+
+Text in a message may be stored, so it holds only what warmstart itself words: never an error's message, nor a setting's
+value. The fields with a second name have it so that the free text of the previous release's agents is not read.
 """
 
 from typing import Annotated, Literal, Protocol
@@ -9,7 +11,7 @@ from typing import Annotated, Literal, Protocol
 from msgspec import Meta, Struct, field
 
 from warmstart.archive.manifest import MAX_OBJECT_BYTES, Blobs, Digest
-from warmstart.model.answers import Answer
+from warmstart.model.answers import Answer, Reference
 from warmstart.model.diagnoses import advice_for
 from warmstart.model.keys import Difference
 from warmstart.policy import Limits
@@ -26,6 +28,11 @@ Name = Annotated[str, Meta(max_length=300)]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=0, le=1 << 53)]
+MAX_REFERENCES = 8
+MAX_LENDERS = 8
+MAX_INPUTS = 8000
+# What engines load after their key is measured: module names, entry-point groups and paths.
+Inputs = Annotated[list[Annotated[str, Meta(max_length=1024)]], Meta(max_length=MAX_INPUTS)]
 BoundedFactors = Annotated[dict[Name, Name], Meta(max_length=4000)]
 
 
@@ -89,11 +96,15 @@ class PublisherInfo(Struct, frozen=True):
 
     manifest: Digest
     cold: Timings = field(default_factory=Timings)
-    # The digest of the model's weights, and its answer to the probe.
+    # What cold starts answered, for each of the latest sets of weights.
+    references: Annotated[list[Reference], Meta(max_length=MAX_REFERENCES)] = []
+    # The one reference of a generation that has no `references`, as stores hold them.
     weights: Name = ""
     answer: Answer = []
-    # How many graphs the cold start compiled. 0 if unknown, as after the first release rewrote the record.
+    # How many graphs the cold start compiled. 0 if unknown.
     graphs: Count = 0
+    # Each key whose kernels it holds, directly or through another borrower, and when they were lent.
+    lenders: Annotated[dict[Digest, float], Meta(max_length=MAX_LENDERS)] = {}
     # How many borrowings in a row have added kernels to it without knowing which of them were used.
     blind_borrowings: Count = 0
 
@@ -116,10 +127,10 @@ class Suspect(Struct, frozen=True):
     key: Digest
     generation: Id
     reason: Reason
-    error: Text = ""
-    # Set if the start failed by differing from this publisher's answer, with the answer that it gave.
-    contradicted: PublisherInfo | None = None
-    answer: Answer = []
+    error: Text = field(default="", name="trace")
+    # Set if it was ended for its answers: those, and the reference for its weights if there was one.
+    answered: Reference | None = None
+    expected: Reference | None = None
     # Whether it failed after its verdict, while it served.
     late: bool = False
     # How long it had served if it was late, and how long it had warmed up if it hung or was stopped. Otherwise 0.
@@ -133,6 +144,22 @@ class PrefetchReply(Struct, frozen=True):
 
     offers: list[Offer] = []
     limits: Limits = field(default_factory=Limits)
+    # What the namespace's engines have loaded lately, so that the hook can hash it during the imports.
+    inputs: Inputs = []
+
+
+class InputsRequest(Struct, frozen=True):
+    """Asks what else counts in the key of a start with these factors."""
+
+    factors: BoundedFactors
+
+
+class InputsReply(Struct, frozen=True):
+    """What cold starts with the same `keys.configuration` have loaded after their key was measured."""
+
+    inputs: Inputs = []
+    # The policy's `ignoreFactors`.
+    ignored: list[str] = []
 
 
 class AcquireRequest(Struct, frozen=True):
@@ -166,6 +193,8 @@ class Grant(Struct, frozen=True):
     wants_full: bool = False
     # Whether a start without an offer may use a cache that its image or a volume holds. A Job's must build one.
     may_use_own: bool = False
+    # Whether one of the key's latest cold starts failed in the wide probe, so that this one must not be asked widely.
+    probe_has_failed: bool = False
 
 
 class Report(Struct, frozen=True):
@@ -180,15 +209,15 @@ class Report(Struct, frozen=True):
     | trial | trial-passed, or probe-inconclusive if not proven | a Candidate | likewise |
     | unused | not-loaded | either | likewise |
     | miss | why no cache was restored | only if one was granted and did not arrive | if the cold start passed |
-    | failed | warm-crash, warm-hang, wrong-answer | the restored one | never |
-    | failed | early-failure, compile-failure, cold-failure, out-of-memory | if one was granted | never |
+    | failed | warm-crash, warm-hang, wrong-answer, unchecked | the restored one | never |
+    | failed | early-failure, compile-failure, cold-failure, probe-failure, out-of-memory | if one was granted | never |
     | skipped | why warmstart left the start alone | if one was granted | never |
 
     - `key` and `factors` are empty only if the engine was not identified. Nothing is stored for such a report.
     - `was_trial` is set if `generation` is a Candidate, whatever the outcome.
-    - `proof` and `proof_detail` go with `proven`. Agents of the first release send neither.
-    - `error` goes with failed, `failure` with its first row, `contradicted` with wrong-answer, and
-      `stop` with interrupted. `damaged` goes with damaged-object.
+    - `proof` and `proof_detail` go with `proven`.
+    - `error` goes with failed, `failure` with its first row, and `stop` with interrupted.
+    - `damaged` goes with damaged-object, and `reference` with a proven miss.
     - `suspect` may go with any outcome. `convicts` needs `suspect` and a proven miss.
     - `saved_seconds` goes with hit, partial, trial and unused.
     """
@@ -196,7 +225,7 @@ class Report(Struct, frozen=True):
     start: Id
     outcome: Outcome
     reason: Reason
-    detail: Text = ""
+    detail: Text = field(default="", name="note")
     key: OptionalKey = ""
     factors: BoundedFactors = {}
     # The generation that was granted, whether or not it arrived.
@@ -208,8 +237,10 @@ class Report(Struct, frozen=True):
     saved_seconds: Seconds = 0.0
     gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
     restored_bytes: Count = 0
-    error: Text = ""
-    contradicted: PublisherInfo | None = None
+    # The exception's class and frames, and the name of a diagnosis if one matched.
+    error: Text = field(default="", name="trace")
+    # This cold start's answers, for trials with the same weights.
+    reference: Reference | None = None
     # The pack or manifest that was missing or corrupt.
     damaged: Digest | None = None
     # The earlier failure that this start is the cold retry of.
@@ -218,14 +249,14 @@ class Report(Struct, frozen=True):
     convicts: bool = False
     # The value of a `Proof`, and why a stronger one was not possible.
     proof: Name = ""
-    proof_detail: Name = ""
+    proof_detail: Name = field(default="", name="proof_note")
     # The patch points that the engine reached.
     reached: Annotated[list[Name], Meta(max_length=32)] = []
     # The cold start of the generation's publisher.
     cold: Timings | None = None
     # The key whose kernels a miss borrowed.
     lender: OptionalKey = ""
-    # All that is known of this start's warm failure. Agents of the first release do not send it.
+    # All that is known of this start's warm failure.
     failure: Suspect | None = None
     # An end on a restored cache that may have been anyone's doing. It counts only if it repeats.
     stop: Suspect | None = None
@@ -255,9 +286,28 @@ class Receipt(Struct, frozen=True):
 class Loan(Struct, frozen=True):
     """Another key's validated generation, whose kernels a start may take."""
 
-    offer: Offer | None = None
+    offer: Offer
     # The workload that published it.
-    workload: Name = ""
+    workload: Name
+    # The lender's `keys.code`, which the borrower must have too, and the inputs from which that is measured.
+    code: BoundedFactors
+    inputs: Inputs
+    # The `lenders` of a generation that holds these kernels.
+    lenders: dict[Digest, float]
+
+
+class Loans(Struct, frozen=True):
+    """The nearest lenders, best first."""
+
+    loans: list[Loan] = []
+
+
+class Damage(Struct, frozen=True):
+    """Says that a pack or a manifest of the builds' entry was missing or corrupt."""
+
+    key: Digest
+    generation: Id
+    digest: Digest
 
 
 class InUse(Struct, frozen=True):
@@ -274,6 +324,8 @@ class LeaseRequest(Struct, frozen=True):
     factors: BoundedFactors
     # The validated generation that these files were restored from, if any.
     parent: Id | None = None
+    # What the `lazy_code` factors were measured from, absent ones included. Later starts need it to find the key.
+    inputs: Inputs = []
 
 
 class Lease(Struct, frozen=True):
@@ -299,7 +351,7 @@ class PublishReport(Struct, frozen=True):
     start: Id
     key: Digest
     result: Publication
-    detail: Text = ""
+    detail: Text = field(default="", name="note")
     seconds: Seconds = 0.0
     stored_bytes: Count = 0
 
@@ -334,11 +386,15 @@ class RegistryClient(Protocol):
 
     def prefetch(self) -> PrefetchReply: ...
 
+    def inputs(self, request: InputsRequest) -> InputsReply: ...
+
     def acquire(self, request: AcquireRequest) -> Grant: ...
 
-    def borrow(self, request: AcquireRequest) -> Loan: ...
+    def borrow(self, request: AcquireRequest) -> Loans: ...
 
     def report(self, report: Report) -> Receipt: ...
+
+    def damaged(self, damage: Damage) -> None: ...
 
     def in_use(self, message: InUse) -> None: ...
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warmstart.model import answers
-from warmstart.model.answers import Answer
+from warmstart.model.answers import Reference
 from warmstart.model.messages import PublisherInfo, Report, Suspect
 from warmstart.model.records import EvidenceKind, PastStart, Record, Stop
 from warmstart.policy import Limits
@@ -22,7 +22,7 @@ from warmstart.reasons import Outcome, Reason
 
 HOUR = 3600.0
 DAY = 24 * HOUR
-WARM_FAILURES = frozenset({Reason.WARM_CRASH, Reason.WARM_HANG, Reason.WRONG_ANSWER})
+WARM_FAILURES = frozenset({Reason.WARM_CRASH, Reason.WARM_HANG, Reason.WRONG_ANSWER, Reason.UNCHECKED})
 # How long a start is watched after its verdict.
 WATCH_SECONDS = 300.0
 # A pod cannot see whether a peer in another pod still loads weights. This is how long torch.distributed waits for one.
@@ -77,7 +77,11 @@ def limit_of_warm_up(publisher: PublisherInfo, limits: Limits, *, is_unsure: boo
 
     `is_unsure` is for a start that the publisher's says little about: it has peers in other pods, or only borrowed.
     """
-    return _HANG_FACTOR * publisher.cold.compile_seconds + limits.hang_seconds + PEER_SECONDS * is_unsure
+    return (
+        _HANG_FACTOR * max(publisher.cold.compile_seconds, publisher.cold.probe_seconds)
+        + limits.hang_seconds
+        + PEER_SECONDS * is_unsure
+    )
 
 
 def was_overdue(publisher: PublisherInfo, seconds: float) -> bool:
@@ -94,11 +98,7 @@ def excuse(report: Report) -> Report:
 
 def suspect_of(report: Report) -> Suspect | None:
     """The failure that the report puts down to its cache, unless a cold retry shows otherwise."""
-    if report.reason not in WARM_FAILURES:
-        return None
-    if report.failure or not report.generation or not report.key:
-        return report.failure
-    return Suspect(report.start, report.key, report.generation, report.reason, report.error, report.contradicted)
+    return report.failure if report.reason in WARM_FAILURES else None
 
 
 def next_suspect(report: Report, last: Stop | None, now: float) -> tuple[Suspect | None, Stop | None]:
@@ -134,13 +134,19 @@ def to_avoid(report: Report, suspect: Suspect | None) -> list[str]:
     return [each.generation for each in (*found, report.suspect if report.convicts else None) if each]
 
 
-def convicts(suspect: Suspect, warm_up_seconds: float, cold_answers: Sequence[Answer]) -> bool:
-    """Whether a cold retry that worked shows that the cache caused the failure. `cold_answers` are the reference."""
+def convicts(suspect: Suspect, warm_up_seconds: float, cold: Reference | None) -> bool:
+    """Whether a cold retry that worked shows that the cache caused the failure. `cold` holds the retry's answers."""
     if suspect.seconds and not suspect.late and warm_up_seconds >= _AS_SLOW * suspect.seconds:
         return False
-    if suspect.contradicted and suspect.answer and cold_answers:
-        return any(answers.disagreement(cold, suspect.answer) for cold in cold_answers)
-    return True
+    if suspect.answered and cold:
+        return answers.differ(cold, suspect.answered) and not never_repeats(suspect, cold)
+    return suspect.reason is not Reason.UNCHECKED
+
+
+def never_repeats(suspect: Suspect, cold: Reference) -> bool:
+    """Whether two cold starts and a warm one, all with the same weights, have given three different answers."""
+    warm, expected = suspect.answered, suspect.expected
+    return warm is not None and expected is not None and answers.differ(cold, warm) and answers.differ(cold, expected)
 
 
 def outlasts(suspect: Suspect, served_seconds: float, *, ended: bool) -> bool:
