@@ -92,7 +92,7 @@ class Reason(OpenEnum):
     )
     NO_REFERENCE = (
         "no-reference",
-        "Compiled because the only way to test the new cache is to compare answers, and no cold start had these weights",
+        "Compiled because a new cache is tested against a cold start with the same weights, and there was none",
         "The next start with these weights tests it.",
     )
     COLD_RETRY = "cold-retry", "Compiled without a cache, because an earlier start failed with one"

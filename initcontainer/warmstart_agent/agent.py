@@ -4,6 +4,7 @@ import logging
 import re
 import shutil
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from warmstart.rules import blame
 from warmstart_agent import cache_use, hook_messages, memory, oom_kills
 from warmstart_agent.build_cache import BuildCache
 from warmstart_agent.hangs import HangClock
-from warmstart_agent.hook_messages import Observed
+from warmstart_agent.hook_messages import InvalidMessageError, Observed
 from warmstart_agent.journal import Journal
 from warmstart_agent.judging import aftermath, proofs, start_outcome
 from warmstart_agent.judging.start_outcome import StartContext
@@ -27,13 +28,14 @@ from warmstart_agent.state import AgentState, Phase, Plan, QueuedReport, StartSt
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import layout, messages
 from warmstart_hook.cache import families
-from warmstart_hook.messages import Verdict
+from warmstart_hook.messages import Inspect, Inspection
 
 log = logging.getLogger("warmstart")
 
 # A failure this soon after an OOM kill is put down to that.
 _OUT_OF_MEMORY_SECONDS = 30.0
 _SECOND_ENGINES_REPORTED = 64
+_INSPECTION_SECONDS = 15.0
 
 
 class Agent:
@@ -60,7 +62,7 @@ class Agent:
         self._exit_code: int | None = None
         self._stopping = False
         self._last_problem = ""
-        self._failed_with_own = ""
+        self._worth_a_retry = ""
         self._outbox.start()
         if self.phase is Phase.IDLE:
             self._stager.prefetch()
@@ -78,8 +80,8 @@ class Agent:
 
     @property
     def has_failed_warm(self) -> bool:
-        """Whether the latest start failed with a cache that the next will not get: the store's, or the user's own."""
-        return self.phase is Phase.FAILED_WARM or self.start_id == self._failed_with_own
+        """Whether the latest start failed with what the next will not get: a cache, or the wide probe."""
+        return self.phase is Phase.FAILED_WARM or self.start_id == self._worth_a_retry
 
     @property
     def has_served(self) -> bool:
@@ -200,6 +202,8 @@ class Agent:
     def _await_verdict(self, start: StartState, *, superseded: bool) -> None:
         plan = start.plan
         seen, context = self._look(start, superseded=superseded)
+        if seen.probe:
+            self._workspace.start_folder(plan.start).write(layout.JUDGING, b"")
         if start_outcome.is_over(plan, seen, context):
             self._judge(start, seen, context)
         elif (phase := Phase.PROBING if seen.all_warm else Phase.WARMING_UP) is not start.phase:
@@ -209,11 +213,11 @@ class Agent:
         plan, workspace = start.plan, self._workspace
         if seen.restored and not (seen.loading or seen.warming):
             context = replace(context, cache_was_read=cache_use.was_read(workspace.tree_of(plan.start)))
+        context = replace(context, inspection=self._inspect(plan, seen))
         report = start_outcome.judge(plan, seen, context, self._compiled(plan, seen))
         announced = [name.removeprefix(layout.REACHED) for name in workspace.shared.names(layout.REACHED)]
         report = replace(report, reached=proofs.reached(plan, seen, announced))
-        publisher = start_outcome.publisher_info(report, seen, plan.grant.offer if seen.restored else None)
-        task = schedule.first_task(plan, report, seen, publisher, context.now)
+        task = schedule.first_task(plan, report, seen, context)
         if task is None or task.due_at > context.now:
             workspace.release(plan.start)
         elif start_outcome.deferred_suspect(plan):  # The cache under suspicion has to go first.
@@ -221,18 +225,27 @@ class Agent:
         judged = replace(
             start,
             phase=Phase.FAILED_WARM if blame.suspect_of(report) else Phase.JUDGED,
-            # An engine that crashed is ending by itself, and is left to print its traceback.
-            verdict=Verdict(end_engine=report.reason in (Reason.WRONG_ANSWER, Reason.WARM_HANG), why=report.message()),
+            verdict=start_outcome.verdict_of(report, seen),
             publish_task=task,
             has_worked=report.proven,
             is_watched=aftermath.is_watched(plan, report, seen),
         )
         has_own = seen.applied is not None and seen.applied["has_own_graphs"]
-        if has_own and report.outcome is Outcome.FAILED:
-            self._failed_with_own = plan.start
+        if (has_own and report.outcome is Outcome.FAILED) or report.reason is Reason.PROBE_FAILURE:
+            self._worth_a_retry = plan.start
         self._record(judged, report, may_have_loaded=has_own or (plan.staged and context.cache_was_read is not False))
         self._send_to_hook(judged)
         workspace.clear(layout.STAGED)
+
+    def _inspect(self, plan: Plan, seen: Observed) -> Inspection | None:
+        """A server may load more code for the probe. So one with no entry is asked again, for all of its key."""
+        is_server = any(worker["server"] for worker in seen.joined) or plan.engine["probe"] is not None
+        has_entry = plan.grant.offer is not None and seen.restored
+        if is_server and seen.all_warm and seen.alive and not (has_entry or seen.raised):
+            folder, request = self._workspace.start_folder(plan.start), Inspect(task="conclude", inputs=plan.inputs)
+            with suppress(TimeoutError, InvalidMessageError):
+                return hook_messages.inspect(folder, request, _INSPECTION_SECONDS) or seen.inspection
+        return seen.inspection
 
     def _watch(self, start: StartState, *, superseded: bool) -> None:
         seen, context = self._look(start, superseded=superseded)
@@ -296,6 +309,7 @@ class Agent:
         try:
             files = file_selection.with_access(workspace.start_folder(plan.start), look)
         except (OSError, WarmstartError) as error:
-            return [f"an unknown number of kernels ({error})"]
+            log.warning("could not list the cache: %s", error)
+            return ["an unknown number of kernels, as the agent's log shows"]
         # An engine with no probe goes straight to work after its warm-up. What it compiles then does not count.
         return file_selection.describe([found for found in files if seen.probe or found.mtime_ns / 1e9 <= seen.warm_at])

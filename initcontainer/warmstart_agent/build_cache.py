@@ -13,8 +13,18 @@ from warmstart.archive import manifest as manifests
 from warmstart.archive.packing import pack
 from warmstart.archive.restoring import restore
 from warmstart.archive.scanning import ScannedFile, scan
-from warmstart.errors import WarmstartError
-from warmstart.model.messages import AcquireRequest, Commit, InUse, LeaseRequest, PublisherInfo, RegistryClient
+from warmstart.errors import DamageError, WarmstartError
+from warmstart.model import keys
+from warmstart.model.messages import (
+    AcquireRequest,
+    Commit,
+    Damage,
+    InUse,
+    LeaseRequest,
+    Offer,
+    PublisherInfo,
+    RegistryClient,
+)
 from warmstart.policy import Limits
 from warmstart_agent import hook_messages
 from warmstart_agent.background import in_background
@@ -24,7 +34,7 @@ from warmstart_hook.cache import families
 from warmstart_hook.shared_dir import new_id
 
 log = logging.getLogger("warmstart")
-_BYTECODE_NAME = re.compile(r"[0-9a-f]{32}")
+_BYTECODE_NAME = re.compile(r"([0-9a-f]{16})-[0-9a-f]{32}")
 
 
 class BuildCache:
@@ -50,25 +60,43 @@ class BuildCache:
 
     def _factors(self) -> dict[str, str]:
         build = hook_messages.content(self._workspace.shared, layout.BUILD_ID).decode(errors="replace")
-        return {"build.id": build} if re.fullmatch(r"[0-9a-f]{64}", build) else {}
+        return (
+            {"build.id": build, keys.FactorName.FORMAT.value: layout.KEY_FORMAT}
+            if re.fullmatch(r"[0-9a-f]{64}", build)
+            else {}
+        )
 
     def _fetch(self) -> None:
         workspace, grant = self._workspace, self._registry.acquire(AcquireRequest(new_id(), self._factors()))
         self._limits, offer, tree = grant.limits, grant.offer, workspace.private / "build"
         if offer:
-            blobs = self._registry.blobs(offer.key, offer.generation)
-            manifest = manifests.load(blobs, offer.build.manifest, grant.limits)
-            shutil.rmtree(tree, ignore_errors=True)
-            workspace.require_room(manifest.size)
-            restore(manifest, blobs, tree, for_anyone=True)
-            workspace.add_early_files({name: tree / name for name in families.EARLY})
-            workspace.hand_over(tree, workspace.shared, layout.FROM_BUILD)
+            try:
+                self._restore(offer, tree)
+            except DamageError as error:
+                log.warning("the shared bytecode is damaged, and will be published again: %s", error)
+                self._registry.damaged(Damage(offer.key, offer.generation, error.digest or offer.build.manifest))
+                offer = None
         self._parent.write_text(offer.generation if offer else "")
         if offer:
             self._registry.in_use(InUse(offer.key))
 
+    def _restore(self, offer: Offer, tree: Path) -> None:
+        workspace, blobs = self._workspace, self._registry.blobs(offer.key, offer.generation)
+        manifest = manifests.load(blobs, offer.build.manifest, self._limits)
+        shutil.rmtree(tree, ignore_errors=True)
+        workspace.require_room(manifest.size)
+        restore(manifest, blobs, tree, for_anyone=True)
+        workspace.add_early_files({name: tree / name for name in families.EARLY})
+        workspace.hand_over(tree, workspace.shared, layout.FROM_BUILD)
+
     def _publish(self) -> None:
-        restored, own = self._list(self._workspace.path / layout.FROM_BUILD), self._list(self._workspace.path)
+        packages = (
+            hook_messages.content(self._workspace.shared, layout.SHARED_PACKAGES).decode(errors="replace").split()
+        )
+        restored, own = (
+            self._list(self._workspace.path / layout.FROM_BUILD),
+            self._list(self._workspace.path, {*packages}),
+        )
         if own.keys() <= restored.keys():
             return
         if self._parent.read_text() and not restored:
@@ -80,16 +108,18 @@ class BuildCache:
             self._registry.commit(Commit(lease.key, generation, PublisherInfo(digest)))
         self._parent.unlink()  # What a later start adds is left to a later pod.
 
-    def _list(self, top: Path) -> dict[str, ScannedFile]:
-        """The files of the shared folder, or of the restored tree, by their names in a manifest."""
+    def _list(self, top: Path, packages: set[str] | None = None) -> dict[str, ScannedFile]:
+        """The files of the shared folder, or of the restored tree, by path. Bytecode only of `packages`, if given."""
 
         def wanted(path: str, is_folder: bool) -> bool:
             folder, _, name = path.partition("/")
             if folder in families.EARLY:
                 return not name if is_folder else name.endswith(families.EARLY[folder].early_suffix)
-            return folder == layout.BYTECODE and (not name if is_folder else bool(_BYTECODE_NAME.fullmatch(name)))
+            found = _BYTECODE_NAME.fullmatch(name)
+            is_shared = found is not None and (packages is None or found[1] in packages)
+            return folder == layout.BYTECODE and (not name if is_folder else is_shared)
 
-        return {each.name: each for each in scan(str(top), self._limits, wanted).files} if top.exists() else {}
+        return {each.path: each for each in scan(str(top), self._limits, wanted).files} if top.exists() else {}
 
 
 def _optional(what: str, work: Callable[[], None]) -> None:

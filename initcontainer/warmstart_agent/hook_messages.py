@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import time
 import types
 import typing
 from typing import Annotated, Any, TypeVar
@@ -9,19 +10,20 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from warmstart.model.answers import Answer
 from warmstart_hook import layout, messages
 from warmstart_hook.messages import (
     MAX_WORKERS,
     Applied,
     Exited,
+    Inspect,
+    Inspection,
     Joined,
     MessageFile,
     ProbeResult,
     WarmedUp,
     WorkerError,
 )
-from warmstart_hook.shared_dir import SharedDir
+from warmstart_hook.shared_dir import SharedDir, new_id
 
 T = TypeVar("T")
 _BEST_TO_WORST = ("unsupported", "answered", "inconclusive", "failed")
@@ -49,8 +51,12 @@ class Observed(Struct, frozen=True):
     fault: str = ""
     hang: str = ""
     probe: ProbeResult | None = None
-    # Whether its answers may be those of several engines with one key.
-    answered_apart: bool = False
+    # Whether the engine was in the midst of the probe's wide questions.
+    in_wide_probe: bool = False
+    # Whether the hook removed the restored Candidate unused, since no reference has its weights.
+    has_dropped: bool = False
+    # That of the last worker to end its warm-up.
+    inspection: Inspection | None = None
     # What is wrong with each invalid message, by `MessageFile.name`. Such a message is in no other field.
     invalid: dict[str, str] = {}
 
@@ -68,7 +74,7 @@ class Observed(Struct, frozen=True):
 
     @property
     def restored(self) -> bool:
-        return self.applied is not None and self.applied["restored"]
+        return self.applied is not None and self.applied["restored"] and not self.has_dropped
 
     @property
     def raised(self) -> bool:
@@ -78,14 +84,6 @@ class Observed(Struct, frozen=True):
     @property
     def exited_in_order(self) -> bool:
         return len(self.exited) >= max(len(self.joined), 1) and not self.errors
-
-    @property
-    def answers(self) -> list[Answer]:
-        return msgspec.convert(self.probe["answers"], list[Answer]) if self.probe else []
-
-    @property
-    def repeated_answers(self) -> list[Answer]:
-        return msgspec.convert(self.probe["repeated"], list[Answer]) if self.probe else []
 
 
 def content(folder: SharedDir, name: str) -> bytes:
@@ -139,9 +137,29 @@ def observe(folder: SharedDir) -> Observed:
         fault=trace(layout.FAULT),
         hang=trace(layout.HANG),
         probe=_merged(probes),
-        answered_apart=len(probes) > 1 and len({worker["server"] or id(worker) for worker in joined}) > 1,
+        in_wide_probe=layout.PROBING_WIDELY in names,
+        has_dropped=content(folder, layout.WEIGHTS_CHECKED) == layout.DROPPED,
+        inspection=max(each(messages.LAST_INSPECTION), key=lambda found: found["at"], default=None),
         invalid=invalid,
     )
+
+
+def inspect(folder: SharedDir, request: Inspect, seconds: float) -> Inspection | None:
+    """Asks the start's workers. None if they have exited. Raises TimeoutError and InvalidMessageError."""
+    tag, deadline = new_id(), time.monotonic() + seconds
+    reply = messages.INSPECTION.name + tag
+    messages.INSPECT.send(folder, request, tag)
+    try:
+        while not folder.has(reply):
+            if not folder.is_held(layout.ALIVE):
+                return None
+            if time.monotonic() > deadline:
+                raise TimeoutError("the engine did not answer the agent in time")
+            time.sleep(0.002)
+        return read(folder, reply, Inspection)
+    finally:
+        messages.INSPECT.withdraw(folder, tag)
+        messages.INSPECTION.withdraw(folder, tag)
 
 
 def _merged(probes: list[ProbeResult]) -> ProbeResult | None:
@@ -152,8 +170,7 @@ def _merged(probes: list[ProbeResult]) -> ProbeResult | None:
     return {
         **max(probes, key=lambda probe: _BEST_TO_WORST.index(probe["result"])),
         "at": max(probe["at"] for probe in probes),
-        "answers": [answer for probe in probes for answer in probe["answers"]],
-        "repeated": [answer for probe in probes for answer in probe["repeated"] or probe["answers"]],
+        "waves": [wave for probe in probes for wave in probe["waves"]],
         "ranks": [rank for some in ranks for rank in some] if all(ranks) else [],
     }
 

@@ -34,12 +34,12 @@ class Inventory:
     def changed(self, generation: str, files: list[ScannedFile]) -> list[ScannedFile]:
         """The files that the generation lacks, or that were written again."""
         known = self._load(generation)
-        return [found for found in files if not _is_same(found, known.get(found.name))]
+        return [found for found in files if not _is_same(found, known.get(found.path))]
 
     def compiled_since(self, generation: str, files: list[ScannedFile]) -> list[ScannedFile]:
         """Those of the changed files that a compiler wrote."""
         known = self._load(generation)
-        return [found for found in files if _was_compiled(found, known.get(found.name))]
+        return [found for found in files if _was_compiled(found, known.get(found.path))]
 
     def _load(self, generation: str) -> dict[str, tuple[int, int]]:
         return msgspec.msgpack.decode((self._folder / generation).read_bytes(), type=dict[str, tuple[int, int]])
@@ -50,9 +50,9 @@ def _is_same(found: ScannedFile, before: tuple[int, int] | None) -> bool:
 
 
 def _was_compiled(found: ScannedFile, before: tuple[int, int] | None) -> bool:
-    is_kernel, family = found.name.endswith(KERNEL_SUFFIXES), family_of(found.name)
-    # Early families hold no kernels. torch unpacks files as it loads a graph, and its compiles are counted by the hook.
-    if family and (family.early_suffix or (family.torch_compile and not is_kernel)):
+    is_kernel, family = found.path.endswith(KERNEL_SUFFIXES), family_of(found.path)
+    # torch unpacks files as it loads a graph, and its compiles are counted by the hook.
+    if family and family.torch_compile and not is_kernel:
         return False
     if before is None or before[0] != found.size:
         return True

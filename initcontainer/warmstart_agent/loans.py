@@ -34,13 +34,14 @@ def without_unused(files: list[ScannedFile], changed: list[ScannedFile]) -> list
     `changed` are the files that were not borrowed. A kernel's files share a folder, and stay or go together.
     """
     own = set(changed)
-    used = {_kernel_of(found) for found in files if found in own or _was_read(found)}
-    return [found for found in files if _kernel_of(found) in used]
+    used = {kernel_of(found) for found in files if found in own or _was_read(found)}
+    return [found for found in files if kernel_of(found) in used]
 
 
-def _kernel_of(found: ScannedFile) -> str:
-    folder = found.name.rpartition("/")[0]
-    return found.name if folder in _FAMILY_FOLDERS else folder
+def kernel_of(found: ScannedFile) -> str:
+    """The folder that holds a kernel's files, or the file itself if it has no folder of its own."""
+    folder = found.path.rpartition("/")[0]
+    return found.path if folder in _FAMILY_FOLDERS else folder
 
 
 def _was_read(found: ScannedFile) -> bool:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from warmstart.model.messages import PublishReport, Report
-from warmstart.reasons import Outcome, Publication
+from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.rules import blame
 from warmstart_agent import outbox, planning
 from warmstart_agent.state import AgentState, QueuedReport, StartState
@@ -41,5 +41,6 @@ def with_report(state: AgentState, report: Report, now: float, *, may_have_loade
         next_start_cold=blame.must_start_cold(state.next_start_cold, report, suspect, may_have_loaded=may_have_loaded),
         suspect=suspect or (state.suspect if is_open else None),
         stop=stop,
+        probe_has_failed=state.probe_has_failed or report.reason is Reason.PROBE_FAILURE,
         avoid=list(dict.fromkeys([*state.avoid, *blame.to_avoid(report, suspect)]))[-_GENERATIONS_AVOIDED:],
     )

@@ -159,7 +159,7 @@ class Outbox:
         start, now = self._journal.state.start, time.time()
         if start and start.phase is Phase.JUDGED and start.plan.grant.key and now > self._in_use_at + _IN_USE_SECONDS:
             self._in_use_at = now
-            with suppress(WarmstartError):  # An older gateway refuses it. The next time is soon enough.
+            with suppress(WarmstartError):  # The next time is soon enough.
                 self._registry.in_use(InUse(start.plan.grant.key))
 
     def _publish(self) -> None:
@@ -173,16 +173,16 @@ class Outbox:
         workspace, report, can_retry = self._workspace, None, True
         tree = workspace.tree_of(plan.start)
         try:
-            publisher = Publisher(workspace, self._registry, plan, task)
-            if publisher.has_new_files():
-                report, reduced = publisher.publish()
-                task = replace(task, reduced=reduced)
+            report, reduced = Publisher(workspace, self._registry, plan, task).publish()
+            task = replace(task, reduced=reduced)
         except (WarmstartError, OSError) as error:
             if workspace.tree_of(plan.start) != tree:  # The next engine has moved it.
                 self._publish_start(plan, task)
                 return
             can_retry = not isinstance(error, (LimitError, UnsafeStoreError))
-            reason = error.reason.sentence(str(error)) if isinstance(error, WarmstartError) else str(error)
+            reason = (
+                error.reason.sentence(str(error)) if isinstance(error, WarmstartError) else error.strerror or str(error)
+            )
             report = PublishReport(plan.start, plan.grant.key, Publication.ERROR, reason[:1000])
         result = report.result if report else None
         following = schedule.next_task(task, result, plan.grant.limits, time.time()) if can_retry else None

@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from warmstart.archive import manifest as manifests
 from warmstart.archive.manifest import Blobs
 from warmstart.archive.restoring import restore
@@ -16,7 +18,7 @@ from warmstart.model.messages import Offer, PrefetchReply, RegistryClient
 from warmstart.policy import Limits
 from warmstart_agent.background import in_background
 from warmstart_agent.workspace import Workspace
-from warmstart_hook.cache import families
+from warmstart_hook import layout
 from warmstart_hook.shared_dir import new_id
 
 log = logging.getLogger("warmstart")
@@ -75,15 +77,13 @@ class Stager:
 
         def work() -> None:
             expected = self._ask_until_answered(began)
+            self._workspace.shared.write(layout.EXPECTED_INPUTS, msgspec.json.encode(expected.inputs))
             for offer in expected.offers:
                 with self._lock:
                     if began != self._round:
                         return
                     download = self._begin(offer, expected.limits)
-                staged = download.result.result()
-                if offer.validated:
-                    early = {name: staged.path / family.folders[0] for name, family in families.EARLY.items()}
-                    self._workspace.add_early_files(early)
+                download.result.result()
 
         def log_failure(done: Future[None]) -> None:
             if done.exception() and began == self._round:

@@ -5,11 +5,11 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from warmstart.model.keys import Factors
-from warmstart.model.messages import Grant, Offer, PublisherInfo, PublishReport, Report, Suspect
+from warmstart.model.messages import Grant, Loan, Offer, PublisherInfo, PublishReport, Report, Suspect
 from warmstart.model.records import Stop
 from warmstart.reasons import Publication
 from warmstart_hook import messages
-from warmstart_hook.messages import EngineInfo, Verdict
+from warmstart_hook.messages import EngineInfo, Inspection, Verdict
 
 
 class Phase(StrEnum):
@@ -60,12 +60,20 @@ class Plan(Struct, frozen=True):
     # Whether the offered generation was verified and handed to the hook.
     staged: bool = False
     # The generation of another key whose kernels were staged instead, and a phrase about them for the user.
-    lender: Offer | None = None
+    loan: Loan | None = None
     borrowed: str = ""
     restore_seconds: float = 0.0
     restored_bytes: int = 0
     # The digest of an object that failed verification.
     damaged: str | None = None
+    # What the `lazy_code` factors were measured from.
+    inputs: list[str] = []
+    # Whether the wide probe may have ended an earlier cold start, so that this one is asked one question.
+    probe_has_failed: bool = False
+
+    @property
+    def lender(self) -> Offer | None:
+        return self.loan.offer if self.loan else None
 
     @property
     def source(self) -> Offer | None:
@@ -83,6 +91,11 @@ class PublishTask(Struct, frozen=True):
     # The generation that was restored, or published last.
     parent: str | None
     due_at: float
+    # Those of the key. A cold start knows them only once it has loaded all of its code.
+    factors: Factors
+    inputs: list[str]
+    # What the hook saw as the start was proven. It stands in for a new look once the engine has exited.
+    inspection: Inspection | None = None
     # Whether the parent lacks torch.compile's cache on purpose, so that those files do not count as new.
     reduced: bool = False
     # Whether graphs were compiled that the parent lacks. That counts as growth even without a new kernel.
@@ -132,6 +145,7 @@ class AgentState(Struct, frozen=True, forbid_unknown_fields=True):
     # That failure, until a cold start shows whether the cache caused it.
     suspect: Suspect | None = None
     stop: Stop | None = None
+    probe_has_failed: bool = False
     # Generations that have failed in this pod.
     avoid: list[str] = []
     outbox: list[QueuedReport] = []

@@ -24,7 +24,7 @@ class Workspace:
         self.private.mkdir(mode=0o700, exist_ok=True)
         self.inventory = Inventory(self.private / "inventory")
         self.shared = SharedDir(str(root.resolve())).folder(layout.SHARED)
-        for name in (*families.EARLY, layout.BYTECODE, layout.STAGED, layout.TRASH, layout.STARTS):
+        for name in (*families.EARLY, layout.BYTECODE, layout.DIGESTS, layout.STAGED, layout.TRASH, layout.STARTS):
             self.shared.folder(name)
         self._install_hook()
         self.shared.remove(layout.WAKE_PIPE)

@@ -3,8 +3,8 @@
 An engine is a folder in `engines/` whose `adapter.py` defines `ENGINE`, an `Engine`. Its patches then:
 
 1. Give an `EngineWorker` to `start.Worker`, in each worker process and before anything compiles.
-2. Call that object's `begin_loading` and `begin_compiling`, and then `warmed_up` or `failed`.
-3. In a server, call `start.announce_server` at its launch, and `start.send_probe` once it can answer.
+2. Call that object's `begin_loading`, `weights_loaded` and `begin_compiling`, and then `warmed_up` or `failed`.
+3. In a server, call `launching.announce_server` at its launch, and await `engines.gate.probe` before its port opens.
 
 `api.py` takes the same steps for a program that calls the hook itself, and so needs no patches.
 """
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 class Engine(ABC):
     """What the hook must know about an engine before that is imported. Its module must be as cheap as this one.
 
-    Families and builds apply in every process, since the hook cannot yet tell which engine a process will run.
+    Families apply in every process, since the hook cannot yet tell which engine a process will run.
     """
 
-    # The top-level package. Every file in it counts in the key, as does each distribution named after it.
+    # The top-level package. Entry points in groups that are named after it are its plugins.
     package: str
     # Each function or class to patch, with the subpackages in which to look for it.
     patch_points: Mapping[str, tuple[str, ...]]
@@ -39,8 +39,6 @@ class Engine(ABC):
     families: tuple[Family, ...] = ()
     # Patterns for the names of files that must never leave the pod.
     private_names: tuple[str, ...] = ()
-    # Distributions that count in the key only if their version is not the one that the engine requires.
-    pinned_distributions: tuple[str, ...] = ()
     # Subpackages in which an exception is a compile failure.
     compiler_packages: tuple[str, ...] = ()
 
@@ -51,6 +49,9 @@ class Engine(ABC):
 
 class EngineWorker(ABC):
     """What the hook asks one worker process of an engine: the first three methods at once, the rest after warm-up."""
+
+    # Top-level packages that the engine fills, as it starts, with copies of code that `key_factors` measures.
+    copied_packages: tuple[str, ...] = ()
 
     @abstractmethod
     def key_factors(self, root: str) -> dict[str, str]:
@@ -81,7 +82,10 @@ class EngineWorker(ABC):
 
 
 class SkipError(Exception):
-    """warmstart cannot cache this start, so the engine runs untouched and the start is reported as skipped."""
+    """warmstart cannot cache this start, so the engine runs untouched and the start is reported as skipped.
+
+    `detail` is stored, so it must not quote an error or a setting.
+    """
 
     def __init__(self, reason: SkipReason, detail: str = "") -> None:
         super().__init__(detail)

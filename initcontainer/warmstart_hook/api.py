@@ -6,7 +6,7 @@
         logits = model(example)
     start.ready(logits[0, -1].log_softmax(-1)[:16].tolist(), weights=revision)
 
-Import this module before torch, so that the installed builds are measured while torch loads.
+Import this module before torch, so that the installed code is hashed while torch loads.
 Without warmstart these calls do nothing.
 """
 
@@ -16,17 +16,15 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from warmstart_hook import bootstrap, layout, messages
-from warmstart_hook import start as starts
+from warmstart_hook import bootstrap, launching, layout, messages, verdicts
 from warmstart_hook.adapter import EngineWorker
-from warmstart_hook.factors import builds, machine
-from warmstart_hook.factors.flattening import NOTHING, flatten
-from warmstart_hook.messages import EngineInfo, TokenLogprobs
+from warmstart_hook.factors import flattening, machine, prehash
+from warmstart_hook.launching import warn_on_error
+from warmstart_hook.messages import EngineInfo, Reply, Step, Wave
 from warmstart_hook.shared_dir import finite
-from warmstart_hook.start import Worker, warn_on_error
+from warmstart_hook.start import Worker
 
 _MAX_LOGPROBS = 32
-_VERDICT_SECONDS = 10
 
 
 class _Program(EngineWorker):
@@ -39,7 +37,7 @@ class _Program(EngineWorker):
         self.weights = ""
 
     def key_factors(self, root: str) -> dict[str, str]:
-        return {**machine.measure(root, self._device), **flatten("config", self._factors, NOTHING, NOTHING)}
+        return {**machine.measure(root, self._device), **flattening.settings("config", self._factors)}
 
     def info(self) -> EngineInfo:
         return messages.unpatched_engine("the program")
@@ -48,7 +46,7 @@ class _Program(EngineWorker):
         return self.graphs
 
     def weights_digest(self) -> str:
-        return self.weights[:200]
+        return self.weights
 
 
 class Start:
@@ -88,9 +86,10 @@ class Start:
     def ready(
         self, logprobs: Sequence[float] | None = None, *, weights: str = "", loaded: int = 0, compiled: int = 0
     ) -> None:
-        """Says that the program works. On a restored cache, the process is ended if `logprobs` are wrong.
+        """Says that the program works. On a restored cache it waits for the verdict, which may end the process.
 
-        They must be finite, and within 0.75 of the publisher's if `weights` is the same as the publisher's.
+        `logprobs` must be finite, and within 0.75 of those of a cold start with the same `weights`. If the cache is a
+        Candidate and no cold start has had those weights, they cannot be checked, and it is ended too.
         Only the first 32 count. If several workers give any, they must give the same.
         The hook counts Inductor's graphs itself. `loaded` and `compiled` add those of another compiler.
         """
@@ -102,11 +101,19 @@ class Start:
                 result = messages.unanswered("unsupported", "the program passed no log-probabilities to `ready`")
             else:
                 values = [finite(float(value)) for value in logprobs[:_MAX_LOGPROBS]]
-                result = messages.answered([[TokenLogprobs(token="", top={"": value}) for value in values]])
-            starts.send_probe(self._worker.root, self._worker.folder, result)
+                steps = [Step(token="", top={"": value}, vector=[]) for value in values]
+                result = messages.answered(
+                    [
+                        Wave(
+                            name="its own question",
+                            replies=[Reply(question=messages.short_weights(weights), steps=steps)],
+                        )
+                    ]
+                )
+            verdicts.send_probe(self._worker.root, self._worker.folder, result)
             self._worker.warmed_up()
             if self.restored:
-                starts.await_verdict(self._worker.folder, _VERDICT_SECONDS)
+                verdicts.await_leave_to_serve(self._worker.folder, has_recovered=self._worker.has_raised)
 
 
 def begin(factors: Mapping[str, object], *, device: str) -> Start:
@@ -115,21 +122,22 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
     Several processes with the same factors share one start if all have called this before any is ready. While one
     start's processes live, a call with other factors, or a second call in one of them, gets no shared cache.
 
-    `factors` must hold every setting that shapes the compiled code, and the program's own version. The hook measures
-    the hardware and the installed builds itself. `device` is "cuda" (NVIDIA or AMD) or "cpu".
-    Text is stored as a digest unless its name, such as `model`, `dtype` or `version`, or its value shows it to be safe.
+    `factors` must hold every setting that shapes the compiled code. The hook measures the hardware, and all the code
+    that the program loads, itself. `device` is "cuda" (NVIDIA or AMD) or "cpu". Factors are stored as digests, but for
+    the name of the `model`, booleans, enums and short numbers.
     """
     root, program = os.environ.get(layout.ROOT_VARIABLE), _Program(factors, device)
     if root:
-        with starts.skip_on_error():
-            starts.launch(root)
-            starts.announce_frontend(root)
+        with launching.skip_on_error():
+            launching.launch(root)
+            launching.announce_frontend(root)
             return Start(program, Worker(root, program))
     return Start(program, None)
 
 
 bootstrap.install()  # Another `sitecustomize` may have hidden ours.
 if os.environ.get(layout.ROOT_VARIABLE):
-    with warn_on_error("begin to measure the installed builds"):
-        starts.announce_builds(os.environ[layout.ROOT_VARIABLE])
-        builds.measure_in_background(os.path.join(os.environ[layout.ROOT_VARIABLE], layout.BUILDS), again=True)
+    with warn_on_error("begin to hash the installed code"):
+        prehash.folder(os.environ[layout.ROOT_VARIABLE], anew=True)
+        launching.prepare(os.environ[layout.ROOT_VARIABLE])
+        prehash.begin(os.environ[layout.ROOT_VARIABLE])

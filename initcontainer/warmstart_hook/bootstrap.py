@@ -6,7 +6,7 @@ import os
 import sys
 from importlib.machinery import FileFinder, SourceFileLoader
 
-from warmstart_hook import adapter, bytecode, layout
+from warmstart_hook import adapter, bytecode, imports, layout
 from warmstart_hook.cache import environment
 from warmstart_hook.process import warn
 
@@ -48,6 +48,7 @@ def install() -> None:
         elif os.access(root, os.W_OK):
             environment.redirect_once(os.path.join(root, layout.CACHE))
             bytecode.install(root)
+            imports.install()
             sys.meta_path[:0] = [_PatchingFinder(root, engine) for engine in adapter.engines()]
     except Exception as error:
         warn(f"could not set up the hook, so this process runs without a shared cache: {error!r}")
@@ -135,7 +136,7 @@ class _PatchingLoader:
 
 
 def _launch(root: str, _: ModuleType) -> None:
-    from warmstart_hook import start
+    from warmstart_hook import launching
 
-    with start.skip_on_error():
-        start.launch(root)
+    with launching.skip_on_error():
+        launching.launch(root)

@@ -1,7 +1,7 @@
-"""Shares the bytecode that an image lacks. Python gets here only for a module that has no valid .pyc.
+"""Keeps the bytecode that an image lacks. Python gets here only for a module that has no valid .pyc.
 
-Each file is named by the source that it was compiled from, so no other source can find it. It needs no writable
-site-packages, and ignores PYTHONDONTWRITEBYTECODE. Every Python process in the pod imports this.
+Each file is named by its package and by the source that it was compiled from, so no other source can find it. It needs
+no writable site-packages, and ignores PYTHONDONTWRITEBYTECODE. Every Python process in the pod imports this.
 """
 
 from __future__ import annotations
@@ -12,24 +12,29 @@ import os
 import sys
 from importlib.machinery import SourceFileLoader
 
-from warmstart_hook import layout
+from warmstart_hook import imports, layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_CHECKSUM_BYTES = 8
+
 
 def install(root: str) -> None:
-    """Only installed packages and the standard library count. A user's own script may hold a secret."""
-    original, library = SourceFileLoader.source_to_code, os.path.dirname(os.__file__) + os.sep
+    """Does nothing if a tool has replaced Python's compiler, as one that instruments imports does."""
+    original, compile_source = SourceFileLoader.source_to_code, compile
+    if not getattr(original, "__module__", "").endswith("_external") or hasattr(compile_source, "__code__"):
+        return
     restored, local = os.path.join(root, layout.FROM_BUILD, layout.BYTECODE), os.path.join(root, layout.BYTECODE)
 
     def source_to_code(loader: Any, data: Any, path: Any, *more: Any, **options: Any) -> Any:
-        is_installed = isinstance(path, str) and (path.startswith(library) or "-packages/" in path)
-        if options or not is_installed or not isinstance(data, bytes):
+        is_plain = isinstance(path, str) and isinstance(data, bytes) and compile is compile_source and not options
+        if not is_plain or path.startswith(root + "/") or not isinstance(getattr(loader, "name", None), str):
             return original(loader, data, path, *more, **options)
-        source = repr((sys.version, sys.flags.optimize, path, more)).encode() + data
-        name = (_imp.source_hash(1, source) + _imp.source_hash(2, source)).hex()
+        package = imports.STDLIB if imports.is_stdlib(path) else imports.package_root(loader.name, path)
+        source = ascii((sys.version, sys.flags.optimize, path, more)).encode() + data
+        name = f"{package_id(package)}-{(_imp.source_hash(1, source) + _imp.source_hash(2, source)).hex()}"
         code = _load(restored, name) or _load(local, name)
         if code is None:
             code = original(loader, data, path, *more)
@@ -39,10 +44,20 @@ def install(root: str) -> None:
     SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign, assignment]
 
 
+def package_id(path: str) -> str:
+    return _imp.source_hash(1, os.fsencode(path)).hex()
+
+
+def _checksum(name: str, data: bytes) -> bytes:
+    return _imp.source_hash(3, name.encode() + data)
+
+
 def _load(folder: str, name: str) -> Any:
+    """Damaged bytecode could crash the interpreter, so it is checked before it is read."""
     try:
         with open(os.path.join(folder, name), "rb") as file:
-            return marshal.loads(file.read())
+            checksum, data = file.read(_CHECKSUM_BYTES), file.read()
+        return marshal.loads(data) if checksum == _checksum(name, data) else None
     except (OSError, EOFError, ValueError, TypeError):
         return None
 
@@ -52,7 +67,7 @@ def _save(folder: str, name: str, data: bytes) -> None:
     try:
         with open(draft, "xb") as file:
             os.fchmod(file.fileno(), 0o644)
-            file.write(data)
+            file.write(_checksum(name, data) + data)
         os.rename(draft, os.path.join(folder, name))
     except OSError:
         pass  # The next process compiles it again.

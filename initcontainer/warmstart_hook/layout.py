@@ -1,6 +1,6 @@
 """The pod's contract: the variables, folders and files on which the webhook, the agent and the hook agree.
 
-A new webhook may inject an older agent image, so no value here may change. This module imports nothing.
+One image holds all three. This module imports nothing.
 """
 
 # The engine's environment.
@@ -10,7 +10,11 @@ WAIT_VARIABLE = "WARMSTART_WAIT_SECONDS"
 PYTHONPATH_VARIABLE = "WARMSTART_PYTHONPATH"
 # If this is "off", a start ignores the compile cache that its image or a volume holds.
 OWN_CACHE_VARIABLE = "WARMSTART_OWN_CACHE"
+# More variables that count in the key, as shell patterns separated by commas.
+KEY_VARIABLES_VARIABLE = "WARMSTART_KEY_VARIABLES"
 DEFAULT_WAIT_SECONDS = 12.0
+# The version of the rules by which keys are measured. It is a factor of each.
+KEY_FORMAT = "2"
 # Where the engine mounts the shared folder. Compiled artifacts embed this path, so it is part of every key.
 ENGINE_PATH = "/warmstart"
 
@@ -53,17 +57,24 @@ KEPT = "kept-"
 # Followed by a name for an engine that could not have the cache: its StartRequest.
 SECOND_ENGINE = "second-"
 # Caches of an engine's workers whose key differs from its first worker's. They are never published.
-OTHER_KEYS = "aside"
+OTHER_KEYS = "other-keys"
 # The PYTHONPATH that the engine's image sets.
 PYTHONPATH = "pythonpath"
-BUILDS = "builds"
+# The digests of installed code, in a folder for each launch.
+DIGESTS = "digests"
+# What the namespace's engines have loaded lately, as a JSON list. The hook hashes it during the imports.
+EXPECTED_INPUTS = "expected-inputs"
+# The packages whose bytecode may be published, as `bytecode.package_id` names them.
+SHARED_PACKAGES = "shared-packages"
+# Exists from an engine's launch until its first worker begins. If the next launch finds it, this one has died early.
+IMPORTING = "importing"
 # A digest of the installed builds' names, with which the engine asks for what depends on those alone.
 BUILD_ID = "build-id"
 # The bytecode that was compiled in this pod, and the tree of the same builds that the agent has restored.
 BYTECODE = "bytecode"
 FROM_BUILD = "from-build"
 # A pipe that wakes the agent. It is made last, so it also shows that the hook is installed.
-WAKE_PIPE = "bell"
+WAKE_PIPE = "wake"
 # The id of the latest start.
 CURRENT = "current"
 # Grows by a byte each time that a server is launched.
@@ -83,6 +94,18 @@ FRONTEND = "frontend.lock"
 # Within a start's folder, beside the files of `messages.py`.
 # Held by each of the start's workers.
 ALIVE = "alive.lock"
+# The first worker's `code.Baseline`, and the log of all workers' inputs.
+BASELINE = "baseline"
+INPUTS = "inputs"
+# Followed by a worker's id: the digest of its weights.
+WEIGHTS = "weights-"
+# Whether the restored Candidate was kept once the weights were known: empty if so, and DROPPED if it was removed.
+WEIGHTS_CHECKED = "checked-weights"
+DROPPED = b"dropped"
+# Exists while the engine is asked more than the probe's first question.
+PROBING_WIDELY = "asked-widely"
+# Written again and again by an agent that has yet to give its verdict, to show that it is alive.
+JUDGING = "judging"
 # Each is followed by a worker's id. Empty files, once it may load cached code and once its warm-up has begun.
 LOADING = "loading-"
 WARMING = "warming-"
@@ -103,4 +126,4 @@ END_FOR_PEERS = "peers-suspected"
 # An empty file, with which the agent says that it no longer needs this start's cache.
 RELEASED = "released"
 # An empty file, with which the agent asks the hook to make the cache readable to all users.
-MAKE_READABLE = "share"
+MAKE_READABLE = "make-readable"

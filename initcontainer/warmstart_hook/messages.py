@@ -6,11 +6,10 @@ checks each message against its type here, limits included.
 
 from __future__ import annotations
 
+import hashlib
 import time
-from collections.abc import Sequence
 from typing import Annotated, Generic, Literal, NamedTuple, TypedDict, TypeVar, cast
 
-from warmstart_hook import free_text
 from warmstart_hook.shared_dir import SharedDir
 
 T = TypeVar("T")
@@ -29,6 +28,8 @@ Text = Annotated[str, AtMost(8000)]
 Count = Annotated[int, AtMost(1 << 53)]
 Seconds = Annotated[float, AtMost(10**7)]
 UnixTime = Annotated[float, AtMost(10**11)]
+Factors = Annotated[dict[Name, Name], AtMost(4000)]
+Paths = Annotated[list[Annotated[str, AtMost(1024)]], AtMost(8000)]
 Token = Annotated[str, AtMost(200)]
 SkipReason = Literal[
     "unknown-accelerator", "unknown-engine", "cache-disabled", "fixed-cache-dir", "forced-load", "slow-disk"
@@ -36,11 +37,15 @@ SkipReason = Literal[
 
 
 class ProbeOptions(TypedDict):
-    """What the engine's settings allow the probe's request to ask for."""
+    """What the engine's settings allow the probe to ask."""
 
+    # Whether the model gives embeddings or scores, and no text.
+    pooling: bool
     logprobs: Count
-    # Without a tokenizer the prompt is sent as token ids.
-    tokenizer: bool
+    # The most tokens in a prompt and its answer, and the most requests in a batch.
+    max_tokens: Count
+    max_batch: Count
+    vocabulary: Count
 
 
 class PatchPoints(TypedDict):
@@ -75,7 +80,8 @@ class StartRequest(TypedDict):
     launched_at: UnixTime
     # When the hook stops waiting for a decision.
     deadline: UnixTime
-    factors: Annotated[dict[Name, Name], AtMost(4000)]
+    # With an entry for each item of a mapping. See `factors/flattening.py`.
+    factors: Factors
     gpus: Annotated[int, AtMost(1024)]
     engine: EngineInfo
     # The id of the server that this worker belongs to, if that is known.
@@ -96,6 +102,28 @@ class Joined(TypedDict):
     differs: Annotated[list[Name], AtMost(8)]
 
 
+class Inspect(TypedDict):
+    """The agent asks for what only a process of the engine can see. Any worker may reply."""
+
+    # `measure` gives the factors of these inputs, `conclude` adds all that the start has loaded, and `check` only
+    # says what is open and whether there is more code.
+    task: Literal["measure", "conclude", "check"]
+    inputs: list[str]
+
+
+class Inspection(TypedDict):
+    """A worker's reply. One is also sent unasked at the end of a warm-up, since the engine may then exit."""
+
+    at: UnixTime
+    # The `lazy_code` factors and their inputs. None if they could not be measured, or were not asked for.
+    factors: Factors | None
+    inputs: Paths
+    # Whether the start has loaded code that those inputs do not cover.
+    has_more_code: bool
+    # The files of the cache that a process has open for writing.
+    open_files: Paths
+
+
 class Decision(TypedDict):
     """Whether the start gets a cache. The agent sends it, or a worker that has stopped waiting."""
 
@@ -106,6 +134,14 @@ class Decision(TypedDict):
     ignored_factors: list[str]
     # Whether the engine gets its own cache folders back.
     skip: bool
+    # The inputs from which the key's `lazy_code` factors were measured.
+    inputs: list[str]
+    # Whether the tree is a Candidate, or only holds the kernels of another key.
+    is_trial: bool
+    is_borrowed: bool
+    # For a trial: the digests of the workers' weights that have a reference. A start with others goes on cold.
+    known_weights: list[str] | None
+    ask_widely: bool
 
 
 class Applied(TypedDict):
@@ -146,8 +182,11 @@ class WorkerError(TypedDict):
     """A worker raised an exception."""
 
     at: UnixTime
-    # A summary on one line, then the traceback.
-    trace: Text
+    # The class of its root cause, and each frame's module, line and function.
+    kind: Name
+    frames: Names
+    # Only for matching a diagnosis. It never leaves the pod.
+    message: Text
     in_compiler: bool
     out_of_memory: bool
     # Whether the engine cannot go on. A program that calls the hook itself may catch the error and try again.
@@ -161,32 +200,51 @@ class Exited(TypedDict):
     on_purpose: bool
 
 
-class TokenLogprobs(TypedDict):
-    """One greedy token, with the log-probabilities of the likeliest tokens. None stands for NaN or infinity."""
+class Step(TypedDict):
+    """As `warmstart.model.answers.Step`: one greedy token, or an embedding. None stands for NaN or infinity."""
 
     token: Token
     top: Annotated[dict[Token, float | None], AtMost(32)]
+    vector: Annotated[list[float | None], AtMost(32)]
+
+
+class Reply(TypedDict):
+    """The answer to one request. It has no steps if the request failed or was refused."""
+
+    # A digest of the request.
+    question: Token
+    steps: Annotated[list[Step], AtMost(32)]
+
+
+class Wave(TypedDict):
+    """Requests that were sent at once."""
+
+    # For the user, such as "a batch of 8".
+    name: Name
+    replies: Annotated[list[Reply], AtMost(256)]
 
 
 class ProbeResult(TypedDict):
     """The engine's answers to the probe, or why there are none."""
 
     at: UnixTime
-    # unsupported: it takes no such request. inconclusive: it was busy or slow. failed: it took the request and failed.
+    # unsupported: it takes no such request. inconclusive: it was busy. failed: it took the request and failed.
     result: Literal["answered", "unsupported", "inconclusive", "failed"]
-    detail: Text
-    answers: Annotated[list[Annotated[list[TokenLogprobs], AtMost(32)]], AtMost(MAX_WORKERS)]
-    # The answers to the same requests, sent again. Empty if they were sent once.
-    repeated: Annotated[list[Annotated[list[TokenLogprobs], AtMost(32)]], AtMost(MAX_WORKERS)]
+    detail: Name
+    # The first holds the one question that every start is asked.
+    waves: Annotated[list[Wave], AtMost(4096)]
     # The data-parallel ranks that were asked. Empty if the result holds for all.
     ranks: Annotated[list[Count], AtMost(MAX_WORKERS)]
-    prompt_tokens: Annotated[list[Count], AtMost(256)]
+    # A digest of the tokens from which the prompts were made.
+    prompts: Name
 
 
 class Verdict(TypedDict):
     """The agent has judged the start."""
 
     end_engine: bool
+    # False after any failure that the next start will not have. Whoever waits for the verdict must then not serve.
+    may_serve: bool
     why: str
 
 
@@ -208,9 +266,9 @@ class MessageFile(Generic[T]):
     def is_in(self, start: SharedDir) -> bool:
         return start.has(self.name)
 
-    def receive(self, start: SharedDir) -> T:
+    def receive(self, start: SharedDir, sender: str = "") -> T:
         """For the hook, which checks nothing. The file must exist."""
-        return cast(T, start.receive(self.name))
+        return cast(T, start.receive(self.name + sender))
 
     def receive_all(self, start: SharedDir) -> list[T]:
         return [start.receive(name) for name in start.names(self.name)]
@@ -219,9 +277,12 @@ class MessageFile(Generic[T]):
 # In the order in which a start writes them.
 START_REQUEST = MessageFile("identity", StartRequest)
 JOINED = MessageFile("joined-", Joined)
+INSPECT = MessageFile("inspect-", Inspect)
+INSPECTION = MessageFile("inspection-", Inspection)
 DECISION = MessageFile("decision", Decision)
 APPLIED = MessageFile("applied", Applied)
 WARMED_UP = MessageFile("warm-", WarmedUp)
+LAST_INSPECTION = MessageFile("inspected-", Inspection)
 WORKER_ERROR = MessageFile("error-", WorkerError)
 PROBE_RESULT = MessageFile("probe-", ProbeResult)
 VERDICT = MessageFile("verdict", Verdict)
@@ -236,18 +297,18 @@ def unpatched_engine(release: str = "the engine") -> EngineInfo:
     )
 
 
-def answered(answers: list[list[TokenLogprobs]], prompt_tokens: Sequence[int] = ()) -> ProbeResult:
-    tokens = list(prompt_tokens[:256])
-    return ProbeResult(
-        at=time.time(), result="answered", detail="", answers=answers, repeated=[], ranks=[], prompt_tokens=tokens
-    )
+def answered(waves: list[Wave], prompts: str = "") -> ProbeResult:
+    return ProbeResult(at=time.time(), result="answered", detail="", waves=waves, ranks=[], prompts=prompts)
 
 
 def unanswered(result: Literal["unsupported", "inconclusive", "failed"], why: str) -> ProbeResult:
-    detail = free_text.scrub(why)[:1000]
-    return ProbeResult(
-        at=time.time(), result=result, detail=detail, answers=[], repeated=[], ranks=[], prompt_tokens=[]
-    )
+    """`why` is stored, so it must not quote the engine's reply."""
+    return ProbeResult(at=time.time(), result=result, detail=why[:300], waves=[], ranks=[], prompts="")
+
+
+def short_weights(digest: str) -> str:
+    """One worker's part of a reference's `weights`. A program may name its weights by any text."""
+    return digest and hashlib.sha256(ascii(digest).encode()).hexdigest()[:12]
 
 
 def loaded_own_graphs(applied: Applied, warm: list[WarmedUp]) -> bool:

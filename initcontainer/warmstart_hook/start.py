@@ -4,130 +4,25 @@ from __future__ import annotations
 
 import faulthandler
 import hashlib
-import math
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-from warmstart_hook import exits, free_text, layout, messages, redaction, worker_errors
+from warmstart_hook import adapter, exits, launching, layout, messages, verdicts, worker_errors
 from warmstart_hook.adapter import EngineWorker, SkipError
 from warmstart_hook.cache import compiling, environment, own, swap
-from warmstart_hook.factors import builds, machine
+from warmstart_hook.factors import code, machine, prehash
+from warmstart_hook.factors.digests import Digests
 from warmstart_hook.hang_watch import HangWatch
-from warmstart_hook.messages import Applied, Decision, Joined, ProbeResult, StartRequest, WarmedUp
-from warmstart_hook.process import STARTED_AT, warn
+from warmstart_hook.inspection import Inspector
+from warmstart_hook.launching import SecondEngineError, warn_on_error
+from warmstart_hook.messages import Applied, Decision, Inspect, Joined, StartRequest, WarmedUp
+from warmstart_hook.process import warn
 from warmstart_hook.shared_dir import SharedDir, new_id
 
-ENDED_BY_HOOK = 70
-_LAUNCHED_VARIABLE = "WARMSTART_LAUNCHED_AT"
-_SERVER_VARIABLE = "WARMSTART_SERVER"
-# Processes, by id since a forked child inherits these.
-_launched: set[int] = set()
-_frontends: set[int] = set()
+# Processes, by id since a forked child inherits this.
 _workers: set[int] = set()
-
-
-class SecondEngineError(Exception):
-    """Another engine that still runs has the one cache folder, so this one runs as it would without warmstart."""
-
-
-@contextmanager
-def warn_on_error(what: str) -> Iterator[None]:
-    """The hook never raises into the engine."""
-    try:
-        yield
-    except Exception as error:
-        warn(free_text.scrub(f"could not {what}: {error!r}"))
-
-
-@contextmanager
-def skip_on_error() -> Iterator[None]:
-    """If the shared folder cannot be used, as on a full disk, the engine gets its own cache folders back."""
-    with warn_on_error("set up the shared cache, so the engine starts without it"):
-        try:
-            yield
-        except SecondEngineError:
-            environment.restore()
-        except Exception:
-            environment.restore()
-            raise
-
-
-def launch(root: str) -> None:
-    """Called as the engine is imported. If no other process uses the cache, an earlier run's files are removed."""
-    if os.getpid() in _launched:  # A process cannot see its own lock, so a second call would wipe its cache.
-        return
-    _launched.add(os.getpid())
-    os.environ.setdefault(_LAUNCHED_VARIABLE, str(STARTED_AT))
-    announce_builds(root)
-    shared = SharedDir(root)
-    with shared.exclusively(layout.MUTEX):
-        if not shared.is_held(layout.USERS):
-            swap.replace(root, None)
-        shared.hold(layout.USERS)
-
-
-def announce_builds(root: str) -> None:
-    """Lets the agent fetch what depends on the builds alone. The engine does not wait for it."""
-    shared = SharedDir(root)
-    if shared.write(layout.BUILD_ID, builds.quick_id().encode(), replace=False):
-        shared.wake(layout.WAKE_PIPE)
-
-
-def announce_frontend(root: str) -> None:
-    """Tells the agent that this process will probe the engine. A server with several frontends counts as one launch."""
-    if os.getpid() in _frontends:
-        return
-    _frontends.add(os.getpid())
-    shared = SharedDir(root)
-    with shared.exclusively(layout.MUTEX):
-        if not shared.is_held(layout.FRONTEND):
-            with open(shared.open(layout.LAUNCHES), "ab") as launches:
-                launches.write(b".")
-        shared.hold(layout.FRONTEND)
-
-
-def announce_server(root: str) -> None:
-    """As `announce_frontend`, and gives the server an id that its workers and other frontends inherit."""
-    os.environ.setdefault(_SERVER_VARIABLE, new_id())
-    announce_frontend(root)
-
-
-def is_second_server(shared: SharedDir) -> bool:
-    """Whether this server's workers found the cache taken. The latest start is then not this server's to probe."""
-    server = os.environ.get(_SERVER_VARIABLE)
-    return bool(server and shared.names(layout.SECOND_ENGINE + server))
-
-
-def current(shared: SharedDir) -> SharedDir | None:
-    """The folder of the latest start."""
-    start = shared.read(layout.CURRENT)
-    return SharedDir(start.decode(), shared.folder(layout.STARTS)) if start else None
-
-
-def send_probe(root: str, folder: SharedDir, result: ProbeResult) -> None:
-    messages.PROBE_RESULT.send(folder, result, new_id())
-    SharedDir(root).wake(layout.WAKE_PIPE)
-
-
-def await_verdict(folder: SharedDir, seconds: float = math.inf) -> bool:
-    """Returns whether it came in time. Ends this process if it says so, since many pods have no liveness probe."""
-    deadline = time.monotonic() + seconds
-    while not messages.VERDICT.is_in(folder):
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(0.01)
-    verdict = messages.VERDICT.receive(folder)
-    if verdict["end_engine"]:
-        end_engine(verdict["why"])
-    return True
-
-
-def end_engine(why: str) -> None:
-    warn(f"ending the engine: {why}")
-    os._exit(ENDED_BY_HOOK)
 
 
 class Worker:
@@ -146,11 +41,14 @@ class Worker:
         self._tag = new_id()
         self._compile_began: float | None = None
         self._wait_seconds = machine.wait_seconds()
+        self._baseline: code.Baseline | None = None
+        self.has_raised = False
         request, rank = self._request()
         self._id, self.folder = self._join(request)
         first = messages.START_REQUEST.receive(self.folder)
         differs = _differences(first, request)
         self._send(messages.JOINED, Joined(data_parallel_rank=rank, server=request["server"], differs=differs[:8]))
+        self._inspector = None if differs or first["skip"] else Inspector(root, self._id, self.folder)
         self.decision = self._await_decision(first)
         self.restored = self._apply() and not differs
         self.has_own_graphs = messages.APPLIED.receive(self.folder)["has_own_graphs"] and not differs
@@ -175,9 +73,17 @@ class Worker:
         """Call it once the engine may load cached code. A failure before that is not the cache's."""
         self.folder.write(layout.LOADING + self._tag, b"")
 
+    def weights_loaded(self, digest: str) -> None:
+        """Call it before `begin_compiling`, so that a trial whose weights have no reference can go on cold."""
+        self.folder.write(layout.WEIGHTS + self._tag, messages.short_weights(digest).encode())
+
     def begin_compiling(self) -> None:
         """Call it at each step of the warm-up, once the weights are loaded. It is watched for a hang until its end."""
-        self._compile_began = self._compile_began or time.monotonic()
+        if self._compile_began is None:
+            self._compile_began = time.monotonic()
+            self.restored = self.restored and self._keeps_cache()
+            if not (self.restored or self.skipped):
+                prehash.begin(self.root)
         messages.WORKER_ERROR.withdraw(self.folder, self._tag)
         self.folder.write(layout.WARMING + self._tag, b"", replace=False)
         if self.restored:
@@ -193,8 +99,11 @@ class Worker:
         if self._watch:
             try:
                 elsewhere = self._watch.end()
-            except OSError as error:
-                elsewhere = [f"an unknown number of kernels outside the shared cache ({error})"]
+            except OSError:
+                elsewhere = ["an unknown number of kernels outside the shared cache"]
+        if self._inspector and not self.skipped:
+            with warn_on_error("inspect the start"):
+                self._inspect(self._inspector)
         message = WarmedUp(
             at=at,
             wait_seconds=self._waited,
@@ -205,8 +114,8 @@ class Worker:
             loaded=loaded,
             found=found,
             compiled=compiled + lowered,
-            compiled_elsewhere=[redaction.printable(each)[:300] for each in elsewhere[:8]],
-            weights=self._engine.weights_digest(),
+            compiled_elsewhere=[each.encode(errors="replace").decode()[:300] for each in elsewhere[:8]],
+            weights=messages.short_weights(self._engine.weights_digest()),
             reached=self._engine.reached(),
         )
         self._send(messages.WARMED_UP, message)
@@ -214,6 +123,7 @@ class Worker:
     def failed(self, error: BaseException, *, is_fatal: bool = True) -> None:
         """A worker that has raised is never ended, since the program around it may carry on."""
         self._hang_watch.end()
+        self.has_raised = True
         self._send(messages.WORKER_ERROR, worker_errors.describe(error, is_fatal=is_fatal))
 
     def leave(self) -> None:
@@ -225,31 +135,68 @@ class Worker:
         file.send(self.folder, message, self._tag)
         self._shared.wake(layout.WAKE_PIPE)
 
+    def _inspect(self, inspector: Inspector) -> None:
+        """A server will be there to be asked later, and its warm start should not wait for this."""
+        inspector.list_shared_packages()
+        if self.restored and launching.server():
+            inspector.note_native_code()
+        else:
+            has_entry = self.restored and not self.decision["is_borrowed"]
+            self._send(
+                messages.LAST_INSPECTION,
+                inspector.inspect(Inspect(task="check" if has_entry else "conclude", inputs=self.decision["inputs"])),
+            )
+
+    def _keeps_cache(self) -> bool:
+        """Removes a Candidate that these weights cannot test, before it is loaded. One worker decides for all."""
+        known = self.decision["known_weights"]
+        if known is None:
+            return True
+        with self._shared.exclusively(layout.MUTEX):
+            if not self.folder.has(layout.WEIGHTS_CHECKED):
+                digests = [(self.folder.read(name) or b"").decode() for name in self.folder.names(layout.WEIGHTS)]
+                is_unknown = not set(digests) <= {"", *known}
+                if is_unknown:
+                    swap.replace(self.root, None, keep_folders=True, may_keep=False)
+                    self._shared.folder(layout.CACHE).write(layout.OWNER, self._id.encode())
+                self.folder.write(layout.WEIGHTS_CHECKED, layout.DROPPED * is_unknown)
+        return not self.folder.read(layout.WEIGHTS_CHECKED)
+
+    def _factors(self, engine: EngineWorker) -> dict[str, str]:
+        digests = Digests(prehash.folder(self.root), self._wait_seconds)
+        self._baseline = code.baseline(self.root, launching.launched_at(), engine.copied_packages)
+        factors = engine.key_factors(self.root)
+        try:
+            variables = code.plugin_variables(self._baseline, digests, [each.package for each in adapter.engines()])
+            return {**machine.more_variables(variables), **code.loaded_factors(self._baseline, digests), **factors}
+        except TimeoutError:
+            raise SkipError("slow-disk", f"it took over {self._wait_seconds:g} s") from None
+
     def _request(self) -> tuple[StartRequest, int]:
         """What this worker asks for if it is the first, and its data-parallel rank."""
         engine, deadline = self._engine, time.time() + self._wait_seconds
         try:
             if isinstance(engine, SkipError):
                 raise engine
-            factors, info, rank, skip = engine.key_factors(self.root), engine.info(), engine.data_parallel_rank(), None
+            factors, info, rank, skip = self._factors(engine), engine.info(), engine.data_parallel_rank(), None
         except SkipError as error:
             factors, info, rank, skip = {}, messages.unpatched_engine(), 0, error
         request = StartRequest(
-            launched_at=float(os.environ.get(_LAUNCHED_VARIABLE, STARTED_AT)),
+            launched_at=launching.launched_at(),
             deadline=deadline,
             factors=factors,
             gpus=machine.gpus(factors),
             engine=info,
-            server=os.environ.get(_SERVER_VARIABLE, ""),
-            will_answer=os.getpid() in _frontends or _SERVER_VARIABLE in os.environ,
+            server=launching.server(),
+            will_answer=launching.will_answer(),
             skip=skip.reason if skip else None,
-            skip_detail=free_text.scrub(str(skip))[:300] if skip else "",
+            skip_detail=str(skip)[:300] if skip else "",
         )
         return request, rank
 
     def _join(self, request: StartRequest) -> tuple[str, SharedDir]:
         with self._shared.exclusively(layout.MUTEX):
-            folder = current(self._shared)
+            folder = launching.current(self._shared)
             # This process is asked about first, since to look at a lock of its own would drop that.
             if folder is not None and (os.getpid() in _workers or folder.is_held(layout.ALIVE)):
                 if os.getpid() in _workers or _is_another_engine(messages.START_REQUEST.receive(folder), request):
@@ -262,7 +209,9 @@ class Worker:
                 start = new_id()
                 folder = self._shared.folder(layout.STARTS).folder(start)
                 folder.hold(layout.ALIVE)
+                folder.send(layout.BASELINE, self._baseline)
                 messages.START_REQUEST.send(folder, request)
+                self._shared.remove(layout.IMPORTING)
                 self._shared.write(layout.CURRENT, start.encode())
             _workers.add(os.getpid())
             self._shared.wake(layout.WAKE_PIPE)
@@ -270,12 +219,24 @@ class Worker:
 
     def _await_decision(self, request: StartRequest) -> Decision:
         """The decision is one file that is never replaced, so all workers act alike whoever writes it."""
-        cold = Decision(staged=None, may_use_own=True, ignored_factors=[], skip=request["skip"] is not None)
+        cold = Decision(
+            staged=None,
+            may_use_own=True,
+            ignored_factors=[],
+            skip=request["skip"] is not None,
+            inputs=[],
+            is_trial=False,
+            is_borrowed=False,
+            known_weights=None,
+            ask_widely=True,
+        )
         if cold["skip"]:
             messages.DECISION.send(self.folder, cold)
         began = time.monotonic()
         limit = min(request["deadline"] - time.time(), self._wait_seconds)
         while not messages.DECISION.is_in(self.folder):
+            if self._inspector:
+                self._inspector.answer_requests()
             waited = time.monotonic() - began
             if waited > limit and messages.DECISION.send(self.folder, cold):
                 warn(f"no answer from the agent in {self._wait_seconds:g} s, so this start is cold")
@@ -294,7 +255,7 @@ class Worker:
                         swap.replace(self.root, staged, keep_folders=not used)
                 except OSError as error:
                     swap.replace(self.root, None)
-                    staged, problem = None, redaction.printable(str(error))
+                    staged, problem = None, error.strerror or type(error).__name__
                 self._shared.folder(layout.CACHE).write(layout.OWNER, self._id.encode())
                 may_use_own = self.decision["may_use_own"] and not self.decision["skip"]
                 linked = may_use_own and own.link(os.path.join(self.root, layout.CACHE))
@@ -305,27 +266,36 @@ class Worker:
         return messages.APPLIED.receive(self.folder)["restored"]
 
     def _listen(self) -> None:
-        """Runs until the verdict. If the agent is another user it runs on, to make files readable when asked."""
+        """Does what the agent asks, for as long as this process lives."""
         with warn_on_error("listen to the agent"):
-            while not await_verdict(self.folder, 0):
-                self._make_readable_if_asked()
-                time.sleep(0.1)
+            while not verdicts.has_come(self.folder):
+                self._serve_agent(0.1)
             self.until_verdict.close()
-            while os.stat(os.path.join(self.root, layout.WAKE_PIPE)).st_uid not in (0, os.getuid()):
-                self._make_readable_if_asked()
-                time.sleep(1)
+            while self._inspector and not self.skipped:
+                self._serve_agent(0.5)
 
-    def _make_readable_if_asked(self) -> None:
+    def _serve_agent(self, pause: float) -> None:
         if self.folder.has(layout.MAKE_READABLE):
             swap.make_readable(self.root)
             self.folder.remove(layout.MAKE_READABLE)
+        if self._inspector:
+            self._inspector.answer_requests()
+        time.sleep(pause)
 
 
 def _differences(first: StartRequest, request: StartRequest) -> list[str]:
+    """The factors in which a worker differs from the first. Those of one server need not have the same imports."""
     theirs, ours = first["factors"], request["factors"]
-    return sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name))
+    names = {*theirs, *ours}
+    if _is_same_server(first, request):
+        names -= {name for name in theirs.keys() ^ ours.keys() if name.startswith("code.")}
+    return sorted({name.partition("[")[0] for name in names if theirs.get(name) != ours.get(name)})
+
+
+def _is_same_server(first: StartRequest, request: StartRequest) -> bool:
+    return bool(request["server"]) and request["server"] == first["server"]
 
 
 def _is_another_engine(first: StartRequest, request: StartRequest) -> bool:
     """Engines with one key share a start. A worker with another key joins only the start of its own server."""
-    return bool(_differences(first, request)) and not (request["server"] and request["server"] == first["server"])
+    return bool(_differences(first, request)) and not _is_same_server(first, request)

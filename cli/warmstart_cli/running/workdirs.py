@@ -30,6 +30,7 @@ def claim(chosen: Path | None) -> Iterator[Path]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (folder / _LOCK).exists() and set(os.listdir(folder)) - {_LOCK}:
             raise WarmstartError(f"{folder} holds other files; give --workdir a new or empty folder")
+        _close_to_others(folder)
         if os.statvfs(folder).f_flag & os.ST_NOEXEC:
             raise SetUpError(f"{folder} is mounted noexec, where kernels cannot be loaded; choose another --workdir")
         with (folder / _LOCK).open("a") as lock:
@@ -57,6 +58,16 @@ def network_file_system(folder: Path, table: str) -> str:
     kinds = {Path(place.replace("\\040", " ")): kind for _, place, kind, *_ in listed}
     kind = next((kinds[place] for place in (folder, *folder.parents) if place in kinds), "")
     return kind if kind.startswith(_NETWORKED) else ""
+
+
+def _close_to_others(folder: Path) -> None:
+    """The engine loads code from there, so no other user may write into it, or put another folder in its place."""
+    for place in (folder, *folder.parents):
+        info = place.stat()
+        is_open = place != folder and info.st_mode & stat.S_IWOTH and not info.st_mode & stat.S_ISVTX
+        if is_open or (place == folder and info.st_uid != os.geteuid()):
+            raise SetUpError(f"other users can write to {place}, and so could add code; choose another --workdir")
+    folder.chmod(0o700)
 
 
 def _slots() -> Iterator[Path]:

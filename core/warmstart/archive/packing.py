@@ -90,7 +90,7 @@ def pack(files: Sequence[ScannedFile], blobs: Blobs, empty_folders: Sequence[str
                     start = stream.offset
                     digest = _hash(found, stream)
                     offsets[digest] = start
-            entries.append(File(found.name, found.size, found.mode, found.mtime_ns, digest, offsets[digest]))
+            entries.append(File(found.path, found.size, found.mode, found.mtime_ns, digest, offsets[digest]))
         packs = stream.close()
     del stream, offsets  # Frees memory for encoding the manifest.
     entries.sort(key=lambda file: (file.offset, file.size))

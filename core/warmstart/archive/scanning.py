@@ -25,12 +25,6 @@ class ScannedFile(Struct, frozen=True, gc=False):
     mtime_ns: int
     inode: int
     device: int
-    prefix: str = ""
-
-    @property
-    def name(self) -> str:
-        """Its path in a manifest."""
-        return self.prefix + self.path
 
     def open(self) -> int:
         """Opens the file, and checks that it is the one listed. A folder above it may have become a symlink since."""

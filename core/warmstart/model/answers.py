@@ -39,6 +39,8 @@ class Reference(Struct, frozen=True):
     weights: Annotated[str, Meta(max_length=300)]
     # By a digest of the question.
     answers: Annotated[dict[_Token, Answer], Meta(max_length=32)]
+    # Whether it replaced the answers of another cold start with the same weights, which were different.
+    is_second: bool = False
 
 
 def defect(answer: Answer) -> str:

@@ -27,6 +27,8 @@ class FactorName(StrEnum):
     ACCELERATOR = "hardware.accelerator"
     ROLE = "role.name"
     KV_ROLE = "role.kv_role"
+    # "false" for an engine that no probe reaches. Its caches are proven by less, so they serve only its like.
+    PROBED = "role.probed"
     # "true" if the server's ranks are in several pods.
     SPANS_PODS = "place.spans_pods"
     FIRST_RANK = "place.first_rank"

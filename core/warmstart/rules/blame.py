@@ -49,6 +49,8 @@ class Ending(Struct, frozen=True):
     hung: bool = False
     out_of_memory: bool = False
     in_compiler: bool = False
+    # Whether it had answered the probe's first question, and was being asked more.
+    in_wide_probe: bool = False
 
 
 def classify(ending: Ending) -> tuple[Outcome, Reason]:
@@ -56,6 +58,8 @@ def classify(ending: Ending) -> tuple[Outcome, Reason]:
         return Outcome.FAILED, Reason.WARM_HANG
     if ending.stopped:
         return Outcome.SKIPPED, Reason.INTERRUPTED
+    if ending.in_wide_probe and not ending.restored:
+        return Outcome.FAILED, Reason.PROBE_FAILURE
     if ending.out_of_memory:
         return Outcome.FAILED, Reason.OUT_OF_MEMORY
     if ending.restored:
@@ -139,14 +143,20 @@ def convicts(suspect: Suspect, warm_up_seconds: float, cold: Reference | None) -
     if suspect.seconds and not suspect.late and warm_up_seconds >= _AS_SLOW * suspect.seconds:
         return False
     if suspect.answered and cold:
-        return answers.differ(cold, suspect.answered) and not never_repeats(suspect, cold)
+        return answers.differ(cold, suspect.answered) and not (
+            suspect.expected and answers.differ(cold, suspect.expected)
+        )
     return suspect.reason is not Reason.UNCHECKED
 
 
-def never_repeats(suspect: Suspect, cold: Reference) -> bool:
-    """Whether two cold starts and a warm one, all with the same weights, have given three different answers."""
-    warm, expected = suspect.answered, suspect.expected
-    return warm is not None and expected is not None and answers.differ(cold, warm) and answers.differ(cold, expected)
+def next_reference(suspect: Suspect | None, cold: Reference) -> Reference:
+    """What a cold start leaves for later trials. If three with the same weights differ, the engine does not repeat."""
+    if not (suspect and suspect.expected and answers.differ(cold, suspect.expected)):
+        return cold
+    agrees_with_warm = suspect.answered is not None and not answers.differ(cold, suspect.answered)
+    if suspect.expected.is_second and not agrees_with_warm:
+        return Reference(cold.weights, {})
+    return replace(cold, is_second=not agrees_with_warm)
 
 
 def outlasts(suspect: Suspect, served_seconds: float, *, ended: bool) -> bool:

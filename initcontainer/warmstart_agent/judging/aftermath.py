@@ -10,6 +10,7 @@ from warmstart.rules import blame
 from warmstart_agent.hook_messages import Observed
 from warmstart_agent.judging import start_outcome
 from warmstart_agent.judging.start_outcome import StartContext
+from warmstart_agent.judging.traces import trace
 from warmstart_agent.state import Plan, StartState
 from warmstart_hook.shared_dir import new_id
 
@@ -53,9 +54,7 @@ def follow_up(start: StartState, seen: Observed, context: StartContext) -> Repor
     if ended is None or plan.grant.offer is None:
         return None
     outcome, reason = ended
-    error = start_outcome.trace(seen) or (
-        f"it ended with code {context.exit_code}" if context.exit_code else "it ended"
-    )
+    error = trace(seen) or (f"it ended with code {context.exit_code}" if context.exit_code else "it ended")
     detail = f"after serving for {served:.0f} s: {error.splitlines()[0]}"[:1000]
     report = replace(report, outcome=outcome, reason=reason, detail=detail, generation=plan.grant.offer.generation)
     if outcome is Outcome.FAILED:

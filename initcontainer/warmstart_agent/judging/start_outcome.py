@@ -12,10 +12,12 @@ from warmstart.model.messages import MAX_SECONDS, Offer, PublisherInfo, Report, 
 from warmstart.reasons import Outcome, Proof, Reason
 from warmstart.rules import blame
 from warmstart_agent.hook_messages import Observed
-from warmstart_agent.judging import proofs
+from warmstart_agent.judging import comparison, proofs
+from warmstart_agent.judging.comparison import Comparison
+from warmstart_agent.judging.traces import trace
 from warmstart_agent.state import Plan
 from warmstart_hook import messages
-from warmstart_hook.messages import Decision
+from warmstart_hook.messages import Decision, Inspection, Verdict
 
 # With these the engine keeps its own cache folders, and the start is not watched.
 _SKIP_REASONS = frozenset(
@@ -44,14 +46,34 @@ class StartContext(Struct, frozen=True):
     # Whether `warmstart run` will tell the command's exit code, and that code once it has.
     is_supervised: bool = False
     exit_code: int | None = None
+    # What the hook saw once the engine had answered.
+    inspection: Inspection | None = None
 
 
 def decision_of(plan: Plan) -> Decision:
+    offer = plan.grant.offer if plan.staged else None
+    is_trial = offer is not None and not offer.validated
+    is_probed = plan.will_answer and plan.engine["probe"] is not None
     return Decision(
         staged=plan.start if plan.staged else None,
         may_use_own=plan.may_use_own,
         ignored_factors=plan.grant.ignored,
         skip=plan.grant.reason in _SKIP_REASONS,
+        inputs=plan.inputs,
+        is_trial=is_trial,
+        is_borrowed=plan.loan is not None,
+        known_weights=comparison.known_weights(offer) if offer and is_trial and is_probed else None,
+        ask_widely=is_trial or offer.reduced if offer else not plan.probe_has_failed,
+    )
+
+
+def verdict_of(report: Report, seen: Observed) -> Verdict:
+    """An engine that has crashed is ending by itself, and is left to print its traceback."""
+    is_in_doubt = report.outcome is Outcome.FAILED or (report.was_trial and not report.proven)
+    return Verdict(
+        end_engine=report.reason in (Reason.WRONG_ANSWER, Reason.UNCHECKED, Reason.WARM_HANG),
+        may_serve=not (seen.restored and is_in_doubt) and report.reason is not Reason.PROBE_FAILURE,
+        why=report.message(),
     )
 
 
@@ -83,8 +105,8 @@ def is_over(plan: Plan, seen: Observed, context: StartContext) -> bool:
     if not seen.all_warm:
         if seen.errors and context.now - seen.errors[0]["at"] > _RECOVERY_SECONDS:
             return True
-        # A server that answers has warm workers, whether or not they said so.
-        return seen.probe is not None and context.now - seen.probe["at"] > _PROBE_SECONDS and not seen.warm
+        # Whoever has answered awaits the verdict, so a worker that never says that it is warm must not hold that up.
+        return seen.probe is not None and context.now - seen.probe["at"] > _PROBE_SECONDS
     expects_probe = (context.has_server or proofs.may_hide_a_server(plan)) and proofs.can_be_probed(plan)
     seconds = _PROBE_SECONDS if expects_probe else _NO_SERVER_SECONDS
     return proofs.is_probed(seen) or context.now - seen.warm_at > seconds
@@ -126,39 +148,85 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
         outcome, reason = blame.classify(_ending(seen, context, restored))
         error = "" if outcome is Outcome.SKIPPED else trace(seen)
         return report(outcome, reason, error.partition("\n")[0], error=error, **_suspicion(plan, seen, context, reason))
-    publisher = offer.build if offer and restored else None
-    wrong, answer = proofs.wrong_answer(plan, seen, publisher)
-    if wrong and context.stopping and not answer:
+    source = plan.source if restored else None
+    found = comparison.compare(seen, source) if source and not plan.lender else comparison.alone(seen)
+    if found.wrong and context.stopping and not found.answered:
         return report(Outcome.SKIPPED, Reason.INTERRUPTED)
-    if wrong and restored:
-        contradicted = publisher if answer else None
-        failure = suspect(plan, Reason.WRONG_ANSWER, wrong, contradicted=contradicted, answer=answer)
-        return report(
-            Outcome.FAILED, Reason.WRONG_ANSWER, wrong, error=wrong, contradicted=contradicted, failure=failure
-        )
+    if found.wrong and seen.in_wide_probe and not restored:
+        return report(Outcome.FAILED, Reason.PROBE_FAILURE, found.wrong)
+    if found.wrong and restored:
+        failure = suspect(plan, Reason.WRONG_ANSWER, found.wrong, answered=found.answered, expected=found.expected)
+        return report(Outcome.FAILED, Reason.WRONG_ANSWER, found.wrong, error=found.wrong, failure=failure)
     if seen.invalid:  # A failure counts without the lost message. A success cannot be shown without it.
         return report(Outcome.SKIPPED, Reason.AGENT_ERROR)
-    doubt = proofs.why_unproven(plan, seen, context.has_server) or proofs.passing_fault(plan, seen, publisher)
-    proven = not doubt and not wrong
-    proof, why = proofs.proof(plan, seen, publisher)
-    checked: dict[str, Any] = {"proven": True, "proof": proof.value, "proof_detail": why[:300]} if proven else {}
+    doubt = proofs.why_unproven(plan, seen, context.has_server)
     if not restored or offer is None:
-        convicts = proven and tested is not None and not tested.late and _convicts(plan, seen, tested)
-        unproven = f"the engine's answer is bad even without a cache: {wrong}" if wrong else doubt
-        unpublished = unproven and f"nothing is published, since {unproven}"
-        cause = _why_cold(plan, seen)
-        return report(Outcome.MISS, *cause, unpublished, convicts=convicts, bad_answer=bool(wrong), **checked)
-    caveat = doubt or ("" if proof is Proof.COMPARED else proof.sentence(why))
-    found = report(*_warm_outcome(offer, seen, proven, compiled), caveat, **checked)
-    warm = found.timings.compile_seconds + found.timings.wait_seconds
-    return replace(found, saved_seconds=max(offer.build.cold.compile_seconds - warm, 0.0))
+        unproven = doubt or _why_unpublishable(plan, seen, found, context.inspection)
+        cold = None if unproven or restored else comparison.reference(seen)
+        has_worked = not (doubt or found.wrong)
+        convicts = (
+            has_worked
+            and tested is not None
+            and not tested.late
+            and blame.convicts(tested, _timings(plan, seen).compile_seconds, cold)
+        )
+        miss = report(
+            Outcome.MISS,
+            *_why_cold(plan, seen),
+            unproven and f"nothing is published, since {unproven}",
+            convicts=convicts,
+            bad_answer=bool(found.wrong),
+            reference=blame.next_reference(tested, cold) if cold and not convicts else cold,
+            **({} if unproven else _proven(found)),
+        )
+        # A start that tests a failure, or was granted a generation, must be recorded under the key of that.
+        factors = plan.factors if unproven or tested or offer else final_factors(plan, context.inspection)
+        key = grant.key if factors == plan.factors else keys.key_of(keys.relevant(factors, grant.ignored))
+        return replace(miss, key=key, factors=factors)
+    doubt = doubt or (found.why if found.lacks_reference and not offer.validated else "")
+    if doubt and seen.probe and not offer.validated:
+        failure = suspect(plan, Reason.UNCHECKED, doubt, answered=found.answered)
+        return report(Outcome.FAILED, Reason.UNCHECKED, doubt, failure=failure)
+    caveat = doubt or ("" if found.proof is Proof.COMPARED else found.proof.sentence(found.why))
+    warm = report(*_warm_outcome(offer, seen, not doubt, compiled), caveat, **({} if doubt else _proven(found)))
+    spent = warm.timings.compile_seconds + warm.timings.wait_seconds
+    return replace(warm, saved_seconds=max(offer.build.cold.compile_seconds - spent, 0.0))
 
 
-def publisher_info(report: Report, seen: Observed, parent: Offer | None) -> PublisherInfo:
-    """What is stored with this start's cache. A generation that has a parent keeps that one's cold figures."""
-    cold, graphs = (parent.build.cold, parent.build.graphs) if parent else (report.timings, _graphs(seen))
+def final_factors(plan: Plan, inspection: Inspection | None) -> keys.Factors:
+    """The factors of a start that had no entry, once it has loaded all of its code."""
+    if inspection is None or inspection["factors"] is None:
+        return plan.factors
+    return keys.relevant(plan.factors, [keys.LAZY_CODE + "*"]) | inspection["factors"]
+
+
+def publisher_info(plan: Plan, report: Report, seen: Observed) -> PublisherInfo:
+    """What is stored with this start's cache. A generation that has a parent keeps what that one's cold start gave."""
+    if plan.grant.offer and seen.restored:
+        return plan.grant.offer.build
+    lenders = plan.loan.lenders if plan.loan and seen.restored else {}
+    references = [report.reference or comparison.reference(seen)]
     # The upload fills in the manifest's digest.
-    return PublisherInfo("0" * 64, cold, proofs.weights(seen), next(iter(seen.answers), []), graphs)
+    return PublisherInfo("0" * 64, report.timings, references, graphs=_graphs(seen), lenders=lenders)
+
+
+def _proven(found: Comparison) -> dict[str, Any]:
+    return {"proven": True, "proof": found.proof.value, "proof_detail": found.why[:300]}
+
+
+def _why_unpublishable(plan: Plan, seen: Observed, found: Comparison, inspection: Inspection | None) -> str:
+    """For a start that has worked without an entry of its own. Empty if its cache and its answers can be trusted."""
+    if found.wrong:
+        return f"the engine's answer is bad even without a cache: {found.wrong}"
+    if inspection is None or inspection["factors"] is None:
+        return "the code that it has loaded could not be measured, as its log shows"
+    if plan.probe_has_failed and plan.engine["probe"]:
+        return "an earlier start failed on warmstart's test requests, so this one was asked only the first"
+    if plan.lender and seen.restored and found.proof is not Proof.WARM_UP:
+        lent = comparison.compare(seen, plan.lender)
+        if lent.wrong or lent.proof is not Proof.COMPARED:
+            return "its answers on borrowed kernels are not known to be right, so the next start borrows none"
+    return ""
 
 
 def _has_failed(seen: Observed, context: StartContext) -> bool:
@@ -169,10 +237,6 @@ def _has_failed(seen: Observed, context: StartContext) -> bool:
         may_exit = (not context.has_server or messages.PROBE_RESULT.name in seen.invalid) and not seen.fault
     has_raised = seen.raised or (bool(seen.errors) and not seen.all_warm)
     return has_raised or bool(seen.hang) or not (seen.alive or (seen.all_warm and may_exit))
-
-
-def trace(seen: Observed) -> str:
-    return seen.hang or (seen.errors[0]["trace"] if seen.errors else seen.fault)
 
 
 def was_oom_killed(seen: Observed, context: StartContext) -> bool:
@@ -192,6 +256,7 @@ def _ending(seen: Observed, context: StartContext, restored: bool) -> blame.Endi
         hung=bool(seen.hang),
         out_of_memory=was_oom_killed(seen, context),
         in_compiler=compiling or bool(advice_for(trace(seen))),
+        in_wide_probe=seen.in_wide_probe,
     )
 
 
@@ -207,14 +272,11 @@ def _suspicion(plan: Plan, seen: Observed, context: StartContext, reason: Reason
     return {}
 
 
-def _convicts(plan: Plan, seen: Observed, tested: Suspect) -> bool:
-    is_comparable = tested.contradicted and proofs.proof(plan, seen, tested.contradicted)[0] is Proof.COMPARED
-    return blame.convicts(tested, _timings(plan, seen).compile_seconds, seen.answers if is_comparable else [])
-
-
 def _why_cold(plan: Plan, seen: Observed) -> tuple[Reason, str]:
     if seen.applied and messages.loaded_own_graphs(seen.applied, seen.warm):
         return Reason.OWN_CACHE, ""
+    if seen.has_dropped:
+        return Reason.NO_REFERENCE, ""
     if not plan.staged or plan.lender:
         return plan.grant.reason, plan.grant.detail
     if seen.applied and seen.applied["problem"]:

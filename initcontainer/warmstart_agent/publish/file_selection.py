@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from warmstart.archive.scanning import ScannedFile, scan
 from warmstart.errors import FileChangedError
 from warmstart.policy import Limits
@@ -23,10 +21,8 @@ _QUIET_SECONDS = 0.5
 _MAKE_READABLE_SECONDS = 5.0
 
 
-def shareable(
-    tree: Path, limits: Limits, *, single_rank: bool, ranks_agree: bool = False, reduced: bool = False
-) -> list[ScannedFile]:
-    """The files of all families that are safe to share. `reduced` leaves out torch.compile's."""
+def shareable(tree: Path, limits: Limits, *, single_rank: bool, ranks_agree: bool = False) -> list[ScannedFile]:
+    """The files of all families that are safe to share."""
 
     def wanted(path: str, is_folder: bool) -> bool:
         if _PRIVATE.match(path.rpartition("/")[2]):
@@ -35,13 +31,9 @@ def shareable(
         if family is None:
             return is_folder and any(folder.startswith(path + "/") for folder, _ in FOLDERS)
         deadlocks = family.single_rank or (family.ranks_agree and not ranks_agree)
-        return not (family.torch_compile and reduced) and (single_rank or not deadlocks)
+        return not family.early_suffix and (single_rank or not deadlocks)
 
-    files = scan(str(tree), limits, wanted).files
-    for name, family in families.EARLY.items():
-        early = scan(str(tree.parent / name), limits, _ends_with(family.early_suffix)).files
-        files += [replace(found, prefix=family.folders[0] + "/") for found in early]
-    return _complete(files)
+    return _complete(scan(str(tree), limits, wanted).files)
 
 
 def unshared_kernels(tree: Path, limits: Limits) -> list[ScannedFile]:
@@ -58,7 +50,7 @@ def unshared_kernels(tree: Path, limits: Limits) -> list[ScannedFile]:
 def describe(compiled: list[ScannedFile]) -> list[str]:
     """A phrase for the user about each family or other folder."""
     counts = Counter(
-        f"of {family.name}" if (family := family_of(found.name)) else f"in {_top(found)}, which is not shared"
+        f"of {family.name}" if (family := family_of(found.path)) else f"in {_top(found)}, which is not shared"
         for found in compiled
     )
     return [f"{count} file{'s' * (count > 1)} {where}" for where, count in counts.most_common()]
@@ -87,10 +79,6 @@ def with_access(start: SharedDir, action: Callable[[], T]) -> T:
         return action()
 
 
-def _ends_with(suffix: str) -> Callable[[str, bool], bool]:
-    return lambda path, _: path.endswith(suffix)
-
-
 def _top(found: ScannedFile) -> str:
     return "/".join([found.root, *found.path.split("/")[:-1][:2]])
 
@@ -100,9 +88,9 @@ def _complete(files: list[ScannedFile]) -> list[ScannedFile]:
     files = [found for found in files if found.size or not found.path.endswith(KERNEL_SUFFIXES)]
     names = defaultdict(set)
     for found in files:
-        folder, _, name = found.name.rpartition("/")
+        folder, _, name = found.path.rpartition("/")
         names[folder].add(name)
     partial = {
         f for f, held in names.items() if (family := family_of(f + "/")) and not held.issuperset(family.required_files)
     }
-    return [found for found in files if found.name.rpartition("/")[0] not in partial]
+    return [found for found in files if found.path.rpartition("/")[0] not in partial]

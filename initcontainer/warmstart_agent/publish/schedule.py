@@ -3,10 +3,12 @@
 from msgspec.structs import replace
 
 from warmstart.model import keys
-from warmstart.model.messages import PublisherInfo, Report
+from warmstart.model.messages import Report
 from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart_agent.hook_messages import Observed
+from warmstart_agent.judging import start_outcome
+from warmstart_agent.judging.start_outcome import StartContext
 from warmstart_agent.state import Plan, PublishTask, StartState
 from warmstart_hook.shared_dir import new_id
 
@@ -14,21 +16,24 @@ _MAX_RETRIES = 20
 _LEASE_POLL_SECONDS = 30
 
 
-def first_task(plan: Plan, report: Report, seen: Observed, publisher: PublisherInfo, now: float) -> PublishTask | None:
+def first_task(plan: Plan, report: Report, seen: Observed, context: StartContext) -> PublishTask | None:
     """None if the start gives no reason to trust its files."""
-    if not report.proven or seen.applied is None or report.reason is Reason.OWN_CACHE:
+    if not report.proven or seen.applied is None or report.reason in (Reason.OWN_CACHE, Reason.NO_REFERENCE):
         return None
-    offer = plan.grant.offer if seen.restored else None
+    offer, now, inspection = plan.grant.offer if seen.restored else None, context.now, context.inspection
     if offer and not offer.validated and report.outcome is Outcome.UNUSED:
         return None
     is_reduced = bool(offer and offer.reduced) and not plan.grant.wants_full
     at_once = offer is None or plan.grant.wants_full or report.reason in (Reason.COMPILED_MORE, Reason.NOT_LOADED)
     return PublishTask(
-        publisher=publisher,
+        publisher=start_outcome.publisher_info(plan, report, seen),
         generation=new_id(),
         proven_at=seen.ready_at,
         parent=offer.generation if offer else None,
         due_at=now if at_once else now + plan.grant.limits.growth_seconds,
+        factors=plan.factors if offer else start_outcome.final_factors(plan, inspection),
+        inputs=plan.inputs if offer or inspection is None else inspection["inputs"],
+        inspection=inspection and {**inspection, "factors": None, "inputs": []},
         reduced=is_reduced,
         has_new_graphs=bool(offer) and not is_reduced and any(warm["compiled"] for warm in seen.warm),
         awaits_peer=plan.suspect is not None and keys.spans_pods(plan.factors),

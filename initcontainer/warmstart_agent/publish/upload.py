@@ -9,12 +9,16 @@ from warmstart.archive.scanning import ScannedFile
 from warmstart.errors import FileChangedError
 from warmstart.model.messages import Commit, LeaseRequest, PublishReport, RegistryClient
 from warmstart.reasons import Publication
-from warmstart_agent import cache_use, loans
+from warmstart_agent import cache_use, hook_messages, loans
 from warmstart_agent.publish import file_selection
 from warmstart_agent.state import Plan, PublishTask
 from warmstart_agent.workspace import Workspace
 from warmstart_hook import layout
+from warmstart_hook.cache.families import family_of
+from warmstart_hook.messages import Inspect
 from warmstart_hook.shared_dir import SharedDir
+
+_INSPECTION_SECONDS = 10.0
 
 
 class Publisher:
@@ -27,26 +31,21 @@ class Publisher:
         self._plan = plan
         self._start = workspace.start_folder(plan.start)
 
-    def has_new_files(self) -> bool:
-        task = self._task
-        if task.parent is None:
-            return True
-        files = file_selection.with_access(self._start, lambda: self._list(reduced=task.reduced))
-        inventory = self._workspace.inventory
-        return bool((inventory.changed if task.has_new_graphs else inventory.compiled_since)(task.parent, files))
-
-    def publish(self) -> tuple[PublishReport, bool]:
-        """Returns the result, and whether the generation that the files now descend from is reduced."""
-        began, plan, generation = time.monotonic(), self._plan, self._task.generation
-        if not file_selection.with_access(self._start, lambda: self._list(reduced=False)):
-            return PublishReport(plan.start, plan.grant.key, Publication.EMPTY), self._task.reduced
-        lease = self._registry.lease(LeaseRequest(generation, plan.factors, self._task.parent))
+    def publish(self) -> tuple[PublishReport | None, bool]:
+        """Returns the result, or None if there is nothing new, and whether the files' newest generation is reduced."""
+        began, plan, task, generation = time.monotonic(), self._plan, self._task, self._task.generation
+        if not self._adds_to_parent(file_selection.with_access(self._start, self._list)):
+            return None, task.reduced
+        files = file_selection.with_access(self._start, lambda: self._finished(file_selection.settled(self._list)))
+        if not self._adds_to_parent(files):
+            return None, task.reduced
+        if not files:
+            return PublishReport(plan.start, plan.grant.key, Publication.EMPTY), task.reduced
+        lease = self._registry.lease(LeaseRequest(generation, task.factors, task.parent, task.inputs))
         if lease.refusal:
-            return PublishReport(plan.start, lease.key, lease.refusal, lease.detail), self._task.reduced
-        blobs = self._registry.blobs(lease.key, generation)
-        digest, manifest = file_selection.with_access(
-            self._start, lambda: pack(file_selection.settled(lambda: self._list(reduced=lease.reduced)), blobs)
-        )
+            return PublishReport(plan.start, lease.key, lease.refusal, lease.detail), task.reduced
+        blobs, files = self._registry.blobs(lease.key, generation), _reduced(files) if lease.reduced else files
+        digest, manifest = file_selection.with_access(self._start, lambda: pack(files, blobs))
         self._workspace.inventory.save(generation, manifest)
         is_blind = plan.lender is not None and not cache_use.keeps_access_times(self._workspace.path)
         blind = plan.source.build.blind_borrowings + is_blind if plan.source and (is_blind or not plan.lender) else 0
@@ -58,25 +57,54 @@ class Publisher:
             plan.start, lease.key, Publication.PUBLISHED, detail, seconds, manifest.stored
         ), lease.reduced
 
-    def _list(self, *, reduced: bool) -> list[ScannedFile]:
-        plan = self._plan
+    def _adds_to_parent(self, files: list[ScannedFile]) -> bool:
+        task, inventory = self._task, self._workspace.inventory
+        new = inventory.changed if task.has_new_graphs else inventory.compiled_since
+        return task.parent is None or bool(new(task.parent, _reduced(files) if task.reduced else files))
+
+    def _list(self) -> list[ScannedFile]:
+        plan, engine = self._plan, self._plan.engine
         tree = self._workspace.tree_of(plan.start)
         files = file_selection.shareable(
-            tree,
-            plan.grant.limits,
-            single_rank=plan.engine["single_rank"],
-            ranks_agree=plan.engine["ranks_agree"],
-            reduced=reduced,
+            tree, plan.grant.limits, single_rank=engine["single_rank"], ranks_agree=engine["ranks_agree"]
         )
         if SharedDir(tree.name, self._workspace.shared).read(layout.OWNER) != plan.start.encode():
             raise FileChangedError("the engine restarted before its cache was published")
         if plan.lender and cache_use.keeps_access_times(self._workspace.path):
             files = loans.without_unused(files, self._workspace.inventory.changed(plan.lender.generation, files))
-        if not self._start.is_held(layout.ALIVE):
-            # The engine has exited, perhaps halfway through a file. So leave out what it wrote after the probe.
-            later = [found for found in files if found.mtime_ns / 1e9 > self._task.proven_at]
-            # Restored files have another machine's times, so they are told by name.
-            parent = self._task.parent or (plan.lender.generation if plan.lender else None)
-            doubtful = set(self._workspace.inventory.changed(parent, later) if parent else later)
-            files = [found for found in files if found not in doubtful]
         return files
+
+    def _finished(self, files: list[ScannedFile]) -> list[ScannedFile]:
+        """Leaves out what may be half written, or compiled from code that is not in the key.
+
+        The hook looks after the listing, and packing fails for a file that has changed since. So no write is missed.
+        """
+        task = self._task
+        try:
+            now = hook_messages.inspect(self._start, Inspect(task="check", inputs=task.inputs), _INSPECTION_SECONDS)
+        except hook_messages.InvalidMessageError as error:
+            raise FileChangedError(str(error)) from error
+        seen, doubtful = now or task.inspection, set[ScannedFile]()
+        if now is None:  # The engine has exited, perhaps halfway through a file.
+            doubtful.update(self._written_since(task.proven_at, files))
+        if seen is None or seen["has_more_code"]:
+            later = self._written_since(0.0 if task.parent else task.proven_at, files)
+            doubtful.update(found for found in later if not self._is_named_by_its_inputs(found))
+        names = set(seen["open_files"] if seen else ())
+        unfinished = {loans.kernel_of(found) for found in files if found.path in names}
+        return [found for found in files if found not in doubtful and loans.kernel_of(found) not in unfinished]
+
+    def _written_since(self, moment: float, files: list[ScannedFile]) -> list[ScannedFile]:
+        """Restored files have another machine's times, so they are told by name."""
+        later = [found for found in files if found.mtime_ns / 1e9 > moment]
+        parent = self._task.parent or (self._plan.lender.generation if self._plan.lender else None)
+        return self._workspace.inventory.changed(parent, later) if parent else later
+
+    def _is_named_by_its_inputs(self, found: ScannedFile) -> bool:
+        """Of torch.compile's files, only the model's own graphs are not, and those are compiled in the warm-up."""
+        family = family_of(found.path)
+        return family is not None and (family.can_be_lent or (family.torch_compile and not self._task.has_new_graphs))
+
+
+def _reduced(files: list[ScannedFile]) -> list[ScannedFile]:
+    return [found for found in files if (family := family_of(found.path)) and not family.torch_compile]

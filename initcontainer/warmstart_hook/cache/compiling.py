@@ -15,7 +15,7 @@ from typing import Any
 from warmstart_hook.cache import families
 
 _COMPILER = re.compile(r"(.*-)?(nvcc|ptxas|hipcc|gcc|g\+\+|cc|c\+\+|clang|clang\+\+)(-\w+)?")
-_OUTPUT_FLAGS = ("-o", "--output-file")
+OUTPUT_FLAGS = ("-o", "--output-file")
 # With these arguments a compiler only processes headers. Inductor runs that even to load an existing kernel.
 _NO_KERNEL = frozenset({"-E", "c++-header"})
 _MAX_FILES = 20_000
@@ -38,6 +38,15 @@ def seconds() -> float:
     return float(sum(metrics.get("_compile.compile_inner", ())))
 
 
+def words(args: Any) -> list[str]:
+    """A command as `subprocess` takes it."""
+    return args.split() if isinstance(args, str) else list(map(os.fsdecode, args))
+
+
+def is_compiler(command: list[str]) -> bool:
+    return bool(_COMPILER.fullmatch(os.path.basename(command[0])))
+
+
 class UnsharedKernelWatch:
     """Notices kernels that are compiled outside the shared families, from now until `end`."""
 
@@ -52,7 +61,7 @@ class UnsharedKernelWatch:
         def launch(process: Any, args: Any, *more: Any, **options: Any) -> None:
             if self._watching:
                 with suppress(Exception):
-                    self._note(args.split() if isinstance(args, str) else list(map(os.fsdecode, args)))
+                    self._note(words(args))
             self._original(process, args, *more, **options)
 
         self._launch = launch
@@ -71,14 +80,14 @@ class UnsharedKernelWatch:
             if any(map(self._is_new, _files(folder)))
         ]
         known = (self._cache + os.sep, *(folder + os.sep for folder in moved))
-        loaded = {os.path.dirname(path) for path in _libraries() if not path.startswith(known) and self._is_new(path)}
+        loaded = {os.path.dirname(path) for path in libraries() if not path.startswith(known) and self._is_new(path)}
         found += [f"a library in {folder}, which is not shared" for folder in sorted(loaded)]
         return [*found, *sorted(self._compilers)]
 
     def _note(self, command: list[str]) -> None:
         program = os.path.basename(command[0])
-        outputs = [after for flag, after in zip(command, command[1:]) if flag in _OUTPUT_FLAGS]
-        if outputs and _COMPILER.fullmatch(program) and _NO_KERNEL.isdisjoint(command):
+        outputs = [after for flag, after in zip(command, command[1:]) if flag in OUTPUT_FLAGS]
+        if outputs and is_compiler(command) and _NO_KERNEL.isdisjoint(command):
             folder = os.path.dirname(os.path.realpath(outputs[0]))
             if outputs[0] != os.devnull and not folder.startswith(self._cache + os.sep):
                 self._compilers.add(f"the output of {program} in {folder}")
@@ -101,6 +110,6 @@ def _files(top: str) -> Iterable[str]:
     return (path for path in itertools.islice(paths, _MAX_FILES) if not path.endswith((".lock", ".log")))
 
 
-def _libraries() -> set[str]:
+def libraries() -> set[str]:
     with open("/proc/self/maps", errors="replace") as maps:
         return {line.split(None, 5)[5].rstrip("\n") for line in maps if line.endswith(".so\n")}

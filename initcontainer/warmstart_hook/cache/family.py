@@ -17,7 +17,7 @@ class Family:
         ranks_agree: bool = False,
         single_rank: bool = False,
         required_files: tuple[str, ...] = (),
-        is_tuning: bool = False,
+        can_be_lent: bool = False,
         early_suffix: str = "",
         default_folder: str = "",
         entries: tuple[str, ...] = (),
@@ -33,8 +33,8 @@ class Family:
         # the engine first makes its ranks agree (`ranks_agree`), or only if it has one rank (`single_rank`).
         self.ranks_agree = ranks_agree
         self.single_rank = single_rank
-        # Whether another key may borrow it: its files must be named by their own inputs, and hold no tuning results.
-        self.can_be_lent = not (torch_compile or ranks_agree or single_rank or is_tuning or early_suffix)
+        # Whether another key may borrow it. Only for a library that names each kernel by all of its inputs.
+        self.can_be_lent = can_be_lent
         # A folder that lacks one of these files is half written, and would crash the library.
         self.required_files = required_files
         # Set if the engine reads this cache before the key is known, and itself checks that each file is current.

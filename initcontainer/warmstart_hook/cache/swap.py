@@ -15,12 +15,12 @@ from warmstart_hook.cache import environment, families
 from warmstart_hook.shared_dir import new_id
 
 
-def replace(root: str, staged: str | None, *, keep_folders: bool = False) -> None:
+def replace(root: str, staged: str | None, *, keep_folders: bool = False, may_keep: bool = True) -> None:
     """Swaps the whole cache for a staged tree or an empty one, so that no partial restore is ever visible."""
     live, trash = os.path.join(root, layout.CACHE), os.path.join(root, layout.TRASH)
     old = os.path.join(trash, new_id())
     os.makedirs(trash, exist_ok=True)
-    kept = _place_to_keep(root)
+    kept = _place_to_keep(root) if may_keep else None
     with suppress(FileNotFoundError):
         os.rename(live, kept or old)
     try:

@@ -1,164 +1,134 @@
-"""Probes an OpenAI-compatible server with one short completion, from inside its process and past all middleware."""
+"""Asks an OpenAI-compatible server the probe's questions, and turns its replies into the agent's message."""
 
 from __future__ import annotations
 
 import asyncio
-import copy
+import hashlib
 import json
-import time
+import random
 from collections.abc import Callable
-from concurrent import futures
-from threading import Event
+from contextlib import suppress
 from typing import Any
 
 from warmstart_hook import messages
-from warmstart_hook.messages import ProbeOptions, ProbeResult, TokenLogprobs
-from warmstart_hook.shared_dir import finite
+from warmstart_hook.engines import questions
+from warmstart_hook.engines.asgi_client import Client, Response
+from warmstart_hook.engines.questions import Questions
+from warmstart_hook.messages import ProbeOptions, ProbeResult, Reply, Step, Wave
+from warmstart_hook.shared_dir import finite, new_id
 
-_PROMPT = "The capital of France is"
-_TOKEN_IDS = [11, 23, 37, 41, 53]
-_TIMEOUT_SECONDS = 120
-_HOLD_SECONDS = 10
 _BUSY = (408, 429)
+_VECTOR_LENGTH = 32
+_MALFORMED = (LookupError, TypeError, ValueError)
 
 
-class _UnsupportedError(Exception):
-    """The server does not accept such a request."""
+class Probe:
+    """One probe of one server. `ranks` has the headers that reach each of its data-parallel ranks."""
 
+    def __init__(
+        self, client: Client, ranks: list[dict[str, str]], options: ProbeOptions, on_progress: Callable[[], None]
+    ) -> None:
+        self._client = client
+        self._ranks = ranks
+        self._options = options
+        self._on_progress = on_progress
+        self._route = "/v1/embeddings" if options["pooling"] else "/v1/completions"
+        self._models: list[str] = []
+        self._adapters: list[str] = []
+        self._tokens = questions.stand_in_tokens(options)
+        self._waves: list[Wave] = []
 
-class _InconclusiveError(Exception):
-    """The server is busy or slow, which says nothing about the cache."""
+    async def ask_one_question(self) -> ProbeResult:
+        with suppress(*_MALFORMED):
+            listed = json.loads((await self._client.call("/v1/models")).text)["data"]
+            self._models = [each["id"] for each in listed[:1]]
+            self._adapters = [each["id"] for each in listed if each.get("parent")]
+        with suppress(*_MALFORMED):
+            tokens = json.loads((await self._post("/tokenize", {"prompt": questions.PASSAGE}, {})).text)["tokens"]
+            self._tokens = tokens if len(tokens) > 1 else self._tokens
+        result = await self._ask_first()
+        if result["result"] == "unsupported" and self._options["pooling"]:
+            self._route = "/pooling"  # A model that scores or classifies has only this one.
+            result = await self._ask_first()
+        return result
 
+    async def ask_widely(self, *, twice: bool) -> ProbeResult:
+        """Follows `ask_one_question`, and ends with that again. A cold start is asked twice, to see what repeats."""
+        compared = questions.compared(self._tokens, self._options)
+        for wave in (*compared, *questions.sampled(self._tokens, self._options, self._adapters), *compared * twice):
+            await self._ask(wave)
+        return await self._ask_first()
 
-class _FailedError(Exception):
-    """The engine accepted the request, and failed."""
+    async def _ask_first(self) -> ProbeResult:
+        earlier = list(self._waves)
+        for status, text in await self._ask(questions.first(self._tokens, self._options)):
+            if status != 200:
+                self._waves, why = earlier, f"{self._route} answered HTTP {status}"
+                # A NaN in the answer makes the server's JSON encoder fail. That has no status or code of its own.
+                if status == 500 or "Out of range float" in text:
+                    return messages.unanswered("failed", why)
+                is_refusal = status in (*range(400, 500), 501) and status not in _BUSY
+                return messages.unanswered("unsupported" if is_refusal else "inconclusive", why)
+        return messages.answered(self._waves, _digest(self._tokens))
 
+    async def _ask(self, wave: Questions) -> list[Response]:
+        async def ask_rank(headers: dict[str, str]) -> list[Response]:
+            responses = await asyncio.gather(*(self._post(self._route, each, headers) for each in wave.requests))
+            if wave.are_compared:
+                replies = [
+                    Reply(question=_digest(request["prompt"]), steps=self._steps(response))
+                    for request, response in zip(wave.requests, responses)
+                ]
+                self._waves.append(Wave(name=wave.name, replies=replies))
+            return responses
 
-class Client:
-    """Calls the routes of a FastAPI application on its event loop, from another thread."""
+        by_rank = await asyncio.gather(*map(ask_rank, self._ranks))
+        self._on_progress()
+        return [response for responses in by_rank for response in responses]
 
-    def __init__(self, app: Any, loop: asyncio.AbstractEventLoop, *, is_patient: bool = False) -> None:
-        bare = copy.copy(app)
-        bare.user_middleware = []
-        self._app = app
-        self._routes = type(app).build_middleware_stack(bare)
-        self._loop = loop
-        self._is_patient = is_patient
+    async def _post(self, route: str, request: dict[str, Any], headers: dict[str, str]) -> Response:
+        body = {"model": self._models[0], **request} if self._models else dict(request)
+        if route == self._route:
+            body["cache_salt"] = new_id()  # Or the prefix cache would answer a repeated question.
+            if self._options["pooling"]:
+                body["input"] = body.pop("prompt")
+        return await self._client.call(route, body, headers)
 
-    def call(self, path: str, body: object = None, rank: int | None = None) -> Any:
-        request = asyncio.run_coroutine_threadsafe(self._request(path, body, rank), self._loop)
+    def _steps(self, response: Response) -> list[Step]:
+        """Empty if the server gave no tokens, or none that can be read."""
         try:
-            status, text = request.result(None if self._is_patient else _TIMEOUT_SECONDS)
-        except (futures.TimeoutError, futures.CancelledError) as error:
-            request.cancel()
-            raise _InconclusiveError(f"{path} gave no answer in {_TIMEOUT_SECONDS} s") from error
-        if status == 200:
-            return json.loads(text)
-        problem = f"{path} answered HTTP {status}: {text[:200]}"
-        # A NaN in the answer makes the server's JSON encoder fail. That has no status or error code of its own.
-        if body and (status == 500 or "Out of range float" in text):
-            raise _FailedError(problem)
-        if status in (*range(400, 500), 501) and status not in _BUSY:
-            raise _UnsupportedError(problem)
-        raise _InconclusiveError(problem)
-
-    async def _request(self, path: str, body: object, rank: int | None) -> tuple[int, str]:
-        headers = {"host": "localhost", "content-type": "application/json"}
-        if rank is not None:
-            headers["x-data-parallel-rank"] = str(rank)
-        scope = {
-            "type": "http",
-            "asgi": {"version": "3.0"},
-            "http_version": "1.1",
-            "method": "POST" if body else "GET",
-            "scheme": "http",
-            "path": path,
-            "query_string": b"",
-            "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
-            "app": self._app,
-        }
-        incoming: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-        incoming.put_nowait({"type": "http.request", "body": json.dumps(body).encode() if body else b""})
-        sent: list[dict[str, Any]] = []
-
-        async def send(message: dict[str, Any]) -> None:
-            sent.append(message)
-
-        try:
-            await self._routes(scope, incoming.get, send)
-        except Exception as error:  # Starlette raises an error again once it has answered with it.
-            if not sent:
-                return 500, repr(error)
-        return sent[0]["status"], b"".join(each.get("body", b"") for each in sent).decode(errors="replace")
+            found = json.loads(response.text)
+            if self._options["pooling"]:
+                [first, *_] = found["data"]
+                return [Step(token="", top={}, vector=_folded(first.get("embedding") or first["data"]))]
+            logprobs = found["choices"][0]["logprobs"]
+            steps = zip(logprobs["tokens"][: questions.STEPS], logprobs["token_logprobs"], logprobs["top_logprobs"])
+            return [
+                Step(
+                    token=token,
+                    top={name: _rounded(value) for name, value in {**(top or {}), token: own}.items()},
+                    vector=[],
+                )
+                for token, own, top in steps
+            ]
+        except _MALFORMED:
+            return []
 
 
-def probe(client: Client, ranks: list[int | None], options: ProbeOptions) -> ProbeResult:
-    """The message for the agent: an answer from each data-parallel rank, or why there is none."""
-    try:
-        request = {
-            "model": client.call("/v1/models")["data"][0]["id"],
-            "prompt": _PROMPT if options["tokenizer"] else _TOKEN_IDS,
-            "max_tokens": 4,
-            "temperature": 0,
-            "repetition_penalty": 1,
-            "ignore_eos": True,
-            "logprobs": options["logprobs"],
-            "return_tokens_as_token_ids": True,
-            "return_token_ids": True,
-        }
-        choices = [client.call("/v1/completions", request, rank)["choices"][0] for rank in ranks]
-        answers = [_steps(choice["logprobs"]) for choice in choices]
-        return messages.answered(answers, choices[0].get("prompt_token_ids") or [])
-    except _UnsupportedError as error:
-        return messages.unanswered("unsupported", str(error))
-    except _FailedError as error:
-        return messages.unanswered("failed", str(error))
-    except (_InconclusiveError, LookupError, TypeError, ValueError) as error:
-        return messages.unanswered("inconclusive", str(error))
+def _folded(vector: Any) -> list[float | None]:
+    """Adds the numbers up in a few sums with fixed random signs, which keeps the distance between two vectors."""
+    while isinstance(vector, list) and isinstance(vector[-1], list):  # One vector for each token.
+        vector = vector[-1]
+    sums, signs = [0.0] * _VECTOR_LENGTH, random.Random(0)
+    for at, value in enumerate(vector if isinstance(vector, list) else [vector]):
+        sums[at % _VECTOR_LENGTH] += (float("nan") if value is None else value) * (1 if signs.random() < 0.5 else -1)
+    return list(map(_rounded, sums))
 
 
-def probe_twice(client: Client, ranks: list[int | None], options: ProbeOptions) -> ProbeResult:
-    """Only an answer that is wrong both times ends an engine."""
-    first = probe(client, ranks, options)
-    if first["result"] in ("unsupported", "inconclusive"):
-        return first
-    second = probe(client, ranks, options)
-    if first["result"] == "answered":
-        return {**first, "repeated": second["answers"]}
-    if second["result"] == "answered":
-        return messages.unanswered("inconclusive", f"one of two requests failed: {first['detail']}")
-    return first
+def _rounded(value: float | None) -> float | None:
+    value = finite(value)
+    return value and round(value, 4)
 
 
-def hold_requests(app: Any, judged: Event, on_progress: Callable[[], None] = lambda: None) -> Any:
-    """Holds an ASGI application's requests until the probe is judged, so that no client sees a bad cache's answer.
-
-    If they are let through sooner, each reply to one shows that the engine is only busy, and has not hung.
-    """
-    opens_at = time.monotonic() + _HOLD_SECONDS
-
-    async def holding(scope: Any, receive: Any, send: Any) -> None:
-        while not judged.is_set() and scope["type"] == "http" and time.monotonic() < opens_at:
-            await asyncio.sleep(0.01)
-        if judged.is_set() or scope.get("method") != "POST":
-            await app(scope, receive, send)
-            return
-        status = 0
-
-        async def noting(message: dict[str, Any]) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            if status == 200 and message.get("body") and not judged.is_set():
-                on_progress()
-            await send(message)
-
-        await app(scope, receive, noting)
-
-    return holding
-
-
-def _steps(found: Any) -> list[TokenLogprobs]:
-    return [
-        {"token": token, "top": {name: finite(value) for name, value in {**(top or {}), token: chosen}.items()}}
-        for token, chosen, top in zip(found["tokens"], found["token_logprobs"], found["top_logprobs"])
-    ]
+def _digest(tokens: list[int]) -> str:
+    return hashlib.sha256(repr(tokens).encode()).hexdigest()[:12]

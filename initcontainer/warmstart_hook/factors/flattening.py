@@ -1,4 +1,9 @@
-"""Turns a nested configuration into named strings that are the same in every process."""
+"""Turns a nested configuration into named strings that are the same in every process, and hold no free text.
+
+A value stays in clear if it is a boolean, a number, or one of a fixed set. All else is a digest. The entries of a
+mapping, or of an object that the engine does not declare, are named `parent[path]`. The agent folds those into one
+digest for the parent, so that their names never leave the pod.
+"""
 
 from __future__ import annotations
 
@@ -11,19 +16,26 @@ import json
 import os
 import re
 import types
+import typing
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from warmstart_hook import adapter, free_text, redaction
+from warmstart_hook import adapter
 
 _MAX_LENGTH = 240
 _MAX_ITEMS = 200
-_MAX_FACTORS = 3000
+_MAX_FACTORS = 2500
 _MAX_DEPTH = 60
+_DIGEST = "sha256:"
+_ENGINES = tuple(engine.package for engine in adapter.engines())
 # Only the public attributes of these packages' objects count, since the private ones are derived from them.
-_KNOWN_PACKAGES = ("transformers", "torch", "compressed_tensors", *(engine.package for engine in adapter.engines()))
+_KNOWN_PACKAGES = ("transformers", "torch", "compressed_tensors", *_ENGINES)
 # Loggers and locks hold no setting.
 _STATELESS_PACKAGES = ("logging", "_thread")
+# Where the engine does not declare a setting, a number is clear only if it is so short that a digest would not hide it.
+_SHORT = re.compile(r"(?i)-?(?=[\d.]{1,5}$)\d+(\.\d+)?|true|false|on|off")
+_MODEL_NAME = re.compile(r"[\w ./+~-]+")
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w{0,99}")
 
 
 def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -31,65 +43,126 @@ def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
 
 
 NOTHING = matcher([])
-EVERYTHING = matcher(["*"])
 
 
-def flatten(
-    prefix: str, value: object, ignored: re.Pattern[str], defined: re.Pattern[str] = EVERYTHING
-) -> dict[str, str]:
-    """`defined` matches the names whose text is known to be safe. Any other mapping holds free-form text."""
-    found: dict[str, str] = {}
-    _Visitor(ignored, defined).visit(prefix, value, found, (), is_free_form=False)
+def flatten(prefix: str, value: object, ignored: re.Pattern[str] = NOTHING) -> dict[str, str]:
+    """For an object of the engine's."""
+    return _bounded(prefix, _Visitor(ignored).visit(_Place(prefix, is_declared=True), value))
+
+
+def settings(prefix: str, values: Mapping[str, object], *, are_declared: bool = False) -> dict[str, str]:
+    """For settings that have a name each, such as a program's own."""
+    visitor, found = _Visitor(NOTHING), {}
+    named = {name: value for name, value in values.items() if isinstance(name, str) and _IDENTIFIER.fullmatch(name)}
+    for name, value in {**named, "(others)": {name: values[name] for name in values if name not in named}}.items():
+        found.update(visitor.visit(_Place(f"{prefix}.{name}", are_declared), value))
+    found.pop(f"{prefix}.(others)", None)
+    return _bounded(prefix, found)
+
+
+def variables(values: Mapping[str, str]) -> dict[str, str]:
+    """For environment variables that the engine does not declare."""
+    short = {name: value for name, value in values.items() if _SHORT.fullmatch(value) and _IDENTIFIER.fullmatch(name)}
+    return {**settings("env", values), **{f"env.{name}": value for name, value in short.items()}}
+
+
+def digest(value: object) -> str:
+    return _DIGEST + hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def _bounded(prefix: str, found: dict[str, str]) -> dict[str, str]:
     if len(found) > _MAX_FACTORS:
         rest = sorted(found, key=lambda name: (name.count("."), name))[_MAX_FACTORS:]
-        found[prefix + ".(rest)"] = json.dumps([(name, found.pop(name)) for name in rest])
-    return {_shorten(name): _shorten(text) for name, text in found.items()}
+        found[prefix + ".(rest)"] = digest([(name, found.pop(name)) for name in rest])
+    return {_fitted(name): text if len(text) <= _MAX_LENGTH else digest(text) for name, text in found.items()}
 
 
-def _shorten(text: str) -> str:
-    queries = redaction.queries_digest(text)
-    text = redaction.printable(text) + (f" (query {queries})" if queries else "")
-    return text if len(text) <= _MAX_LENGTH else f"{text[:160]}…{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+def _fitted(name: str) -> str:
+    name = name.encode(errors="backslashreplace").decode()
+    return name if len(name) <= _MAX_LENGTH else f"{name[:190]}{digest(name)}{']' * name.endswith(']')}"
+
+
+class _Place(NamedTuple):
+    """Where a value lies in the configuration."""
+
+    name: str
+    is_declared: bool
+    # The type that its field declares.
+    kind: object = None
+    # The name of the outermost mapping that it lies in, if any, and the keys from there on.
+    parent: str = ""
+    keys: tuple[object, ...] = ()
+    above: tuple[int, ...] = ()
 
 
 class _Visitor(NamedTuple):
     ignored: re.Pattern[str]
-    defined: re.Pattern[str]
 
-    def visit(
-        self, name: str, value: Any, found: dict[str, str], above: tuple[int, ...], *, is_free_form: bool
-    ) -> None:
-        if redaction.is_secret(name, value):
-            redaction.remember([value])
-            return
-        if self.ignored.match(name):
-            return
-        if id(value) in above:
-            found[name] = _qualified(type(value))
-            return
-        is_unknown = is_free_form and not self.defined.match(name)
-        if not isinstance(value, enum.Enum) and free_text.must_hide(name, value, is_free_form=is_unknown):
-            found[name] = free_text.digest(value)
-            return
-        parts = _unreadable(value) if len(above) > _MAX_DEPTH else _parts(value)
+    def visit(self, place: _Place, value: Any) -> dict[str, str]:
+        if self.ignored.match(place.name):
+            return {}
+        if id(value) in place.above:
+            return _entry(place, _qualified(type(value)))
+        parts = _unreadable(value) if len(place.above) > _MAX_DEPTH else _parts(value)
         if isinstance(parts, str):
-            found[name] = parts
-            return
+            return _entry(place, parts if _is_clear(place, value) else digest((type(value).__name__, parts)))
         is_list = isinstance(value, (list, tuple, set, frozenset))
-        inner: dict[str, str] = {} if is_list or (above and len(parts) > _MAX_ITEMS) else found
-        for key, part in parts.items():
-            self.visit(
-                f"{name}.{key}",
-                part,
-                inner,
-                (*above, id(value)),
-                is_free_form=is_free_form or isinstance(value, Mapping),
-            )
-        if inner is not found:
-            texts = list(inner.values()) if is_list and len(inner) == len(parts) else sorted(inner.items())
-            found[name] = json.dumps(
-                sorted(texts) if isinstance(value, (set, frozenset)) else texts, ensure_ascii=False
-            )
+        inner = [self.visit(_within(place, value, key, is_list), part) for key, part in parts.items()]
+        if is_list:
+            items = [
+                next(iter(each.values())) if [*each] == [place.name] else digest(sorted(each.items())) for each in inner
+            ]
+            items = sorted(items) if isinstance(value, (set, frozenset)) else items
+            return _entry(place, digest(items) if any(map(_is_digest, items)) else f"[{', '.join(items)}]")
+        found = {name: text for each in inner for name, text in each.items()}
+        if len(parts) > _MAX_ITEMS or len(found) < sum(map(len, inner)):  # Two keys may be spelt alike, as 1 and "1".
+            return _entry(place, digest(sorted(pair for each in inner for pair in each.items())))
+        return found or (_entry(place, "{}") if place.parent else {})
+
+
+def _within(place: _Place, value: Any, key: Any, is_list: bool) -> _Place:
+    above = (*place.above, id(value))
+    if is_list:
+        return place._replace(parent="", keys=(), above=above)
+    name = f"{place.name}.{key if isinstance(key, str) else _Visitor(NOTHING).visit(_Place('', True), key)}"
+    declares = type(value).__module__.partition(".")[0] in _ENGINES or isinstance(value, types.SimpleNamespace)
+    if place.is_declared and declares and not isinstance(value, Mapping) and not _is_checkpoint_config(value):
+        return _Place(
+            name, True, getattr(getattr(value, "__dataclass_fields__", {}).get(key), "type", None), above=above
+        )
+    return _Place(name, False, None, place.parent or place.name, (*place.keys, name[len(place.name) :]), above)
+
+
+def _entry(place: _Place, text: str) -> dict[str, str]:
+    if place.parent:
+        return {f"{place.parent}[{place.name[len(place.parent) + 1 :]}]": digest((place.keys, text))}
+    return {place.name: text}
+
+
+def _is_digest(text: str) -> bool:
+    return text.startswith(_DIGEST)
+
+
+def _is_clear(place: _Place, value: object) -> bool:
+    """For a single value. Whatever is no text or number is given by the name of a constant, a class or a function."""
+    if isinstance(value, (enum.Enum, bool)) or value is None:
+        return True
+    if isinstance(value, (int, float)):
+        return place.is_declared or bool(_SHORT.fullmatch(repr(value)))
+    if isinstance(value, str):
+        is_model = place.name.endswith(".model") and _MODEL_NAME.fullmatch(value)
+        return not value or bool(is_model) or value in _choices(place.kind)
+    return not isinstance(value, (bytes, os.PathLike))
+
+
+def _choices(kind: object) -> list[object]:
+    """The values of every `Literal` within a type."""
+    arguments = list(typing.get_args(kind))
+    return arguments if typing.get_origin(kind) is typing.Literal else [c for each in arguments for c in _choices(each)]
+
+
+def _is_checkpoint_config(value: object) -> bool:
+    return hasattr(value, "to_dict") and hasattr(value, "model_type")
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | str:
@@ -110,7 +183,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | str:
         return value
     if isinstance(value, (list, tuple, set, frozenset)):
         return dict(enumerate(value))
-    if hasattr(value, "to_dict") and hasattr(value, "model_type"):  # A Hugging Face config.
+    if _is_checkpoint_config(value):
         return dict(value.to_dict())
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
@@ -152,7 +225,7 @@ def _object(value: Any) -> Mapping[Any, Any] | str:
     except Exception:
         return _unreadable(value)
     if isinstance(reduced, str):
-        return reduced
+        return digest(reduced)
     padded: list[Any] = [*reduced, None, None, None]
     _, arguments, state, items, pairs = padded[:5]
     kept = {

@@ -1,4 +1,4 @@
-"""The factors that every torch program has: hardware, builds, compiler settings and the cache's path."""
+"""The factors that every torch program has: hardware, toolchain, compiler settings and the cache's path."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import os
 import platform
 import shutil
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 
-from warmstart_hook import layout, redaction
+from warmstart_hook import adapter, layout
 from warmstart_hook.adapter import SkipError
 from warmstart_hook.cache import environment
-from warmstart_hook.factors import amd, builds, nvidia
-from warmstart_hook.factors.flattening import NOTHING, flatten, matcher
+from warmstart_hook.factors import amd, flattening, nvidia
+from warmstart_hook.factors.flattening import matcher
 
 _COMPILER_VARIABLES = matcher(
     [
@@ -25,12 +26,15 @@ _COMPILER_VARIABLES = matcher(
 # Addresses differ from pod to pod, and Kubernetes makes such variables for every Service.
 PER_POD_VARIABLES = ("*_HOST", "*_HOSTNAME", "*_IP", "*_PORT", "*_PORT_*", "*_URL", "*_ADDR")
 _IGNORED_VARIABLES = matcher([*PER_POD_VARIABLES, "HUMMING_TMP_DIR", "*_LOG*LEVEL", "*_VERBOSE", "*_THREADS"])
+# A plugin may read these too, but they say where it runs and not what it does.
+_PLACE_VARIABLES = matcher(
+    ["HOSTNAME", "HOME", "PWD", "TMPDIR", "*PATH", "POD_*", "NODE_*", "*RANK", "*_VISIBLE_DEVICES"]
+)
 _VECTOR_FLAGS = ("avx", "amx", "sve", "bf16", "i8mm", "vx")
 
 
 def measure(root: str, device_type: str) -> dict[str, str]:
-    """Raises SkipError for an accelerator that cannot be identified, and for builds that cannot be in time."""
-    redaction.remember_environment()
+    """Raises SkipError for an accelerator that cannot be identified."""
     torch = sys.modules.get("torch")
     version = getattr(torch, "version", None)
     toolkit = {name: getattr(version, name, None) for name in ("cuda", "hip", "git_version")}
@@ -40,17 +44,36 @@ def measure(root: str, device_type: str) -> dict[str, str]:
         raise SkipError("unknown-accelerator", str(error)) from error
     if torch:
         hardware["vector_isa"] = torch.backends.cpu.get_cpu_capability()
-    python = f"{sys.implementation.cache_tag}{sys.abiflags} {os.confstr('CS_GNU_LIBC_VERSION')}"
-    build = {"python": python, "torch": {name: value for name, value in toolkit.items() if value}, **_compilers()}
-    given = {name: os.environ[name] for name in os.environ.keys() - environment.own_variables()}
-    settings = {n: v for n, v in given.items() if _COMPILER_VARIABLES.match(n) and not _IGNORED_VARIABLES.match(n)}
-    return {
-        **flatten("hardware", hardware, NOTHING),
-        **flatten("build", build, NOTHING),
-        **builds.measure(os.path.join(root, layout.BUILDS), wait_seconds()),
-        **flatten("env", settings, NOTHING, NOTHING),
-        **flatten("place.cache_path", os.path.join(root, layout.CACHE), NOTHING),
+    build = {
+        "warmstart": layout.KEY_FORMAT,
+        "python": f"{sys.implementation.cache_tag}{sys.abiflags} {os.confstr('CS_GNU_LIBC_VERSION')}",
+        **{f"torch.{name}": value for name, value in toolkit.items() if value},
+        **_compilers(),
     }
+    given = os.environ.keys() - environment.own_variables()
+    settings = [name for name in given if _COMPILER_VARIABLES.match(name) and not _IGNORED_VARIABLES.match(name)]
+    measured = {
+        **{f"hardware.{name}": value for name, value in hardware.items()},
+        **{f"build.{name}": value for name, value in build.items()},
+        "place.cache_path": os.path.join(root, layout.CACHE),
+    }
+    return {
+        **{name: _fitted(str(value)) for name, value in measured.items()},
+        **flattening.variables({name: os.environ[name] for name in settings}),
+    }
+
+
+def more_variables(named_by_plugins: Collection[str]) -> dict[str, str]:
+    """The factors for the variables that plugins may read, and for those that the user has listed."""
+    listed = matcher(os.environ.get(layout.KEY_VARIABLES_VARIABLE, "").replace(",", " ").split())
+    of_engines = tuple(engine.package.upper() + "_" for engine in adapter.engines())  # Its adapter knows those.
+
+    def counts(name: str) -> bool:
+        is_left_out = _IGNORED_VARIABLES.match(name) or _PLACE_VARIABLES.match(name) or name.startswith(of_engines)
+        return bool(listed.match(name)) or (name in named_by_plugins and not is_left_out)
+
+    given = os.environ.keys() - environment.own_variables()
+    return flattening.variables({name: os.environ[name] for name in given if counts(name)})
 
 
 def wait_seconds() -> float:
@@ -60,6 +83,11 @@ def wait_seconds() -> float:
 
 def gpus(factors: dict[str, str]) -> int:
     return int(factors.get("hardware.count", 0))
+
+
+def _fitted(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()
+    return text if len(text) <= 280 else text[:200] + flattening.digest(text)
 
 
 def _accelerator(device_type: str, is_rocm: bool) -> dict[str, str]:

@@ -31,15 +31,15 @@ class Vllm(Engine):
             ("vllm/deep_gemm/cache",),
             {"DG_JIT_CACHE_DIR": "vllm/deep_gemm"},
             required_files=("kernel.cu", "kernel.cubin"),
+            can_be_lent=True,
             default_folder="$VLLM_CACHE_ROOT/deep_gemm",
             entries=("cache/*",),
         ),
         Family("FlashInfer autotuning", ("vllm/flashinfer_autotune_cache",), ranks_agree=True),
-        Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",), is_tuning=True),
+        Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",)),
         Family("modelinfos", ("vllm/modelinfos",), early_suffix=".json"),
     )
     private_names = ("cache_key_factors.json",)  # It can hold the API key.
-    pinned_distributions = ("humming_kernels",)
     compiler_packages = ("compilation",)
 
     def patch(self, root: str, module: ModuleType) -> None:

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import copy
 import functools
-import hashlib
 import os
 import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from warmstart_hook import free_text, redaction
-from warmstart_hook.factors import machine
+from warmstart_hook.factors import flattening, machine
 from warmstart_hook.factors.flattening import matcher
 
 # Some releases take these into their hash, and so never hit in a new pod.
 _PER_POD = (
     *machine.PER_POD_VARIABLES,
-    "VLLM_API_KEY",
     "VLLM_DP_RANK*",
     "VLLM_CONFIG_ROOT",
     "VLLM_XLA_CACHE_PATH",
@@ -26,9 +23,17 @@ _PER_POD = (
     "VLLM_GPU_NIC_PCIE_MAPPING",
     "VLLM_USAGE_SOURCE",
     "*_SHM_BUFFER_NAME",
+    "MOONCAKE_PREFERRED_SEGMENT",
+    "VLLM_RAY_DP_PLACEMENT_NODE_IPS",
 )
-# These differ by pod too. Leaving them out would change existing keys, so they always count as if unset.
-_DEFAULTS = {"MOONCAKE_PREFERRED_SEGMENT": None, "VLLM_RAY_DP_PLACEMENT_NODE_IPS": ""}
+# vLLM declares these as credentials. They are left out even if unset, so that pods with and without one share a cache.
+_CREDENTIALS = (
+    "VLLM_API_KEY",
+    "S3_ACCESS_KEY_ID",
+    "S3_SECRET_ACCESS_KEY",
+    "AZURE_STORAGE_SAS_TOKEN",
+    "AZURE_STORAGE_ACCOUNT_KEY",
+)
 # Before 0.12 vLLM has no list of the variables that do not matter.
 _IRRELEVANT = matcher(
     [
@@ -43,12 +48,11 @@ _IRRELEVANT = matcher(
 )
 # vLLM does not declare these, but sets them itself, has them in its images, or no longer reads them.
 _KNOWN_UNDECLARED = matcher(["VLLM_CACHE_ROOT", "VLLM_DIST_IDENT", "VLLM_BUILD_*", "VLLM_IMAGE_TAG", "VLLM_USE_V1"])
-_SWITCH = re.compile(r"(?i)[01]|true|false|on|off")
 _ADDITIONAL = "config.additional_config."
 
 
-def variables() -> dict[str, Any]:
-    """The variables that enter the key."""
+def variables() -> dict[str, str]:
+    """The `env.*` factors of vLLM's own variables. One that it does not declare may be a plugin's."""
     envs = sys.modules["vllm.envs"]
     declared = getattr(envs, "environment_variables", {})
     given = {name: value for name, value in os.environ.items() if name.startswith("VLLM_")}
@@ -59,14 +63,10 @@ def variables() -> dict[str, Any]:
     undeclared = {
         name: value for name, value in given.items() if name not in declared and not _KNOWN_UNDECLARED.match(name)
     }
-    # An on/off value always counts. Any other may hold a secret, so only its digest is kept.
-    switches = {name: value for name, value in undeclared.items() if _SWITCH.fullmatch(value)}
-    texts = {name: _digest(value) for name, value in _without_per_pod(undeclared, []).items()}
-    defined = {
-        name: free_text.digest(value) if free_text.must_hide(name, value, is_free_form=False) else value
-        for name, value in _without_per_pod(own, []).items()
+    return {
+        **flattening.variables(_without_per_pod(undeclared, [])),
+        **flattening.settings("env", _without_per_pod(own, []), are_declared=True),
     }
-    return {**texts, **switches, **defined}
 
 
 def stabilize(config: Any, ignored_factors: list[str], *, as_unset: bool = False) -> None:
@@ -79,34 +79,28 @@ def stabilize(config: Any, ignored_factors: list[str], *, as_unset: bool = False
     if original:
         chosen = [pattern[len("env.") :] for pattern in ignored_factors if pattern.startswith("env.")]
         envs.compile_factors = lambda: _as_unset(original, chosen) if as_unset else _without_per_pod(original(), chosen)
-    additional, ignored = getattr(config, "additional_config", None), matcher(ignored_factors)
+    additional, ignored = (
+        getattr(config, "additional_config", None),
+        matcher([*ignored_factors, *(each + ".*" for each in ignored_factors)]),
+    )
     if isinstance(additional, dict) and _without(additional, _ADDITIONAL, ignored) != additional:
         for name in {"compute_hash", "compile_factors"} & set(vars(type(config))):
             setattr(type(config), name, _ignoring(ignored, getattr(type(config), name)))
 
 
 def _without_per_pod(found: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
-    left_out = matcher([*_PER_POD, *ignored])
-    # A secret is left out even if unset, so that pods with and without an API key share a cache.
-    return {
-        name: _DEFAULTS.get(name, value)
-        for name, value in found.items()
-        if not left_out.match(name) and not redaction.is_secret(name, "x")
-    }
+    left_out = matcher([*_PER_POD, *_CREDENTIALS, *ignored])
+    return {name: value for name, value in found.items() if not left_out.match(name)}
 
 
 def _as_unset(factors: Callable[[], dict[str, Any]], ignored: list[str]) -> dict[str, Any]:
     found = factors()
-    hidden = {*found} - {*_without_per_pod(found, ignored)} | {*_DEFAULTS}
+    hidden = {*found} - {*_without_per_pod(found, ignored)}
     given = {name: os.environ.pop(name) for name in hidden if name in os.environ}
     try:
         return factors()
     finally:
         os.environ.update(given)
-
-
-def _digest(text: str) -> str:
-    return "sha256:" + hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 def _without(settings: dict[Any, Any], prefix: str, ignored: re.Pattern[str]) -> dict[Any, Any]:

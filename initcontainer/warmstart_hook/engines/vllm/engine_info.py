@@ -11,7 +11,13 @@ from warmstart_hook.messages import EngineInfo, PatchPoints, ProbeOptions
 # In a release with this function, ranks load FlashInfer's autotuning only if all of them have it.
 _AUTOTUNING_VOTE = "_all_ranks_have_matching_cache"
 # A plain completion is safe with these. Some other connectors crash on a request that did not come through a router.
-_PROBED_CONNECTORS = (None, "NixlConnector", "ExampleConnector", "SharedStorageConnector", "OffloadingConnector")
+_PROBED_CONNECTORS = (
+    "NixlConnector",
+    "NixlPullConnector",
+    "ExampleConnector",
+    "SharedStorageConnector",
+    "OffloadingConnector",
+)
 
 
 def package_folder() -> str:
@@ -36,7 +42,7 @@ def describe(config: Any) -> EngineInfo:
         ),
         single_rank=single_rank,
         ranks_agree=single_rank or ranks_agree(package_folder()),
-        probe=None if why_no_probe else _probe_options(config.model_config),
+        probe=None if why_no_probe else _probe_options(config),
         why_no_probe=why_no_probe,
     )
 
@@ -46,14 +52,36 @@ def ranks_agree(folder: str) -> bool:
 
 
 def _why_no_probe(config: Any) -> str:
-    connector = config.kv_transfer_config.kv_connector if config.kv_transfer_config else None
-    if config.model_config.runner_type != "generate":
-        return "the model generates no text"
-    if connector not in _PROBED_CONNECTORS:
-        return f"{connector} may crash on a request that did not come through a router"[:200]
+    model, transfer, encoder = (
+        config.model_config,
+        config.kv_transfer_config,
+        getattr(config, "ec_transfer_config", None),
+    )
+    if getattr(encoder, "ec_role", "") == "ec_producer" or getattr(
+        getattr(model, "multimodal_config", None), "mm_encoder_only", False
+    ):
+        return "it only encodes, and gives no tokens"
+    if getattr(model, "is_diffusion", False):
+        return "a diffusion model's answers do not repeat"
+    if transfer and not _is_probed(transfer.kv_connector, getattr(transfer, "kv_connector_extra_config", None)):
+        return "its KV connector may crash on a request that did not come through a router"
     return ""
 
 
-def _probe_options(model: Any) -> ProbeOptions:
-    logprobs = 5 if model.max_logprobs < 0 else min(model.max_logprobs, 5)
-    return ProbeOptions(logprobs=logprobs, tokenizer=not model.skip_tokenizer_init)
+def _is_probed(connector: str | None, extra: dict[str, Any] | None) -> bool:
+    if connector == "MultiConnector":
+        inner = (extra or {}).get("connectors", [])
+        return all(_is_probed(each.get("kv_connector"), each.get("kv_connector_extra_config")) for each in inner)
+    return connector is None or connector in _PROBED_CONNECTORS
+
+
+def _probe_options(config: Any) -> ProbeOptions:
+    """A setting that a release lacks gets a value with which any model can be asked."""
+    model = config.model_config
+    return ProbeOptions(
+        pooling=model.runner_type == "pooling",
+        logprobs=5 if model.max_logprobs < 0 else min(model.max_logprobs, 5),
+        max_tokens=getattr(model, "max_model_len", 128),
+        max_batch=getattr(getattr(config, "scheduler_config", None), "max_num_seqs", 8),
+        vocabulary=model.get_vocab_size() if hasattr(model, "get_vocab_size") else 0,
+    )

@@ -7,11 +7,10 @@ import os
 import sys
 from typing import Any
 
-from warmstart_hook import redaction
 from warmstart_hook.adapter import SkipError
-from warmstart_hook.engines.vllm import compile_hash
+from warmstart_hook.engines.vllm import compile_hash, remote_code
 from warmstart_hook.factors import machine
-from warmstart_hook.factors.flattening import NOTHING, flatten, matcher
+from warmstart_hook.factors.flattening import flatten, matcher
 
 _PER_POD = (
     "instance_id",
@@ -23,7 +22,7 @@ _PER_POD = (
     "*parallel_config.*_port",
     "*parallel_config.placement_group",
     "*parallel_config.ray_runtime_env",
-    "*parallel_config.numa_bind_*",
+    "*parallel_config.*numa_bind*",
     "*parallel_config.assigned_physical_gpu_ids",
     "*parallel_config._api_process_*",
     "*_transfer_config.engine_id",
@@ -32,7 +31,7 @@ _PER_POD = (
     "*_transfer_config.*_rank",
     "*_transfer_config.*_extra_config",
     "*shm_cache_buffer_name",
-    "kv_events_config",
+    "*_events_config",
     "device_config.device",
 )
 _FRONTEND = (
@@ -65,23 +64,6 @@ _FILLED_LATER = (
     "compilation_config.bs_to_padded_graph_size",
 )
 _IGNORED_CONFIG = matcher("config." + pattern for pattern in (*_PER_POD, *_FRONTEND, *_FILLED_LATER))
-# Mappings that come from the checkpoint or from vLLM itself. Any other, such as `additional_config`, is free-form.
-_DEFINED_CONFIG = matcher(
-    "config." + pattern
-    for pattern in (
-        *("*.hf_config*", "*.hf_text_config*", "*.hf_image_processor_config*", "*.hf_overrides*", "*.encoder_config*"),
-        *(
-            "*.model_arch_config*",
-            "*quant_config*",
-            "*.quantization_config*",
-            "*compilation_config.*",
-            "kernel_config.*",
-        ),
-    )
-)
-
-# These differ by node. Leaving them out would change existing keys, so they always count with their usual value.
-_PER_NODE = {"config.parallel_config.numa_bind": "false", "config.parallel_config._numa_bind_auto": "false"}
 # Up to 0.11.0 this is an attribute but not a dataclass field, so `flatten` does not find it.
 _ARCHITECTURE = "config.model_config.hf_config"
 # Unless the checkpoint lists these layers, vLLM takes them from a set, so their order changes with each process.
@@ -96,13 +78,14 @@ def measure(root: str, config: Any, worker: Any) -> dict[str, str]:
         raise SkipError("fixed-cache-dir")
     if os.environ.get("VLLM_FORCE_AOT_LOAD") == "1":
         raise SkipError("forced-load")
-    redaction.remember([config.model_config.hf_token])
     factors = machine.measure(root, config.device_config.device_type)
     factors.update(_config(config))
-    factors.update(flatten("env", compile_hash.variables(), NOTHING))
+    factors.update(compile_hash.variables())
+    factors.update(remote_code.measure(config))
     factors.update(_place(config.parallel_config, worker, machine.gpus(factors)))
     if transfer := config.kv_transfer_config:
-        factors.update(flatten("role", {"connector": transfer.kv_connector, "kv_role": transfer.kv_role}, NOTHING))
+        role = {"role.connector": transfer.kv_connector, "role.kv_role": transfer.kv_role}
+        factors.update({name: value[:200] for name, value in role.items() if value and value.isidentifier()})
     return factors
 
 
@@ -114,12 +97,10 @@ def _config(config: Any) -> dict[str, str]:
     view = copy.copy(config)
     if getattr(config, "quant_config", None):
         vars(view)["quant_config"] = _with_sorted_layers(config.quant_config, config.model_config)
-    if getattr(config, "ec_events_config", None):
-        vars(view)["ec_events_config"] = None  # It holds the pod's addresses.
-    found = flatten("config", view, _IGNORED_CONFIG, _DEFINED_CONFIG)
-    if hasattr(config.model_config, "hf_config") and not any(name.startswith(_ARCHITECTURE + ".") for name in found):
+    found = flatten("config", view, _IGNORED_CONFIG)
+    if hasattr(config.model_config, "hf_config") and not any(name.startswith(_ARCHITECTURE + "[") for name in found):
         found.update(flatten(_ARCHITECTURE, config.model_config.hf_config, _IGNORED_CONFIG))
-    return {**found, **{name: usual for name, usual in _PER_NODE.items() if found.get(name) == "true"}}
+    return found
 
 
 def _with_sorted_layers(quantization: Any, model: Any) -> Any:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
-from warmstart_hook import layout, start
+from warmstart_hook import launching, start
 from warmstart_hook.adapter import SkipError
 from warmstart_hook.cache import environment
 from warmstart_hook.engines.vllm import api_server, engine_info, patch_points, worker
-from warmstart_hook.factors import builds
-from warmstart_hook.start import warn_on_error
+from warmstart_hook.factors import prehash
+from warmstart_hook.launching import warn_on_error
 
 
 def apply(root: str, module: Any) -> None:
@@ -26,19 +25,24 @@ def _on_arguments(root: str, module: Any) -> None:
     if patch_points.missing(engine_info.package_folder(), (patch_points.WORKER,)):
         _skip(root, patch_points.WORKER)
     else:
-        builds.measure_in_background(os.path.join(root, layout.BUILDS))
+        prehash.begin(root)
 
 
 def _on_worker(root: str, module: Any) -> None:
     wrapper = getattr(module, patch_points.WORKER)
     if hasattr(wrapper, "init_device"):
         wrapper.init_device = worker.wrap_init_device(root, wrapper.init_device)
+        prehash.begin(root)
     else:
         _skip(root, f"{patch_points.WORKER}.init_device")
 
 
+def _on_serve_http(root: str, module: Any) -> None:
+    setattr(module, patch_points.SERVE_HTTP, api_server.wrap_serve_http(root, getattr(module, patch_points.SERVE_HTTP)))
+
+
 def _skip(root: str, missing: str) -> None:
-    with start.skip_on_error():
+    with launching.skip_on_error():
         start.Worker(root, SkipError("unknown-engine", f"{engine_info.release()} has no {missing}"))
 
 
@@ -67,6 +71,7 @@ def _call_before(name: str, action: Callable[..., None]) -> Callable[[str, Any],
 _PATCHES: dict[str, Callable[[str, Any], None]] = {
     patch_points.ARGUMENTS: _on_arguments,
     patch_points.WORKER: _on_worker,
+    patch_points.SERVE_HTTP: _on_serve_http,
     patch_points.RAY_VARIABLES: _on_ray_variables,
     **{
         name: _call_before(name, action)
@@ -74,7 +79,6 @@ _PATCHES: dict[str, Callable[[str, Any], None]] = {
             (patch_points.WEIGHTS, worker.on_weights),
             (patch_points.SERVE_COMMAND, api_server.on_serve_command),
             (patch_points.SERVER_SETUP, api_server.on_server_setup),
-            (patch_points.SERVE_HTTP, api_server.on_serve_http),
         )
     },
 }

@@ -11,12 +11,22 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from warmstart_hook import layout, start
+from warmstart_hook import launching, layout
 from warmstart_hook.adapter import EngineWorker, SkipError
 from warmstart_hook.cache import compiling
-from warmstart_hook.engines.vllm import compile_hash, engine_info, inductor_cpu, key_factors, patch_points, weights
+from warmstart_hook.engines.vllm import (
+    compile_hash,
+    engine_info,
+    inductor_cpu,
+    key_factors,
+    patch_points,
+    remote_code,
+    weights,
+)
+from warmstart_hook.launching import warn_on_error
 from warmstart_hook.messages import EngineInfo
-from warmstart_hook.start import Worker, warn_on_error
+from warmstart_hook.process import warn
+from warmstart_hook.start import Worker
 
 _GRAPHS = f"{layout.CACHE}/vllm/torch_compile_cache/*"
 _PLAIN_HASH = f"{layout.CACHE}/vllm/torch_compile_cache/.plain-hash"
@@ -31,7 +41,7 @@ def wrap_init_device(root: str, original: Callable[..., Any]) -> Callable[..., A
     def init_device(self: Any, *arguments: Any, **options: Any) -> Any:
         call = original
         _workers.pop(os.getpid(), None)
-        with start.skip_on_error():
+        with launching.skip_on_error():
             worker = _workers[os.getpid()] = VllmWorker(root, self)
             call = worker.wrap_step(original, "init_device")
         return call(self, *arguments, **options)
@@ -53,11 +63,16 @@ def _skip_if_unrecognised() -> Iterator[None]:
     except SkipError:
         raise
     except Exception as error:
-        raise SkipError("unknown-engine", f"{engine_info.release()}: {error!r}") from error
+        warn(f"could not read vLLM's settings: {error!r}")
+        raise SkipError(
+            "unknown-engine", f"{engine_info.release()}: {type(error).__name__}, as its log shows"
+        ) from error
 
 
 class VllmWorker(EngineWorker):
     """One `WorkerWrapperBase`. Making this object joins the start, and wraps the worker's later steps."""
+
+    copied_packages = (remote_code.PACKAGE,)
 
     def __init__(self, root: str, wrapper: Any) -> None:
         self._wrapper = wrapper
@@ -133,6 +148,9 @@ class VllmWorker(EngineWorker):
                     self._unwrap.close()
                     self._watch_serving()
                     self._start.warmed_up()
+            elif name == patch_points.LOAD_MODEL:
+                with warn_on_error("report the weights"):
+                    self._start.weights_loaded(self.weights_digest())
             elif name in patch_points.COMPILE_STEPS:
                 self._profiling_seconds += time.monotonic() - began
             return result
