@@ -42,7 +42,8 @@ class Inspector:
         return found
 
     def note_native_code(self) -> None:
-        native_code.note_all(self._baseline["search_path"], code.Resolver(self._root, self._baseline).is_counted)
+        native_code.note_libraries(self._baseline["search_path"])
+        native_code.note_sources(code.Resolver(self._root, self._baseline).is_counted)
 
     def list_shared_packages(self) -> None:
         """Says whose bytecode may be published, if any was compiled. A user's own packages are not among them."""

@@ -1,15 +1,16 @@
-"""vLLM itself on a real GPU. Settings: tests/support/gpu_engines.py. With `-n 2` the two models run side by side."""
+"""vLLM itself on a real GPU. Settings: tests/support/gpu_engines.py. With `-n 4` all run side by side."""
 
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
+from tests.gpu import traffic
 from tests.gpu.cutting_engine import cut_kernels
 from tests.support.engines import Engine, agree, assert_shared, copy_with_damage
-from tests.support.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
+from tests.support.gpu_engines import MODELS, SERVERS, TOLERANCE, gpu_engine, versions
 from tests.support.results import record, record_starts
 from tests.support.runs import SCOPE, Site
 from warmstart.archive import manifest as manifests
@@ -25,6 +26,9 @@ class Shared:
     site: Site
     runs: list
     outside: list
+    # For each wave of clients after the hit, its seconds and those of its repeat; and what they compiled.
+    waves: dict
+    compiled: list
 
 
 def written_outside(site, since, tests):
@@ -36,7 +40,9 @@ def written_outside(site, since, tests):
     return sorted(set(found))
 
 
-@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in MODELS])
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in (*MODELS, *SERVERS)]
+)
 def shared(request, tmp_path_factory):
     facts, folder = versions(), tmp_path_factory.mktemp("vllm")
     engine = gpu_engine(request.param, folder / "model")
@@ -47,11 +53,28 @@ def shared(request, tmp_path_factory):
         outside = written_outside(
             site, folder / "began", tests.parent if "PYTEST_XDIST_WORKER" in os.environ else tests
         )
-        runs = [miss, engine.serve(site), engine.serve(site)]
+        waves, compiled = {}, []
+
+        def meet_clients(served):
+            before = kernels_in(site)
+            waves.update(traffic.first_and_repeat(served, has_adapter="LoRA" in request.param))
+            compiled.extend(sorted(kernels_in(site) - before))
+            return served.ask()
+
+        runs = [miss, engine.serve(site), replace(engine, ask=meet_clients).serve(site)]
+        timings = [run.reports[0]["timings"] for run in runs]
+        print(request.param, *(run.reports[0]["message"] for run in runs), *timings, waves, compiled, sep="\n")
         name = request.param + " with FlashInfer" * ("FlashInfer" in facts)
         answers = [run.answer for run in runs]
-        record_starts("gpu", name, runs, **facts, families=families(site), answers=answers)
-        yield Shared(name, engine, site, runs, outside)
+        record_starts(
+            "gpu", name, runs, **facts, families=families(site), answers=answers, timings=timings, waves=waves
+        )
+        yield Shared(name, engine, site, runs, outside, waves, compiled)
+
+
+def kernels_in(site):
+    cache = site.workdir / "shared/cache"
+    return {str(path.relative_to(cache)) for path in cache.rglob("*") if path.name.endswith(KERNEL_SUFFIXES)}
 
 
 def families(site):
@@ -67,6 +90,12 @@ def families(site):
 def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
     assert_shared(*shared.runs, tolerance=TOLERANCE)
     assert set(families(shared.site)) >= {"torch.compile", "Triton", *["DeepGEMM"] * ("FP8" in shared.name)}
+
+
+def test_a_hit_s_first_clients_meet_no_compiler(shared):
+    """The waves' times are recorded, for the docs."""
+    assert shared.waves.keys() == traffic.WAVES.keys()
+    assert shared.compiled == []
 
 
 def test_the_cold_start_leaves_no_kernel_outside_the_shared_folder(shared):

@@ -41,8 +41,27 @@ QWEN3_8B = {
 _FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "fmt": "e4m3", "weight_block_size": [128, 128]}
 MODELS = {"dense": QWEN3_8B, "FP8": {**QWEN3_8B, "quantization_config": _FP8}}
 
+# Other ways to serve the dense model.
+SERVERS = ("dense with LoRA", "dense with a worker process")
 # DeepGEMM compiles a kernel in about 4 s. With the default of 8,192 tokens a batch, its warm-up takes many minutes.
-_FLAGS = {"FP8": ("--max-num-batched-tokens", "64", "--max-num-seqs", "32")}
+_FLAGS = {
+    "FP8": ("--max-num-batched-tokens", "64", "--max-num-seqs", "32"),
+    SERVERS[1]: ("--distributed-executor-backend", "mp"),
+}
+_ADAPTER = """
+import json, pathlib, sys, torch
+from safetensors.torch import save_file
+folder, outputs = pathlib.Path(sys.argv[1]), {"q_proj": 4096, "v_proj": 1024}
+folder.mkdir()
+config = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": list(outputs)}
+(folder / "adapter_config.json").write_text(json.dumps(config))
+torch.manual_seed(0)
+weights = {
+    f"base_model.model.model.layers.{layer}.self_attn.{name}.lora_{half}.weight": torch.randn(shape) / 50
+    for layer in range(36) for name, size in outputs.items() for half, shape in (("A", (8, 4096)), ("B", (size, 8)))
+}
+save_file(weights, folder / "adapter_model.safetensors")
+"""
 
 
 @dataclass(frozen=True)
@@ -83,9 +102,9 @@ def gpu_engine(name, folder):
     """Writes the model's config, and a tokenizer that has a word for every token."""
     folder.mkdir()
     words = ["?", "The", "capital", "of", "France", "is", "Once", "upon", "a", "time"]
-    words += [f"w{number}" for number in range(len(words), MODELS[name]["vocab_size"])]
+    words += [f"w{number}" for number in range(len(words), QWEN3_8B["vocab_size"])]
     files = {
-        "config.json": MODELS[name],
+        "config.json": MODELS.get(name, QWEN3_8B),
         "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
         "tokenizer.json": {
             "version": "1.0",
@@ -97,4 +116,8 @@ def gpu_engine(name, folder):
     for file, content in files.items():
         (folder / file).write_text(json.dumps(content))
     path = os.pathsep.join(filter(None, [str(ROOT / "tests/gpu/plugin"), os.environ.get("PYTHONPATH")]))
-    return GpuEngine(flags=_FLAGS.get(name, ()), path=path, folder=folder)
+    flags = _FLAGS.get(name, ())
+    if name == SERVERS[0]:
+        subprocess.run([PYTHON, "-c", _ADAPTER, folder / "adapter"], check=True)
+        flags = ("--enable-lora", "--lora-modules", f"tuned={folder / 'adapter'}")
+    return GpuEngine(flags=flags, path=path, folder=folder)

@@ -112,4 +112,4 @@ def _files(top: str) -> Iterable[str]:
 
 def libraries() -> set[str]:
     with open("/proc/self/maps", errors="replace") as maps:
-        return {line.split(None, 5)[5].rstrip("\n") for line in maps if line.endswith(".so\n")}
+        return {line.split(None, 5)[5].rstrip("\n") for line in maps if line.endswith(".so\n") or ".so." in line}

@@ -37,7 +37,7 @@ class Baseline(TypedDict):
 def baseline(root: str, launched_at: float, copies: Collection[str] = ()) -> Baseline:
     search = prehash.search_path(root)
     found = Baseline(launched_at=launched_at, search_path=search, paths=[], copies=list(copies))
-    native_code.note_all(search, lambda _: False)
+    native_code.note_libraries(search)
     for name, module in list(sys.modules.items()):
         if "." not in name and name not in ("__main__", "__mp_main__"):  # Some are loaded by means of their own.
             for path in prehash.locations(imports.attribute(module, "__spec__")):

@@ -20,7 +20,7 @@ _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILIN
 _NINJA_HEADER_BYTES = 16
 _MAX_SOURCE_BYTES = 8 << 20
 
-# The compiler commands that this process has run since `note_all`, each with its folder.
+# The compiler commands that this process has run since `note_sources`, each with its folder.
 _commands: list[tuple[list[str], str]] = []
 
 
@@ -43,12 +43,16 @@ def watch() -> None:
         imports.before(selectable, "select", lambda _, group, **__: imports.note(imports.ENTRY_POINTS + group))
 
 
-def note_all(search_path: list[str], is_counted: Callable[[str], bool]) -> None:
-    """Notes the packages whose libraries this process has mapped, and the sources that it has given to a compiler."""
+def note_libraries(search_path: list[str]) -> None:
+    """Notes the installed packages whose libraries this process has mapped, such as NVIDIA's."""
     for library in compiling.libraries():
         for entry in search_path:
             if library.startswith(entry + "/") and entry.endswith("-packages"):
                 imports.note(f"{entry}/{library[len(entry) + 1 :].partition('/')[0]}")
+
+
+def note_sources(is_counted: Callable[[str], bool]) -> None:
+    """Notes what this process has given to a compiler. The headers of a source that counts already do too."""
     while _commands:
         for source in _sources(*_commands.pop(), is_counted):
             imports.note(source)

@@ -14,6 +14,7 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 
 from warmstart_hook import imports, layout
+from warmstart_hook.factors import native_code
 from warmstart_hook.factors.digests import Digests
 
 _HOOK = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -46,6 +47,7 @@ def search_path(root: str) -> list[str]:
 
 def begin(root: str) -> None:
     """Starts a helper for what is loaded so far, and for what the agent expects. What it misses is hashed later."""
+    native_code.note_libraries(search_path(root))
     paths = [item for item in imports.noted.copy() if item.startswith("/") and not item.startswith(root + "/")]
     work = [folder(root), search_path(root), paths, os.path.join(root, layout.EXPECTED_INPUTS)]
     with suppress(OSError):
