@@ -36,9 +36,20 @@ def warmed_up(**fields):
     return {"at": 10, "wait_seconds": 0, "compile_seconds": 1, **graphs, "weights": "w", "reached": [], **fields}
 
 
+def wave(*logprobs, name="a short prompt"):
+    """The same question, with an answer of one token for each."""
+    steps = ([{"token": "t", "top": {"t": each}, "vector": []}] for each in logprobs)
+    return {"name": name, "replies": [{"question": name, "steps": each} for each in steps]}
+
+
 def probe(**fields):
-    return {**messages.answered([[{"token": "t", "top": {"t": -1.0}}]]), "at": 11, **fields}
+    return {**messages.answered([wave(-1.0)]), "at": 11, **fields}
+
+
+def inspection(**fields):
+    return {"at": 10, "factors": {}, "inputs": [], "has_more_code": False, "open_files": [], **fields}
 
 
 def error(**fields):
-    return {"at": 1, "trace": "Error", "in_compiler": False, "out_of_memory": False, "is_fatal": True, **fields}
+    found = {"kind": "Error", "frames": ["engine:1 in run"], "message": ""}
+    return {"at": 1, **found, "in_compiler": False, "out_of_memory": False, "is_fatal": True, **fields}

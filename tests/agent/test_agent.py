@@ -29,6 +29,7 @@ def test_a_server_s_start_goes_through_each_phase_and_a_restarted_agent_keeps_it
     steps = [
         (lambda: messages.START_REQUEST.send(folder, samples.request()), Phase.WARMING_UP),
         (lambda: messages.APPLIED.send(folder, samples.applied()), Phase.WARMING_UP),
+        (lambda: messages.LAST_INSPECTION.send(folder, samples.inspection(), "0"), Phase.WARMING_UP),
         (lambda: messages.WARMED_UP.send(folder, samples.warmed_up(at=now), "0"), Phase.PROBING),
         (lambda: messages.PROBE_RESULT.send(folder, samples.probe(at=now), "0"), Phase.JUDGED),
         (worker.kill, Phase.ENDED),

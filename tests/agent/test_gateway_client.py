@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.proxy import Handler, Loopback
 from warmstart import errors
-from warmstart.model.compatibility import CAPABILITIES_HEADER
 from warmstart_agent.gateway_client import GatewayClient
 from warmstart_operator.gateway.api import error_response
 
@@ -14,7 +13,7 @@ KINDS = ("Store", "UnsafeStore", "Gateway", "Damage", "Untrusted", "Limit", "New
 class Failing(Handler):
     def do_POST(self):
         self.body()
-        self.answer(*error_response(self.server.error, self.headers[CAPABILITIES_HEADER].split()))
+        self.answer(*error_response(self.server.error))
 
 
 @pytest.mark.parametrize("kind", [getattr(errors, f"{name}Error") for name in KINDS])

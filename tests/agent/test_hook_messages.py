@@ -40,6 +40,7 @@ def honest():
         "joined-0": samples.joined(),
         "applied": samples.applied(at=now),
         "warm-0": samples.warmed_up(at=now),
+        "inspected-0": samples.inspection(at=now),
         "probe-0": samples.probe(at=now),
         "error-0": samples.error(at=now),
     }
@@ -97,8 +98,8 @@ def test_each_start_gets_one_valid_report_whatever_its_messages_hold(bench, capl
         ("joined-0", {"differs": "a"}, "agent-error", "Joined", "`$.differs`"),
         ("applied", {"restored": None}, "agent-error", "Applied", "`$.restored`"),
         ("warm-0", {"compile_seconds": -1}, "cold-failure", "WarmedUp", "`$.compile_seconds`"),
-        ("probe-0", {"answers": [[{"token": "t"}]]}, "agent-error", "ProbeResult", "missing required field `top`"),
-        ("error-0", {"trace": "x" * 8001}, "cold-failure", "WorkerError", "`$.trace`"),
+        ("probe-0", {"waves": [{"name": "t"}]}, "agent-error", "ProbeResult", "missing required field `replies`"),
+        ("error-0", {"kind": "x" * 8001}, "cold-failure", "WorkerError", "`$.kind`"),
     ],
 )
 def test_a_message_that_does_not_fit_its_type_is_named_in_the_report(bench, name, change, reason, kind, named):
@@ -116,7 +117,7 @@ def test_a_message_that_does_not_fit_its_type_is_named_in_the_report(bench, name
 @pytest.mark.parametrize("name", [*honest(), "fault-0", "hang-0", layout.ALIVE, "decision", "verdict"])
 def test_a_link_a_pipe_or_a_folder_in_a_message_s_place_is_not_read(bench, caplog, name):
     secret = bench.workspace.private / "token"
-    secret.write_text(json.dumps(samples.error(trace="the agent's token")))
+    secret.write_text(json.dumps(samples.error(kind="the agent's token")))
     starts = []
     for make in (lambda path: os.symlink(secret, path), os.mkfifo, os.mkdir):
         start, _ = bench.begin({each: json.dumps(body).encode() for each, body in honest().items() if each != name})

@@ -44,9 +44,10 @@ def test_in_a_pod_a_server_that_raises_under_traffic_restarts_cold_and_replaces_
         pod.until(lambda: fleet.site.state() == "Candidate")
     with fleet.pod() as pod:
         pod.start(TOY_SERVER, settings)
+        pod.until(lambda: pod.engines[-1].served)
         assert (pod.outcome(), completion(port), pod.outcome(2)) == ("trial trial-passed", None, "failed warm-crash")
         pod.start(TOY_SERVER, settings)
-        assert (pod.outcome(3), completion(port)) == ("miss cold-retry", -1.5)
+        assert (pod.outcome(3), pod.until(lambda: completion(port))) == ("miss cold-retry", -1.5)
         pod.until(lambda: fleet.site.evidence().count("published") == 2)
     assert fleet.site.evidence() == ["published", "validated", "strike", "quarantined", "published"]
 

@@ -34,7 +34,7 @@ def test_a_failure_before_anything_is_loaded_blames_no_cache_and_is_not_retried(
     for _ in range(3):
         run = good.toy(fault="bad-model", fault_on="restored")
         assert (run.wait(), run.outcomes) == (1, ["failed early-failure"])
-    assert "FileNotFoundError: the model has no weights" in run.reports[0]["message"]
+    assert "FileNotFoundError at __main__:" in run.reports[0]["message"]
     assert good.toy().outcomes == ["hit validated"]
 
 
@@ -71,22 +71,10 @@ def test_a_hang_that_the_cold_retry_shares_blames_no_cache(site):
 def test_a_compile_failure_publishes_nothing_and_says_that_no_cache_is_at_fault(site):
     run = site.toy(fault="compile-failure", fault_on="cold", error="no lowering for aten.frobnicate")
     assert run.outcomes == ["failed compile-failure"]
-    assert "compile failure, not a cache fault: RuntimeError: no lowering for aten.frobnicate" in run.log
+    assert "compile failure, not a cache fault: RuntimeError at " in run.log
     assert site.entries() == []
 
 
 def test_a_cold_start_with_a_bad_answer_is_not_published(site):
     assert site.toy(fault="nan", fault_on="cold").outcomes == ["miss no-entry"]
     assert site.entries() == []
-
-
-def test_a_secret_in_an_error_reaches_neither_the_report_nor_the_store(site):
-    secret = "hf_0123456789abcdef"
-    site.toy()
-    run = site.toy(fault="crash", error=f"401 for {secret} at https://me:pass@hub/x?sig=abc", HF_TOKEN=secret)
-    scrubbed = "401 for *** at https://***@hub/x?***"
-    assert scrubbed in run.reports[0]["error"]
-    assert scrubbed in site.record().evidence[1].detail
-    assert not [
-        path for path in site.folder.glob("store/**/*") if path.is_file() and secret.encode() in path.read_bytes()
-    ]

@@ -35,7 +35,7 @@ def test_a_server_whose_first_request_hangs_is_ended(site):
     first.report(), first.stop()
     run = site.start_server(fault="slow-request")
     run.report(2)
-    assert (run.outcomes, completion(run.port)) == (HUNG, -1.5)
+    assert (run.outcomes, run.until(lambda: completion(run.port))) == (HUNG, -1.5)
 
 
 def test_a_warm_up_that_keeps_compiling_is_not_ended(site):

@@ -51,8 +51,8 @@ def validated(tmp_path_factory):
         yield site
 
 
-IMPORT_VLLM = "write('{scratch}', 'vllm/__init__.py').write_text(''); sys.path.append('{scratch}'); import vllm; "
-IMPORT_VLLM += "del sys.modules['vllm'], sys.path[-1]; "  # Or it would be one of the builds.
+# What importing an engine does.
+LAUNCH = "from warmstart_hook import launching; launching.launch(os.environ['WARMSTART_DIR']); "
 BUILD = "subprocess.run(['{gcc}', '-shared', '-xc', '/dev/null', '-o', '{scratch}/op.{kind}'], check=True)"
 BEHIND_A_SHELL = "os.system('{gcc} -shared -xc /dev/null -o {scratch}/op.so'); ctypes.CDLL('{scratch}/op.so')"
 
@@ -68,7 +68,7 @@ BEHIND_A_SHELL = "os.system('{gcc} -shared -xc /dev/null -o {scratch}/op.so'); c
         ("BEFORE", "os.environ['TRITON_CACHE_DIR'] += '_rank0'", "triton_rank0"),
         ("DURING", BUILD.replace("{kind}", "bin"), "the output of gcc in {scratch}"),
         ("DURING", BEHIND_A_SHELL, "a library in {scratch}"),
-        ("FIRST", IMPORT_VLLM + "write('$TVM_FFI_CACHE_DIR', 'a.so')", "TVM-FFI before it asked"),
+        ("FIRST", LAUNCH + "write('$TVM_FFI_CACHE_DIR', 'a.so')", "TVM-FFI before it asked"),
     ],
     ids=["no suffix", "old time", "again", "no family", "moved", "moved nearby", "compiler", "library", "early"],
 )
@@ -127,6 +127,7 @@ path = os.pathsep.join([os.environ["PYTHONPATH"], os.environ["PACKAGES"]])
 sys.exit(subprocess.call([sys.executable, "-c", {ENGINE!r}], env={{**os.environ, "PYTHONPATH": path}}))
 """
     for version in ("3.1.0", "3.5.0"):
-        (tmp_path / version / f"triton-{version}.dist-info").mkdir(parents=True)
-        run = start(site, [sys.executable, "-c", launcher], PACKAGES=tmp_path / version)
-    assert [each["factor"] for each in run.reports[0]["differences"]] == ["build.triton"]
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "triton.py").write_text(f"VERSION = {version!r}")
+        run = start(site, [sys.executable, "-c", launcher], PACKAGES=tmp_path / version, FIRST="import triton")
+    assert [each["factor"] for each in run.reports[0]["differences"]] == ["code.triton"]

@@ -29,10 +29,10 @@ def test_a_cache_is_published_tried_and_then_hit(site):
 @pytest.mark.parametrize(
     ("fault", "reason", "trace"),
     [
-        ("crash", "warm-crash", "RuntimeError: the toy engine broke"),
+        ("crash", "warm-crash", "RuntimeError at __main__:"),
         ("segfault", "warm-crash", "Segmentation fault"),
         ("hang", "warm-hang", "in suffer"),
-        ("wrong", "wrong-answer", "differs from the publisher's"),
+        ("wrong", "wrong-answer", "differs from a cold start's"),
         ("nan", "wrong-answer", "not finite"),
     ],
 )
@@ -148,10 +148,22 @@ def test_a_miss_names_the_factor_that_differs(site):
     assert report["differences"] == [{"factor": "role.name", "theirs": "prefill", "ours": "decode"}]
 
 
-def test_other_weights_share_the_cache_though_they_answer_otherwise(site):
-    site.toy()
+def test_other_weights_share_a_validated_cache_though_they_answer_otherwise(site):
+    site.validate_toy()
     run = site.toy(weights=3)
-    assert (run.outcomes, run.served[0]["answer"][0]) == (["trial trial-passed"], -4.5)
+    assert (run.outcomes, run.served[0]["answer"][0]) == (["hit validated"], -4.5)
+
+
+@pytest.mark.parametrize("fault", ["", "wrong"])
+def test_other_weights_test_a_candidate_against_a_cold_start_of_their_own(site, fault):
+    site.toy()
+    run = site.toy(weights=3, fault=fault)
+    assert (run.outcomes, [each["answer"][0] for each in run.served]) == (
+        ["failed unchecked", "miss cold-retry"],
+        [-4.5],
+    )
+    assert ("quarantined" in site.evidence()) == bool(fault)
+    assert site.toy(weights=3).outcomes == ["trial trial-passed"]
 
 
 def test_the_workers_of_a_pod_share_one_decision(site):

@@ -12,7 +12,7 @@ import pytest
 from tests.support.runs import TOY
 from tests.support.tools import missing
 from warmstart.admin import actions
-from warmstart_hook.start import ENDED_BY_HOOK
+from warmstart_hook.verdicts import ENDED_BY_HOOK
 
 pytestmark = [pytest.mark.slow, pytest.mark.s3, pytest.mark.apiserver]
 RIGHT = [-1.5, -1.5]
@@ -153,3 +153,16 @@ def test_agent_and_engine_may_be_different_users_with_no_passwd_entry(fleet, mon
                 if expected == "hit validated":
                     pod.start(engine, settings)
                     assert pod.outcome(2) == expected
+
+
+def test_without_its_agent_a_trial_is_ended_and_a_hit_serves(fleet):
+    fleet.set_limits(waitSeconds=2)
+    fleet.publish()
+    for is_trial in (True, False):
+        with fleet.pod() as pod:
+            engine = pod.start_toy(weights_seconds=1, exit=0)
+            pod.until(lambda pod=pod: list(pod.shared.glob("cache/**/model.so")))
+            pod.agents[0].kill()
+            assert (engine.wait(), bool(engine.served)) == ((ENDED_BY_HOOK, False) if is_trial else (0, True))
+        with fleet.pod() as pod:
+            pod.serve_toy(), pod.outcome()

@@ -1,7 +1,8 @@
-"""The toy as a server: the vLLM adapter, the probe, the gate on clients' requests, and headless pods."""
+"""The toy as a server: the vLLM adapter, the probe, the gate before the port opens, and headless pods."""
 
 import pytest
 
+from tests.support.engines import is_open
 from tests.support.runs import completion
 from tests.support.tools import free_port
 
@@ -12,7 +13,7 @@ RIGHT = -1.5
 def serve(site, **settings):
     run = site.start_server(**settings)
     run.report()
-    assert completion(run.port) == RIGHT
+    assert run.until(lambda: completion(run.port)) == RIGHT - settings.get("weights", 0)
     run.stop()
     return run
 
@@ -24,12 +25,54 @@ def test_a_server_misses_is_tried_and_hits_with_its_answer_compared(site):
     assert "could not" not in runs[2].log
 
 
-def test_no_client_gets_the_answer_of_a_bad_cache(site):
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"fault": "wrong"}, "for a short prompt"),
+        ({"fault": "long-prompts"}, "for a prompt of 2032 tokens"),
+        ({"fault": "batches"}, "for a batch of 64"),
+        ({"fault": "no-tokens"}, "the answer is empty"),
+        ({"fault": "wrong", "runner": "pooling"}, "the embedding differs"),
+    ],
+)
+def test_the_port_of_a_bad_cache_never_opens(site, settings, named):
+    serve(site, **settings)
+    run = site.start_server(**settings)
+    run.until(lambda: is_open("127.0.0.1", run.port), pause=0.001)
+    assert (run.report()["reason"], completion(run.port)) == ("wrong-answer", RIGHT)
+    assert named in run.reports[0]["message"]
+    assert run.report(2)["reason"] == "cold-retry"
+    assert [each["restored"] for each in run.served] == [False]
+    run.until(lambda: "quarantined" in site.evidence())
+
+
+@pytest.mark.parametrize(("fault", "proof"), [("no-tokens", "warm-up"), ("random", "answered")])
+def test_an_engine_with_no_tokens_or_no_repeatable_ones_is_not_ended(site, fault, proof):
+    for expected in ("miss no-entry", "trial trial-passed", "hit validated"):
+        run = site.start_server(fault=fault, fault_on="always")
+        run.until(lambda run=run: run.served and run.reports), run.stop()
+        assert (run.outcomes, run.reports[0]["proof"]) == ([expected], proof)
+
+
+def test_a_fine_tune_is_not_ended_for_a_candidate_but_compiles_and_gives_the_next_one_its_reference(site):
     serve(site)
-    run = site.start_server(fault="wrong")
-    assert run.until(lambda: completion(run.port), pause=0.001) == RIGHT
-    run.report(2)
-    assert run.outcomes == ["failed wrong-answer", "miss cold-retry"]
+    run = serve(site, weights=2)
+    assert (run.outcomes, run.served[0]["loaded"], site.state()) == (["miss no-reference"], 0, "Candidate")
+    assert [serve(site, weights=weights).reports[0]["proof"] for weights in (2, 0, 1)] == [
+        "compared",
+        "compared",
+        "answered",
+    ]
+    assert site.evidence() == ["published", "validated"]
+
+
+def test_an_engine_that_the_wide_probe_crashes_serves_at_its_next_start_and_at_later_ones(site):
+    crashing = {"fault": "sampling-crash", "fault_on": "always"}
+    run = site.start_server(**crashing)
+    assert run.until(lambda: completion(run.port)) == RIGHT
+    run.report(2), run.stop()
+    assert run.outcomes == ["failed probe-failure", "miss no-entry"]
+    assert (serve(site, **crashing).outcomes, site.entries()) == (["miss no-entry"], [])
 
 
 def test_loading_weights_for_longer_than_the_hang_limit_is_no_hang(site):
@@ -46,7 +89,7 @@ def test_a_leader_and_its_headless_worker_each_hit_a_cache_of_their_own(site):
             site.workdir = site.folder / f"pod-{rank}"
             pods.append(site.start_server(nodes=2, node_rank=rank, leader=address))
         seen.append([pod.report()["outcome"] for pod in pods])
-        assert completion(pods[0].port) == RIGHT
+        assert pods[0].until(lambda pods=pods: completion(pods[0].port)) == RIGHT
         pods[0].stop()
         pods[1].wait()
     assert seen == [["miss", "miss"], ["trial", "trial"], ["hit", "hit"]]

@@ -56,16 +56,28 @@ def test_a_second_server_does_not_answer_for_the_first(site):
         run = site.start(["sh", "-c", script, "sh", *TOY_SERVER], {})
         run.report(2)
         assert run.outcomes == ["skipped second-engine", expected]
-        assert [completion(port) for port in ports] == [-1.5, -6.5]
+        assert [run.until(lambda port=port: completion(port)) for port in ports] == [-1.5, -6.5]
         run.until(lambda: site.state() != "Empty")
         run.kill()
-    assert site.record().validated.build.answer[0].top == {"a": -1.5}
+    [reference] = site.record().validated.build.references
+    assert {answer[0].top["a"] for answer in reference.answers.values()} == {-1.5}
 
 
 def test_two_sets_of_weights_with_one_key_are_not_compared_with_each_other(site):
     both = shell('rm -f [ab].in; WEIGHTS=a "$@" & WEIGHTS=b "$@" && wait $!')
     meet = "Path(os.environ['WEIGHTS'] + '.in').touch()\nwhile len(list(Path().glob('*.in'))) < 2: time.sleep(0.01)"
     site.validate_program(both, before=meet, answer="answer = -1.0 if os.environ['WEIGHTS'] == 'a' else -9.0")
+
+
+@pytest.mark.parametrize("late", [0, 4], ids=["together", "one far slower than the wait"])
+def test_neither_of_two_replicas_leaves_ready_with_a_wrong_answer(site, late):
+    site.set_policy(limits={"waitSeconds": 2})
+    site.program(KERNEL="bad")
+    meet = "Path(f'{os.getpid()}.in').touch()\nwhile len(list(Path().glob('*.in'))) < 2: time.sleep(0.01)"
+    settings = {"before": meet, "during": "time.sleep(int(os.environ['LATE']))", "answer": "answer = -9.0"}
+    run = site.start(shell(f'LATE=0 "$@" & LATE={late} "$@" && wait $!'), stages(settings), flags=["--no-retry"])
+    run.wait()
+    assert (run.outcomes, "served" in run.log) == (["failed wrong-answer"], False)
 
 
 @pytest.mark.parametrize("stage", ["before", "during"])

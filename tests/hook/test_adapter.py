@@ -110,4 +110,4 @@ def test_a_second_engine_needs_only_its_own_folder(tmp_path):
         blobs = site.registry.blobs(SCOPE, entry.key, generation.id)
         stored = manifest.load(blobs, generation.build.manifest, Limits())
     assert [file.path for file in stored.files] == ["tiny/kernel.so"]
-    assert "build.tiny.files" in entry.record.factors
+    assert "code.tiny" in entry.record.factors

@@ -85,6 +85,7 @@ def test_an_exec_probe_loads_little_and_leaves_the_live_cache_alone(shared):
     light = [
         "bootstrap",
         "bytecode",
+        "imports",
         "process",
         "layout",
         "cache",

@@ -35,21 +35,14 @@ def test_running_out_of_memory_is_known_by_the_type_even_when_wrapped(code, out_
     assert raised(code, "/x/engine.py")["out_of_memory"] is out_of_memory
 
 
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("login failed for plainwords", "login failed for $WANDB_KEY"),
-        ("bad header 'Authorization': 'Bearer abc.def.ghi'", "bad header 'Authorization': '***'"),
-        ("401 with pwd=hunter-two", "401 with pwd=***"),
-        ("no access for a8Fk29dLq0Zx71mNp4Rt", "no access for ***"),
-        (
-            "no file /cache/a8fk29dlq0zx71mnp4rt/k.so in /usr/lib",
-            "no file /cache/a8fk29dlq0zx71mnp4rt/k.so in /usr/lib",
-        ),
-        ("triton_poi_fused_add_mul_12 has no key: weight", "triton_poi_fused_add_mul_12 has no key: weight"),
-    ],
-)
-def test_an_error_s_text_loses_secrets_of_any_name_and_keeps_what_explains_it(monkeypatch, text, shown):
-    monkeypatch.setenv("WANDB_KEY", "plainwords")
-    monkeypatch.setenv("LIBRARIES", "/usr/lib")
-    assert raised(f"raise OSError({text!r})", "/x/engine.py")["trace"].partition("\n")[0] == f"OSError: {shown}"
+def test_an_error_is_its_root_cause_s_class_and_its_frames_with_no_source():
+    code = "def fetch(password): raise KeyError(password)\ntry: fetch('sesame')\nexcept Exception: raise OSError"
+    found = raised(code, "/x/engine.py")
+    assert (found["kind"], found["frames"][-1]) == ("KeyError", "?:1 in fetch")
+    assert [name for name, value in found.items() if "sesame" in str(value)] == ["message"]
+
+
+def test_a_long_message_is_cut_but_keeps_its_end_for_the_diagnosis():
+    message = raised("raise OSError('1234567890' * 100_000 + 'cannot find')", "/x/engine.py")["message"]
+    assert len(message) <= 8000
+    assert "cannot find" in message

@@ -15,9 +15,10 @@ from warmstart.archive import manifest as manifests
 from warmstart.archive.packing import pack
 from warmstart.archive.restoring import restore
 from warmstart.archive.scanning import scan
-from warmstart.model.messages import Caller, Commit, LeaseRequest
+from warmstart.model.messages import Caller, Commit, InputsRequest, LeaseRequest
 from warmstart.registry.paths import LOCAL_SCOPE
 from warmstart.registry.session import Session
+from warmstart_agent.open_mappings import folded
 from warmstart_hook import layout, messages
 from warmstart_hook.shared_dir import new_id
 
@@ -135,10 +136,10 @@ def assert_shared(miss, trial, hit, proof="compared", tolerance=0):
 
 
 def last_factors(site):
-    """What the hook measured at the latest start, if that was killed."""
+    """What the hook measured at the latest start, if that was killed and had no lazy code."""
     shared = site.workdir / "shared"
     start = (shared / layout.CURRENT).read_text()
-    return json.loads((shared / layout.STARTS / start / messages.START_REQUEST.name).read_text())["factors"]
+    return folded(json.loads((shared / layout.STARTS / start / messages.START_REQUEST.name).read_text())["factors"], [])
 
 
 def copy_with_damage(origin, key, folder, damage=lambda tree: None, factors=(), cold=(), **limits):
@@ -149,7 +150,8 @@ def copy_with_damage(origin, key, folder, damage=lambda tree: None, factors=(), 
     restore(manifests.load(blobs, build.manifest, site.registry.policy.limits), blobs, tree)
     damage(tree)
     session, generation = Session(site.registry, SCOPE, Caller(LOCAL_SCOPE, "publisher", "damaged")), new_id()
-    key = session.lease(LeaseRequest(generation, {**record.factors, **dict(factors)})).key
+    inputs = Session(origin.registry, SCOPE, Caller(LOCAL_SCOPE, "", "")).inputs(InputsRequest(record.factors)).inputs
+    key = session.lease(LeaseRequest(generation, {**record.factors, **dict(factors)}, inputs=inputs)).key
     digest, _ = pack(scan(str(tree), site.registry.policy.limits).files, session.blobs(key, generation))
     session.commit(Commit(key, generation, replace(build, manifest=digest, cold=replace(build.cold, **dict(cold)))))
     return site

@@ -108,7 +108,7 @@ class Pod:
             "WARMSTART_GATEWAY": fleet.gateway.url,
         }
         self.start_agent([sys.executable, "-c", _MORTAL_AGENT, dies_at] if dies_at else agent)
-        self.until((self.shared / "bell").exists)
+        self.until((self.shared / "wake").exists)
 
     def __enter__(self):
         return self

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 import urllib3
+import zstandard
 
 from tests.support.tools import ROOT, eventually, free_port
 from warmstart.policy import Policy
@@ -230,7 +231,16 @@ class Site:
         return subprocess.run(line, env={**os.environ, **self.environment}, capture_output=True, text=True, check=False)
 
     def entries(self):
-        return [entry for entry in self.registry.catalog.entries([self.scope]) if entry.record.factors]
+        """Without those of bytecode."""
+        found = self.registry.catalog.entries([self.scope])
+        return [entry for entry in found if entry.record.factors and not entry.scope.of_builds]
+
+    def stored_text(self):
+        """Every byte of a folder store, with packs and manifests unpacked."""
+        found = [path.read_bytes() for path in Path(self.location).rglob("*") if path.is_file()]
+        return b"".join(
+            zstandard.decompress(each) if each.startswith(zstandard.FRAME_HEADER) else each for each in found
+        )
 
     def entry(self):
         (only,) = self.entries()

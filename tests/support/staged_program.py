@@ -1,6 +1,6 @@
 """A program on the hook's API that runs a test's own Python at each stage of its start.
 
-STAGE_BEFORE, STAGE_DURING, STAGE_ANSWER and STAGE_AFTER hold that code, and MODEL is its one factor. Its kernel's
+STAGE_FIRST, _BEFORE, _DURING, _ANSWER and _AFTER hold that code, and MODEL and BATCH are its factors. Its kernel's
 content is KERNEL, and `is_bad` says whether that is "bad" and came from a cache. It prints `served` at its end.
 """
 
@@ -22,7 +22,8 @@ def say(text):
 
 
 model, answer = os.environ.get("MODEL", "m"), -1.0
-start = api.begin({"model": model}, device="cpu")
+stage("FIRST")
+start = api.begin({"model": model, "batch": int(os.environ.get("BATCH", 1))}, device="cpu")
 kernel = Path(os.environ.get("TRITON_CACHE_DIR", "own-cache"), model, "kernel.cubin")
 stage("BEFORE")
 with start.warm_up():

@@ -12,6 +12,7 @@ This one uses the hook's API. `toy_server/serve.py` is the same engine as a serv
     TOY_KERNEL_BYTES     incompressible bytes in the model's kernel (default 1000)
     TOY_IMPORT_SECONDS   a pause before the engine asks for its cache, as vLLM's imports are (default 0)
     TOY_WEIGHTS_SECONDS  how long the weights take to load (default 0)
+    TOY_RUNNER           "pooling" makes a server one of embeddings
     TOY_WORKERS          processes in this pod (default 1); each has a model kernel of its own
     TOY_PORT             once ready, answer every GET on this port with the same JSON
     TOY_HOST             the address for that (default 127.0.0.1; a pod's probes need 0.0.0.0)
@@ -31,7 +32,12 @@ This one uses the hook's API. `toy_server/serve.py` is the same engine as a serv
         ignore-cache     the restored model is not loaded, but compiled again
         bad-model        an exception before the warm-up, as when weights cannot be loaded
         slow-request     in a server, the first request never ends
-        late-error       in a server, every request after the probe raises
+        late-error       in a server, every request raises once the port is open
+        long-prompts     in a server, only the answers to prompts of over 1,000 tokens are wrong
+        batches          likewise, those to requests that wait for 30 others
+        sampling-crash   in a server, a sampled request ends the engine
+        no-tokens        in a server, every answer is empty
+        random           in a server, every answer is another
         bad-flag         exit with status 2 before asking for a cache
     TOY_FAULT_ON         when it does:
         model            only if the model's kernel was restored (default), so a reduced cache works
@@ -87,7 +93,7 @@ def chosen_fault(restored, has_model):
 
 
 def suffer(fault, model):
-    error = RuntimeError(os.environ.pop("TOY_ERROR", "the toy engine broke"))  # A variable's value would be scrubbed.
+    error = RuntimeError(setting("TOY_ERROR", "the toy engine broke"))
     if fault == "crash":
         raise error
     if fault == "compile-failure":

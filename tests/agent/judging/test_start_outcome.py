@@ -4,10 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from tests.agent import samples
-from warmstart.model.messages import Grant, Offer, PublisherInfo
+from warmstart.model.answers import Reference, Step
+from warmstart.model.messages import Grant, Loan, Offer, PublisherInfo
 from warmstart.reasons import Reason
 from warmstart_agent.hook_messages import Observed
-from warmstart_agent.judging.start_outcome import StartContext, is_over, judge, publisher_info
+from warmstart_agent.judging.start_outcome import StartContext, is_over, judge, publisher_info, verdict_of
 from warmstart_agent.state import Plan
 from warmstart_hook import messages
 
@@ -17,13 +18,19 @@ COLD = Plan(ID, {"a": "b"}, Grant(KEY, Reason.NO_ENTRY), samples.engine())
 TRIAL = replace(COLD, grant=Grant(KEY, Reason.TRIAL_PASSED, offer=OFFER), staged=True)
 DEAD = Observed(False, [samples.joined()], samples.applied(restored=True), warming=[9.0])
 WARM = replace(DEAD, alive=True, warm=[samples.warmed_up()])
-SERVER = StartContext(11, has_server=True)
+SERVER = StartContext(11, has_server=True, inspection=samples.inspection())
 BATCH = StartContext(12)
 SHORT_OF_MEMORY = StartContext(11, out_of_memory=True)
 
 
-def answering(logprob, **more):
-    return replace(WARM, probe=samples.probe(answers=[[{"token": "t", "top": {"t": logprob}}]], **more))
+def answering(logprob, *others, **more):
+    return replace(WARM, probe=samples.probe(waves=[samples.wave(logprob), *others], **more))
+
+
+def trial_of(seen, *, validated=False, **changes):
+    """A plan for the generation that a cold start with those answers has published."""
+    build = replace(publisher_info(COLD, judge(COLD, seen, SERVER, []), seen), **changes)
+    return replace(TRIAL, grant=replace(TRIAL.grant, offer=replace(OFFER, build=build, validated=validated)))
 
 
 @pytest.mark.parametrize(
@@ -34,22 +41,22 @@ def answering(logprob, **more):
         (replace(WARM, alive=False, fault="Bus error"), BATCH, "warm-crash", False),
         (replace(WARM, alive=False), SERVER, "warm-crash", False),
         (WARM, replace(SERVER, now=1000), "probe-inconclusive", False),
-        (replace(WARM, probe=samples.probe(result="inconclusive", answers=[])), SERVER, "probe-inconclusive", False),
-        (replace(WARM, probe=samples.probe(result="failed", answers=[])), SERVER, "wrong-answer", False),
+        (replace(WARM, probe=samples.probe(result="inconclusive", waves=[])), SERVER, "unchecked", False),
+        (replace(WARM, probe=samples.probe(result="failed", waves=[])), SERVER, "wrong-answer", False),
         (
-            replace(WARM, probe=samples.probe(result="failed", answers=[])),
+            replace(WARM, probe=samples.probe(result="failed", waves=[])),
             replace(SERVER, stopping=True),
             "interrupted",
             False,
         ),
         (DEAD, SHORT_OF_MEMORY, "out-of-memory", False),
         (
-            replace(DEAD, joined=2 * [samples.joined()], errors=[samples.error(trace="peer left")]),
+            replace(DEAD, joined=2 * [samples.joined()], errors=[samples.error(kind="peer left")]),
             SHORT_OF_MEMORY,
             "out-of-memory",
             False,
         ),
-        (replace(DEAD, errors=[samples.error(trace="KeyError")]), SHORT_OF_MEMORY, "warm-crash", False),
+        (replace(DEAD, errors=[samples.error(kind="KeyError")]), SHORT_OF_MEMORY, "warm-crash", False),
         (replace(DEAD, fault="Bus error"), SHORT_OF_MEMORY, "warm-crash", False),
     ],
 )
@@ -83,21 +90,51 @@ def test_a_start_waits_for_its_slowest_worker_and_for_its_probe():
     assert not is_over(TRIAL, WARM, replace(SERVER, now=100))
 
 
-@pytest.mark.parametrize(("cold_answer", "convicts"), [(-1.0, True), (-5.0, True), (-9.0, False)])
-def test_a_differing_answer_convicts_unless_the_cold_retry_gives_it_too(cold_answer, convicts):
-    build = publisher_info(judge(COLD, answering(-1.0), SERVER, []), answering(-1.0), None)
-    trial = replace(TRIAL, grant=replace(TRIAL.grant, offer=replace(OFFER, build=build)))
-    retry = replace(COLD, suspect=judge(trial, answering(-9.0), SERVER, []).failure)
-    assert judge(retry, answering(cold_answer), SERVER, []).convicts is convicts
+@pytest.mark.parametrize(
+    ("cold_answer", "convicts", "is_second"), [(-1.0, True, False), (-5.0, False, True), (-9.0, False, False)]
+)
+def test_a_differing_answer_convicts_if_the_cold_retry_gives_the_reference_s(cold_answer, convicts, is_second):
+    retry = replace(COLD, suspect=judge(trial_of(answering(-1.0)), answering(-9.0), SERVER, []).failure)
+    report = judge(retry, answering(cold_answer), SERVER, [])
+    assert report.convicts is convicts
+    assert report.reference == Reference("w", {"a short prompt": [Step("t", {"t": cold_answer})]}, is_second)
+
+
+def test_once_three_cold_starts_have_differed_answers_are_no_longer_compared():
+    plan = trial_of(answering(-1.0))
+    for warm, cold in ((-3.0, -5.0), (-7.0, -9.0)):
+        retry = replace(COLD, suspect=judge(plan, answering(warm), SERVER, []).failure)
+        plan = trial_of(answering(-1.0), references=[judge(retry, answering(cold), SERVER, []).reference])
+    report = judge(plan, answering(-11.0), SERVER, [])
+    assert (report.reason, report.proof) == ("trial-passed", "answered")
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "reason"),
-    [(None, None, "wrong-answer"), (None, -1.0, "probe-inconclusive"), (-1.0, None, "probe-inconclusive")],
+    ("batch", "reason"),
+    [
+        ([-1.0] * 7 + [-9.0], "trial-passed"),
+        ([-1.0] * 6 + [-9.0] * 2, "wrong-answer"),
+        ([-1.0] * 7 + [None], "wrong-answer"),
+    ],
 )
-def test_only_an_answer_that_is_wrong_twice_fails_a_start(first, second, reason):
-    seen = answering(first, repeated=answering(second).probe["answers"])
-    assert judge(TRIAL, seen, SERVER, []).reason == reason
+def test_a_batch_may_have_one_outlier_in_eight_but_no_invalid_answer(batch, reason):
+    plan = trial_of(answering(-1.0, samples.wave(*[-1.0] * 8, name="a batch")))
+    assert judge(plan, answering(-1.0, samples.wave(*batch, name="a batch")), SERVER, []).reason == reason
+
+
+@pytest.mark.parametrize("cold", [(-1.0, -5.0), (None, None)], ids=["it varies", "it overflows"])
+def test_a_question_that_a_cold_start_does_not_answer_well_and_alike_is_not_held_against_a_trial(cold):
+    plan = trial_of(answering(-1.0, samples.wave(*cold, name="long")))
+    report = judge(plan, answering(-1.0, samples.wave(None, name="long")), SERVER, [])
+    assert (report.reason, report.proof) == ("trial-passed", "compared")
+
+
+@pytest.mark.parametrize(("answer", "is_published"), [(-1.0, True), (-5.0, False)])
+def test_a_start_on_borrowed_kernels_publishes_only_if_it_agrees_with_the_lender_s_cold_start(answer, is_published):
+    plan = replace(COLD, staged=True, loan=Loan(trial_of(answering(-1.0), validated=True).grant.offer, "", {}, [], {}))
+    report = judge(plan, answering(answer), SERVER, [])
+    assert (report.outcome, report.proven, report.reference) == ("miss", is_published, None)
+    assert verdict_of(report, answering(answer))["may_serve"]
 
 
 @pytest.mark.parametrize(
@@ -110,7 +147,7 @@ def test_a_failure_before_the_warm_up_is_the_cache_s_only_if_that_was_read(was_r
 def test_running_out_of_gpu_memory_in_the_compiler_is_no_compile_failure():
     seen = replace(DEAD, errors=[samples.error(in_compiler=True, out_of_memory=True)])
     assert judge(COLD, seen, SERVER, []).reason == "cold-failure"
-    seen = replace(DEAD, errors=[samples.error(in_compiler=True, trace="except OutOfMemoryError:")])
+    seen = replace(DEAD, errors=[samples.error(in_compiler=True, kind="except OutOfMemoryError:")])
     assert judge(COLD, seen, SERVER, []).reason == "compile-failure"
 
 
@@ -128,14 +165,14 @@ def test_without_a_patch_point_a_start_names_it_and_proves_nothing(missing, seen
     assert is_over(trial, seen, context)
     reports = [judge(plan, seen, context, []) for plan in (trial, cold)]
     assert [(each.reason, each.proven, each.proof) for each in reports] == [
-        ("probe-inconclusive", False, ""),
+        ("unchecked" if seen.probe else "probe-inconclusive", False, ""),
         ("no-entry", False, ""),
     ]
     assert all(named in each.message() for each in reports)
 
 
 def test_a_server_that_could_not_be_announced_is_still_awaited_and_its_probe_counts():
-    plan = replace(TRIAL, engine=samples.engine(["validate_parsed_serve_args", "setup_server"]))
+    plan = replace(trial_of(answering(-1.0)), engine=samples.engine(["validate_parsed_serve_args", "setup_server"]))
     assert not is_over(plan, WARM, replace(BATCH, now=100))
     assert judge(plan, answering(-1.0), BATCH, []).proven
 
@@ -147,27 +184,21 @@ def test_where_each_rank_has_its_own_server_the_start_waits_for_all_of_them():
 
 
 @pytest.mark.parametrize(
-    ("change", "reason", "proof"),
+    ("change", "proof"),
     [
-        ({}, "wrong-answer", ""),
-        ({"warm": [samples.warmed_up(weights="tuned")]}, "trial-passed", "answered"),
-        ({"warm": [samples.warmed_up(weights="")]}, "trial-passed", "answered"),
-        ({"warm": [samples.warmed_up(reached=["init_device"])]}, "trial-passed", "answered"),
-        ({"probe": answering(-9.0, prompt_tokens=[1, 2]).probe}, "trial-passed", "answered"),
-        (
-            {"probe": samples.probe(result="unsupported", answers=[], detail="it has no such route")},
-            "trial-passed",
-            "warm-up",
-        ),
+        ({"warm": [samples.warmed_up(weights="tuned")]}, "answered"),
+        ({"warm": [samples.warmed_up(weights="")]}, "answered"),
+        ({"probe": answering(-1.0, prompts="other tokens").probe}, "answered"),
+        ({"probe": samples.probe(result="unsupported", waves=[], detail="it has no such route")}, "warm-up"),
     ],
 )
-def test_answers_are_compared_only_for_the_same_weights_and_question_and_the_start_says_if_not(change, reason, proof):
-    build = publisher_info(judge(COLD, answering(-1.0), SERVER, []), answering(-1.0), None)
-    plan = replace(TRIAL, grant=replace(TRIAL.grant, offer=replace(TRIAL.grant.offer, build=build)))
-    report = judge(plan, replace(answering(-9.0), **change), SERVER, [])
-    assert (report.reason, report.proof) == (reason, proof)
-    assert bool(report.proof_detail) == bool(proof)
-    assert report.proof_detail in report.message()
+def test_without_a_reference_a_validated_cache_serves_and_says_so_and_a_candidate_does_not_serve(change, proof):
+    seen = replace(answering(-1.0), **change)
+    hit = judge(trial_of(answering(-1.0), validated=True), seen, SERVER, [])
+    assert (hit.reason, hit.proof, bool(hit.proof_detail)) == ("validated", proof, True)
+    assert hit.proof_detail in hit.message()
+    trial = judge(trial_of(answering(-1.0)), seen, SERVER, [])
+    assert (trial.reason, trial.proven, verdict_of(trial, seen)["end_engine"]) == ("unchecked", False, True)
 
 
 @pytest.mark.parametrize(

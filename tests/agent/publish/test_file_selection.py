@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tests.support.runs import SCOPE, Site
-from tests.support.tools import program
+from tests.support.runs import PROGRAM, SCOPE, Site, stages
+from tests.support.tools import eventually, program
 from warmstart.archive import manifest
 from warmstart.policy import Limits
 from warmstart_agent.publish import file_selection
@@ -51,8 +51,9 @@ KERNELS = [
     "$TVM_FFI_CACHE_DIR/op_abc/op.so",
     "$FLYDSL_RUNTIME_CACHE_DIR/launch_abc/def.pkl",
     "$VLLM_CACHE_ROOT/rocm_segmented_attention/abc.json",
-    "$VLLM_CACHE_ROOT/modelinfos/vllm-model_executor-models-llama-LlamaForCausalLM.json",
 ]
+# It is published with the bytecode, and not with a key's cache.
+MODELINFO = "$VLLM_CACHE_ROOT/modelinfos/vllm-model_executor-models-llama-LlamaForCausalLM.json"
 PRIVATE = [
     "$VLLM_CACHE_ROOT/torch_compile_cache/0123456789/rank_0_0/backbone/cache_key_factors.json",
     "$VLLM_CACHE_ROOT/torch_compile_cache/torch_aot_compile/abc/rank_0_0/model.123.tmp",
@@ -86,7 +87,7 @@ def within_cache(paths):
 def workspace(tmp_path):
     made = Workspace(tmp_path)
     swap.replace(str(made.path), None)
-    for name in within_cache([*SHARED, *PRIVATE]):
+    for name in within_cache([*SHARED, MODELINFO, *PRIVATE]):
         path = made.path / "cache" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(name)
@@ -94,11 +95,11 @@ def workspace(tmp_path):
 
 
 def listed(workspace, **options):
-    return sorted(found.name for found in file_selection.shareable(workspace.path / "cache", Limits(), **options))
+    return sorted(found.path for found in file_selection.shareable(workspace.path / "cache", Limits(), **options))
 
 
 def test_these_paths_cover_every_family_and_variable():
-    assert {family_of(name) for name in within_cache(SHARED)} == set(FAMILIES)
+    assert {family_of(name) for name in within_cache([*SHARED, MODELINFO])} == set(FAMILIES)
     assert {path.partition("/")[0][1:] for path in SHARED} == set(VARIABLES)
 
 
@@ -109,10 +110,6 @@ def test_autotuning_results_stay_behind_with_more_than_one_rank(workspace):
 def test_where_ranks_agree_before_loading_it_vllm_s_autotuning_is_shared_for_several(workspace):
     expected = within_cache([*TORCH_COMPILE, AUTOTUNING[0], *KERNELS])
     assert listed(workspace, single_rank=False, ranks_agree=True) == expected
-
-
-def test_a_reduced_cache_lacks_torch_compile_alone(workspace):
-    assert listed(workspace, single_rank=True, reduced=True) == within_cache([*AUTOTUNING, *KERNELS])
 
 
 def test_links_and_empty_kernels_stay_behind(workspace):
@@ -158,7 +155,7 @@ def test_every_family_reaches_the_next_start_and_nothing_private_does(tmp_path):
     write = f"""
 while "AWAITED" in os.environ and not os.path.exists(os.path.expandvars(os.environ["AWAITED"])):
     time.sleep(0.01)
-for name in {[*TORCH_COMPILE, *KERNELS, *PRIVATE]!r}:
+for name in {[*TORCH_COMPILE, *KERNELS, MODELINFO, *PRIVATE]!r}:
     path = pathlib.Path(os.path.expandvars(name))
     if not start.restored:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -178,7 +175,7 @@ for name in {[*TORCH_COMPILE, *KERNELS, *PRIVATE]!r}:
             return [line[6:] for line in log.splitlines() if line.startswith("found ")]
 
         # modelinfos goes into place beside the start, which does not wait for it.
-        assert found(AWAITED=KERNELS[-1]) == [*TORCH_COMPILE, *KERNELS]
+        assert found(AWAITED=MODELINFO) == [*TORCH_COMPILE, *KERNELS, MODELINFO]
 
 
 @pytest.mark.slow
@@ -201,6 +198,7 @@ if not folder.exists():
     folder.mkdir(parents=True)
     (folder / "op.c").write_text("#include <stdio.h>\\nint op(void) {{ return 1; }}")
     (folder / "build.ninja").write_text({rules!r})
+"TOUCH" in os.environ and (folder / "op.c").touch()
 subprocess.run([{ninja!r}, "-C", folder], check=True)
 """
     with Site(tmp_path) as site:
@@ -208,5 +206,56 @@ subprocess.run([{ninja!r}, "-C", folder], check=True)
         assert ["no work to do" in run.log for run in runs] == [False, True, True]
         assert runs[2].outcomes == ["hit validated"]
         # The control: a newer source makes ninja build, and that is no hit.
-        touched = run_in_warm_up(site, build.replace("subprocess.run", '(folder / "op.c").touch(); subprocess.run'))
+        touched = run_in_warm_up(site, build, TOUCH="1")
         assert touched.outcomes == ["partial compiled-more"]
+
+
+HALF_WRITTEN = """
+late = kernel.parent.with_name("late") / "late.cubin"
+if not late.exists():
+    late.parent.mkdir()
+    late.with_name("late.json").write_text("describes it")
+    writer = f"exec 3>{late}; printf first >&3; until [ -e finish ]; do sleep 0.05; done; printf second >&3"
+    compiler = __import__("subprocess").Popen(["sh", "-c", writer])
+    while not (late.exists() and late.stat().st_size):
+        time.sleep(0.01)
+"""
+
+
+def stored(site, generation):
+    entry = site.entry()
+    blobs = site.registry.blobs(SCOPE, entry.key, generation.id)
+    return {file.path: file.size for file in manifest.load(blobs, generation.build.manifest, Limits()).files}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("after", ["time.sleep(60)", "compiler.kill()"], ids=["it serves on", "it is cut off"])
+def test_a_kernel_that_a_compiler_has_open_is_not_published_however_long_ago_it_was_written(site, after):
+    run = site.start(PROGRAM, stages({"during": HALF_WRITTEN + "    time.sleep(0.6)", "after": after}))
+    eventually(lambda: site.state() == "Candidate")
+    run.kill()
+    assert list(stored(site, site.record().candidate)) == ["triton/m/kernel.cubin"]
+
+
+@pytest.mark.slow
+def test_it_is_published_once_it_is_whole(site):
+    site.set_policy(limits={"growthSeconds": 1})
+    site.validate_program()
+    run = site.start(PROGRAM, stages({"after": HALF_WRITTEN + "time.sleep(3); Path('finish').touch(); time.sleep(60)"}))
+    assert stored(site, run.until(lambda: site.record().candidate))["triton/late/late.cubin"] == len("firstsecond")
+
+
+@pytest.mark.slow
+def test_what_traffic_builds_from_code_outside_the_key_is_published_only_if_it_is_named_by_its_inputs(site, tmp_path):
+    (tmp_path / "grammar.py").touch()
+    site.set_policy(limits={"growthSeconds": 1})
+    site.validate_program()
+    traffic = """
+sys.path.append("."); import grammar
+for path in (Path(os.environ["TORCH_EXTENSIONS_DIR"], "mask/mask.so"), kernel.with_name("mask.cubin")):
+    path.parent.mkdir(exist_ok=True), path.write_text("code")
+time.sleep(60)
+"""
+    run = site.start(PROGRAM, stages({"after": traffic}))
+    grown = stored(site, run.until(lambda: site.record().candidate))
+    assert sorted(grown) == ["triton/m/kernel.cubin", "triton/m/mask.cubin"]

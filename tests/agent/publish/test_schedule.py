@@ -10,7 +10,9 @@ from warmstart_agent.publish.schedule import next_task
 from warmstart_agent.state import PublishTask
 
 LIMITS = Limits(growth_seconds=500, lease_seconds=100)
-TASK = PublishTask(PublisherInfo("0" * 64), generation="1" * 16, proven_at=0, parent=None, due_at=0)
+TASK = PublishTask(
+    PublisherInfo("0" * 64), generation="1" * 16, proven_at=0, parent=None, due_at=0, factors={}, inputs=[]
+)
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,17 @@ def test_a_token_without_finite_log_probabilities_is_a_defect(top):
     assert "token 2" in defect([*REFERENCE, Step("a", top)])
 
 
-def test_an_empty_answer_is_a_defect_and_an_impossible_runner_up_is_not():
-    assert defect([])
+def test_an_empty_answer_disagrees_and_an_impossible_runner_up_is_no_defect():
+    assert disagreement(REFERENCE, []) == "the answer is empty"
     assert not defect([Step("a", {"a": 0.0, "b": -9999.0})])
+
+
+@pytest.mark.parametrize(
+    ("vector", "agrees"), [([0.61, 0.79], True), ([0.0, 0.0], False), ([0.8, 0.6], False), ([1.0], False)]
+)
+def test_embeddings_agree_if_they_lie_close_together(vector, agrees):
+    assert (disagreement([Step("", {}, [0.6, 0.8])], [Step("", {}, vector)]) == "") is agrees
+    assert defect([Step("", {}, [*vector, None])])
 
 
 @pytest.mark.parametrize(

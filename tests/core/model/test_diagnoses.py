@@ -1,7 +1,7 @@
 import pytest
 
 from tests.core.world import new_id
-from warmstart.model.diagnoses import DIAGNOSES, advice_for
+from warmstart.model.diagnoses import DIAGNOSES, advice_for, diagnose
 from warmstart.model.messages import Report
 from warmstart.reasons import Outcome, Reason
 
@@ -16,17 +16,17 @@ REPORTED = [
 
 @pytest.mark.parametrize(("error", "remedy", "source"), REPORTED)
 def test_a_known_error_is_told_with_its_remedy_and_source(error, remedy, source):
-    message = Report(new_id(), Outcome.FAILED, Reason.COMPILE_FAILURE, error=f"Traceback:\n{error}").message()
+    message = Report(new_id(), Outcome.FAILED, Reason.COMPILE_FAILURE, error=f"Error\n{diagnose(error)}").message()
     assert "compile failure, not a cache fault" in message and remedy in message and message.endswith(source)
 
 
 def test_every_diagnosis_has_a_reported_error_and_other_errors_get_no_advice():
-    assert len({advice_for(error) for error, _, _ in REPORTED}) == len(DIAGNOSES)
-    assert advice_for("AssertionError: something else") == ""
+    assert len({advice_for(diagnose(error)) for error, _, _ in REPORTED}) == len(DIAGNOSES)
+    assert diagnose("AssertionError: something else") == ""
 
 
 def test_a_known_error_decides_no_quarantine(world):
     world.candidate()
     pod = world.pod()
-    pod.ask(), pod.crash(REPORTED[3][0]), pod.ask(), pod.crash(REPORTED[3][0])
+    pod.ask(), pod.crash(diagnose(REPORTED[3][0])), pod.ask(), pod.crash(diagnose(REPORTED[3][0]))
     assert world.record().candidate

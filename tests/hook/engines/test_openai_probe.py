@@ -2,14 +2,17 @@
 
 import asyncio
 import json
-import threading
 
 import pytest
 
-from warmstart_hook import redaction
-from warmstart_hook.engines import openai_probe
+from warmstart_hook.engines.asgi_client import Client
+from warmstart_hook.engines.openai_probe import Probe
 
-LOGPROBS = {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}
+COMPLETION = {
+    "choices": [{"logprobs": {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}}]
+}
+OPTIONS = {"pooling": False, "logprobs": 5, "max_tokens": 1000, "max_batch": 256, "vocabulary": 50_000}
+MODELS = {"data": [{"id": "served-name"}, {"id": "tuned", "parent": "served-name"}]}
 
 
 class Application:
@@ -20,76 +23,82 @@ class Application:
 
     def build_middleware_stack(self):
         async def routes(scope, receive, send):
-            status, body = (401, b"") if self.user_middleware else (200, b'{"data": [{"id": "served-name"}]}')
-            if status == 200 and scope["method"] == "POST":
+            status, body = (401, b"") if self.user_middleware else (200, json.dumps(MODELS).encode())
+            if status == 200 and scope["path"] == "/tokenize":
+                body = json.dumps({"tokens": list(range(1, 90))}).encode()
+            elif status == 200 and scope["method"] == "POST":
                 self.asked.append((dict(scope["headers"]), json.loads((await receive())["body"])))
-                status, body = self.reply or await receive()
+                status, body = self.reply(scope["path"]) if callable(self.reply) else self.reply
             await send({"type": "http.response.start", "status": status})
             await send({"type": "http.response.body", "body": body})
 
         return routes
 
 
-def ask(reply, ranks=(None,)):
+def ask(reply, ranks=({},), widely=False, **options):
     app = Application(reply)
 
     async def scenario():
-        client = openai_probe.Client(app, asyncio.get_running_loop())
-        return await asyncio.to_thread(openai_probe.probe, client, ranks, {"logprobs": 5, "tokenizer": True})
+        probe = Probe(Client(app), list(ranks), {**OPTIONS, **options}, lambda: None)
+        result = await probe.ask_one_question()
+        return await probe.ask_widely(twice=False) if widely else result
 
     message = asyncio.run(scenario())
     assert app.user_middleware == ["authentication"]
     return message, app.asked
 
 
-def test_each_data_parallel_rank_is_asked_below_the_middleware_by_the_server_s_own_name():
-    completion = {"choices": [{"logprobs": LOGPROBS, "prompt_token_ids": [7, 8]}]}
-    message, asked = ask((200, json.dumps(completion).encode()), ranks=[4, 5])
-    answers = 2 * [[{"token": "a", "top": {"a": -1.0, "b": None}}]]
-    assert (message["result"], message["answers"], message["prompt_tokens"]) == ("answered", answers, [7, 8])
-    assert [(headers[b"x-data-parallel-rank"], body["model"], body["temperature"]) for headers, body in asked] == [
+def ok(body):
+    return 200, json.dumps(body).encode()
+
+
+def test_each_data_parallel_rank_is_asked_once_below_the_middleware_by_the_server_s_own_name():
+    message, asked = ask(ok(COMPLETION), ranks=[{"rank": "4"}, {"rank": "5"}])
+    steps = [reply["steps"] for wave in message["waves"] for reply in wave["replies"]]
+    assert (message["result"], steps) == (
+        "answered",
+        2 * [[{"token": "a", "top": {"a": -1.0, "b": None}, "vector": []}]],
+    )
+    assert [(headers[b"rank"], body["model"], body["temperature"]) for headers, body in asked] == [
         (rank, "served-name", 0) for rank in (b"4", b"5")
     ]
+
+
+@pytest.mark.parametrize("limit", [24, 1000, 131072])
+def test_the_wide_questions_fit_the_model_and_escape_its_prefix_cache(limit):
+    message, asked = ask(ok(COMPLETION), widely=True, max_tokens=limit)
+    bodies = [body for _, body in asked]
+    assert min(limit, 4096) - 16 <= max(len(body["prompt"]) for body in bodies) <= 4096
+    assert max(len(body["prompt"]) + body["max_tokens"] for body in bodies) <= limit
+    assert len({body["cache_salt"] for body in bodies}) == len(bodies)
+    assert {"top_k", "top_p", "presence_penalty", "logprobs", "seed"} <= {name for body in bodies for name in body}
+    assert {body["model"] for body in bodies} == {"served-name", "tuned"}
+    assert {len(wave["replies"]) for wave in message["waves"]} == {1, 8, 64}
+
+
+def test_a_model_that_only_scores_is_asked_at_its_own_route():
+    message, asked = ask(
+        lambda path: ok({"data": [{"data": [0.25]}]}) if path == "/pooling" else (404, b""), pooling=True
+    )
+    [[step]] = [reply["steps"] for wave in message["waves"] for reply in wave["replies"]]
+    assert (abs(step["vector"][0]), any(step["vector"][1:]), "input" in asked[-1][1]) == (0.25, False, True)
 
 
 @pytest.mark.parametrize(
     ("reply", "result"),
     [
-        ((500, b"EngineDeadError"), "failed"),
-        ((400, b"Out of range float values are not JSON compliant: nan"), "failed"),
-        ((401, b"sesame-key is wrong"), "unsupported"),
+        ((500, b"EngineDeadError: sesame"), "failed"),
+        ((400, b"Out of range float values are not JSON compliant: sesame"), "failed"),
+        ((401, b"sesame is wrong"), "unsupported"),
         ((404, b"Not Found"), "unsupported"),
         ((429, b"busy"), "inconclusive"),
         ((503, b"scaling"), "inconclusive"),
-        ((200, b"<html>"), "inconclusive"),
-        ((200, b'{"choices": []}'), "inconclusive"),
-        (None, "inconclusive"),
+        ((200, b"<html>sesame"), "answered"),
+        ((200, b'{"choices": [{"logprobs": null}]}'), "answered"),
     ],
 )
-def test_a_failure_is_a_verdict_a_refusal_leaves_it_to_the_warm_up_and_silence_is_none(reply, result, monkeypatch):
-    monkeypatch.setattr(redaction, "_known", {"sesame-key"})
-    monkeypatch.setattr(openai_probe, "_TIMEOUT_SECONDS", 60 if reply else 0.5)
+def test_a_reply_with_no_tokens_is_classed_by_its_status_and_never_quoted(reply, result):
     message, _ = ask(reply)
     assert message["result"] == result
-    assert "sesame-key" not in message["detail"]
-
-
-@pytest.mark.parametrize("verdict_comes", [True, False])
-def test_clients_wait_for_the_verdict_but_not_for_ever(monkeypatch, verdict_comes):
-    monkeypatch.setattr(openai_probe, "_HOLD_SECONDS", 600 if verdict_comes else 0.3)
-    judged, served = threading.Event(), []
-
-    async def app(scope, receive, send):
-        served.append(scope["type"])
-
-    async def scenario():
-        gated = openai_probe.hold_requests(app, judged)
-        client = asyncio.create_task(gated({"type": "http"}, None, None))
-        await asyncio.sleep(0)
-        await gated({"type": "lifespan"}, None, None)
-        if verdict_comes:
-            judged.set()
-        await asyncio.wait_for(client, 30)
-
-    asyncio.run(scenario())
-    assert served == ["lifespan", "http"]
+    assert not [reply for wave in message["waves"] for reply in wave["replies"] if reply["steps"]]
+    assert "sesame" not in json.dumps(message)

@@ -11,6 +11,8 @@ import functools
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Literal
 
 import msgspec
 import pytest
@@ -18,43 +20,57 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warmstart.model.messages import BoundedFactors
-from warmstart_hook import redaction
+from warmstart_agent.open_mappings import folded
+from warmstart_hook.factors import flattening
 from warmstart_hook.factors.flattening import NOTHING, flatten, matcher
-
-
-@pytest.fixture(autouse=True)
-def no_known_secrets(monkeypatch):
-    monkeypatch.setattr(redaction, "_known", set())
 
 
 @dataclasses.dataclass
 class Config:
+    """As one of the engine's own."""
+
+    __module__ = "vllm.config"
     mode: object = None
     port: int = 0
-    hf_token: str = ""
+    backend: Literal["fast", "slow"] | str = "fast"
 
 
-def test_a_configuration_becomes_named_strings_with_no_address_in_them():
+def stored(settings, ignored=()):
+    """A program's factors, as they leave the pod."""
+    return folded(flattening.settings("config", settings), ignored)
+
+
+def test_what_the_engine_declares_is_clear_if_it_is_a_number_or_one_of_a_fixed_set():
     mode = enum.Enum("Mode", "FAST").FAST
-    value = {"a": Config(mode, 80), "ops": {"y", "x"}, "sizes": [2, 1], "f": len, "p": Path("/m"), "o": object()}
+    value = SimpleNamespace(a=Config(mode, 80), sizes=[2, 1 << 40], f=len, model="org/name", on=True, none=None)
     assert flatten("c", value, matcher(["*.port"])) == {
+        "c.(type)": "types.SimpleNamespace",
         "c.a.mode": "FAST",
-        "c.ops": '["x", "y"]',
-        "c.sizes": '["2", "1"]',
+        "c.a.backend": "fast",
+        "c.sizes": "[2, 1099511627776]",
         "c.f": "builtins.len",
-        "c.p": "/m",
-        "c.o": "builtins.object",
+        "c.model": "org/name",
+        "c.on": "true",
+        "c.none": "null",
     }
 
 
+@pytest.mark.parametrize("text", ["my-own", Path("/my-own"), b"my-own", ["my-own"], {"my-own": 1}, Config("my-own")])
+def test_any_other_text_of_the_engine_s_is_a_digest(text):
+    assert "my-own" not in json.dumps(folded(flatten("config", Config(backend=text)), []))
+
+
 def test_each_of_vllm_s_hundreds_of_variables_keeps_its_name():
-    assert flatten("env", {f"V{number}": number for number in range(400)}, NOTHING)["env.V399"] == "399"
+    found = flattening.settings("env", {f"V{number}": number << 20 for number in range(400)}, are_declared=True)
+    assert found["env.V399"] == str(399 << 20)
 
 
-def test_secrets_are_no_factors_and_are_scrubbed_from_others():
-    value = {"a": Config(hf_token="hf_abcdefgh"), "url": "s3://k:s@b/m?sig=1", "note": "hf_abcdefgh", "max_token": 5}
-    found = flatten("c", value, matcher(["c.a.mode", "c.a.port"]))
-    assert found == {"c.url": "s3://***@b/m?***", "c.note": "***", "c.max_token": "5"}
+def test_an_entry_of_a_mapping_can_be_ignored_though_the_mapping_is_one_digest():
+    first, second = ({"extra": {"pod": {"id": number}, "kernel": "fast"}} for number in (1, 2))
+    assert list(stored(first)) == ["config.extra"]
+    assert stored(first) != stored(second)
+    assert stored(first, ["config.extra.pod.*"]) == stored(second, ["config.extra.pod.*"])
+    assert stored(first, ["config.extra.pod.*"]) == stored({"extra": {"kernel": "fast"}})
 
 
 @pytest.mark.parametrize("build", [lambda end: "x" * 5000 + end, lambda end: {**dict.fromkeys(range(5000)), "z": end}])
@@ -140,36 +156,45 @@ def test_a_value_that_cannot_be_read_never_repeats():
     assert flatten("c", nested(1, 100), NOTHING) != flatten("c", nested(2, 100), NOTHING)
 
 
-def test_a_url_s_query_is_not_stored_and_its_signature_does_not_count():
-    ours, theirs = (flatten("c", f"https://b/m?revision=secret-7&X-Amz-Signature={n}", NOTHING) for n in (1, 2))
-    assert ours == theirs
-    assert "secret-7" not in ours["c"]
+@given(_values, _values)
+def test_settings_that_differ_never_share_their_factors(first, second):
+    if repr(first) != repr(second) and first != second:
+        assert stored({"x": first}) != stored({"x": second})
+
+
+@pytest.mark.parametrize(
+    "pair", [(1, "1"), ("true", True), ({1: 0}, {"1": 0}), ({"a.b": 1}, {"a": {"b": 1}}), ({"a": {}}, {}), ([{}], [[]])]
+)
+def test_values_that_are_spelt_alike_differ(pair):
+    assert stored({"x": pair[0]}) != stored({"x": pair[1]})
 
 
 @pytest.mark.parametrize(
     "make",
     [
         lambda secret: {"headers": {"Proxy-Authorization": f"Basic {secret}"}},
-        lambda secret: {"pwd": secret},
-        lambda secret: {"signingKeys": [secret]},
-        lambda secret: {"watermark": {"key": int(secret)}},
-        lambda secret: {"a name that no list has": f"x{secret}"},
+        lambda secret: {"api_keys": {f"sk-{secret}": "alice"}},
+        lambda secret: {"keys": [{secret: True}]},
+        lambda secret: {f"sk-{secret}": "alice"},
+        lambda secret: {"pin": int(secret)},
+        lambda secret: {"model": f"s3://me:a/{secret}@models/m"},
+        lambda secret: {"model": f"me:{secret}@models/m"},
+        lambda secret: {"dtype": secret, "pooling_token": secret},
         lambda secret: {"blob": secret.encode()},
         lambda secret: {"login": Hidden(f"me:{secret}")},
+        lambda secret: {"login": SimpleNamespace(**{f"u{secret}": 1})},
     ],
 )
-def test_free_form_text_is_stored_as_a_digest_that_still_differs(make):
-    ours, theirs, again = (flatten("c", make(each), NOTHING, NOTHING) for each in ("15485863", "32452843", "15485863"))
+def test_a_program_s_text_is_stored_as_a_digest_that_still_differs(make):
+    ours, theirs, again = (stored(make(each)) for each in ("15485863", "32452843", "15485863"))
     assert "15485863" not in json.dumps(ours)
     assert ours == again != theirs
 
 
-def test_what_is_known_to_be_safe_keeps_its_text_and_so_its_key():
-    value = {"model": "org/name", "kv_cache_dtype": "fp8_e4m3", "x": "bfloat16", "version": "1.2rc1", "batch": 8}
-    value |= {"num_key_value_heads": 8, "sizes": [1, 2], "eos_token": "</s>", "max_bytes": 1 << 40, "key": None}
-    assert flatten("c", value, NOTHING, NOTHING) == flatten("c", value, NOTHING)
-
-
-def test_a_defined_setting_is_clear_and_a_mapping_within_it_is_not():
-    found = flatten("c", Config(mode=Config(port="any text", mode={"note": "any text"})), NOTHING, NOTHING)
-    assert (found["c.mode.port"], found["c.mode.mode.note"][:7]) == ("any text", "sha256:")
+def test_a_program_s_model_and_short_numbers_are_clear():
+    assert stored({"model": "org/name", "batch": 8, "scale": 0.5, "sizes": (1, 2)}) == {
+        "config.model": "org/name",
+        "config.batch": "8",
+        "config.scale": "0.5",
+        "config.sizes": "[1, 2]",
+    }

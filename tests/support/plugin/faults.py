@@ -15,7 +15,7 @@ def register():
 
     # vLLM inspects the model's class in a process of its own, which costs each of these many starts 8 s.
     registry._run_in_subprocess = lambda inspect: inspect()
-    fault = os.environ.get("FAULT")
+    fault = os.environ.get("fault".upper())  # Spelt out, it would count in the key, as a plugin's variables do.
     if fault in COMPILE_ERRORS:
         fail_to_compile(COMPILE_ERRORS[fault])
     elif fault:

@@ -1,7 +1,7 @@
 """The toy engine as a server, in vLLM's shape: `python serve.py`.
 
 The package `vllm` beside this file is a stand-in that has the hook's patch points. So a start goes through the vLLM
-adapter, its probe and the gate on clients' requests, as with `vllm serve`. It serves `/v1/completions` and `/health`,
+adapter, its probe and the gate before its port opens, as with `vllm serve`. It serves `/v1/completions` and `/health`,
 and the toy's status at `/`. It takes the settings of `toy_engine.py`, but for workers and devices, and these:
 
     TOY_NODES      the pods that the server spans (default 1)

@@ -24,7 +24,8 @@ def envs(monkeypatch):
         ("VLLM_PLUGIN_ON_HOST", "1", True),
         ("VLLM_SERVICE_HOST", "10.0.0.7", False),
         ("VLLM_DECODE_PORT_8000_TCP_PROTO", "tcp", False),
-        ("VLLM_PLUGIN_API_KEY", "sesame", False),
+        ("VLLM_PLUGIN_API_KEY", "sesame", True),
+        ("VLLM_API_KEY", "sesame", False),
         ("VLLM_BUILD_COMMIT", "abc", False),
         ("VLLM_LOGGING_LEVEL", "DEBUG", False),
     ],
@@ -36,7 +37,7 @@ def test_a_variable_that_vllm_does_not_declare_counts_and_its_text_is_not_stored
     monkeypatch.setenv(name, value)
     after = compile_hash.variables()
     assert (after != before) is counts
-    assert value == "1" or value not in after.values()
+    assert value.isdigit() or value not in after.values()
 
 
 def test_what_the_key_ignores_leaves_vllm_s_own_hash_too(envs):
@@ -48,4 +49,4 @@ def test_what_the_key_ignores_leaves_vllm_s_own_hash_too(envs):
     compile_hash.stabilize(config, ["config.additional_config.id", "env.VLLM_USE_X"])
     assert config.compute_hash() == "{'kernel': 'fast'}"
     assert config.additional_config["id"] == "start-7"
-    assert envs.compile_factors() == {"VLLM_RAY_DP_PLACEMENT_NODE_IPS": ""}
+    assert envs.compile_factors() == {}

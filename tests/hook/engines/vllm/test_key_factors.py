@@ -72,9 +72,9 @@ def factors(layers=None, checkpoint=None, **fields):
 
 
 def test_layers_are_sorted_only_where_vllm_listed_them_itself():
-    name = "config.quant_config.modules_to_not_convert"
+    listed = {"modules_to_not_convert": ["b", "a"]}
     assert factors(["b", "a"]) == factors(["a", "b"])
-    assert factors(["b", "a"], {"modules_to_not_convert": ["b", "a"]})[name] == '["b", "a"]'
+    assert factors(["b", "a"], listed) != factors(["a", "b"], listed)
 
 
 def test_a_node_s_numa_binding_and_a_pod_s_event_endpoint_do_not_count():
@@ -82,4 +82,3 @@ def test_a_node_s_numa_binding_and_a_pod_s_event_endpoint_do_not_count():
         return factors(parallel_config=SimpleNamespace(numa_bind=bound, _numa_bind_auto=bound), ec_events_config=events)
 
     assert on(True, SimpleNamespace(endpoint="tcp://10.0.0.7")) == on(False, None)
-    assert on(False, None)["config.parallel_config.numa_bind"] == "false"

@@ -17,8 +17,10 @@ class EngineArgs:
                 max_logprobs=20,
                 enforce_eager=True,
                 skip_tokenizer_init=False,
-                runner_type="generate",
+                runner_type=setting("TOY_RUNNER", "generate"),
+                max_model_len=2048,
             ),
+            scheduler_config=Config(max_num_seqs=64),
             parallel_config=Config(
                 world_size=self.nodes,
                 nnodes=self.nodes,

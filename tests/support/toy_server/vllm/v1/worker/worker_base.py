@@ -1,3 +1,4 @@
+import random
 import sys
 import threading
 import time
@@ -10,7 +11,7 @@ from vllm.model_executor.model_loader import utils
 
 
 class Worker:
-    local_rank = requests = 0
+    local_rank, is_open = 0, False
 
     def __init__(self, config):
         self.rank, self.nodes = config.parallel_config.node_rank, config.parallel_config.nnodes
@@ -24,8 +25,11 @@ class Worker:
 
     def load_model(self):
         toy.load_weights(self.fault)
-        sys.modules["torch"] = SimpleNamespace()  # The hook takes the digest of a model with no tensors.
-        utils.process_weights_after_loading(SimpleNamespace(state_dict=lambda keep_vars: {}))
+        sys.modules["torch"] = (
+            SimpleNamespace()
+        )  # The hook takes the digest of models with no tensors: one for each weight.
+        for _ in range(1 + int(toy.setting("TOY_WEIGHTS", "0"))):
+            utils.process_weights_after_loading(SimpleNamespace(state_dict=lambda keep_vars: {}))
         del sys.modules["torch"]
 
     def determine_available_memory(self):
@@ -40,14 +44,20 @@ class Worker:
         compilation_counter.num_aot_artifacts_saved += not self.loaded
         distributed.barrier(self.peers)
 
-    def execute_model(self):
+    def execute_model(self, request=None, waiting=1):
         """The least of all ranks' outputs, so that one wrong rank makes the answer wrong."""
-        self.requests += 1
+        request = request or {}
         if self.fault == "slow-request":
             threading.Event().wait()
-        if self.fault == "late-error" and self.requests > 2:
+        if self.fault == "late-error" and self.is_open:
             raise RuntimeError("an illegal memory access")
-        own = toy.load(self.model) + toy.error_in_answer(self.fault)
+        if self.fault == "sampling-crash" and request.get("temperature"):
+            raise RuntimeError("an illegal memory access")
+        if self.fault in ("no-tokens", "random"):
+            return None if self.fault == "no-tokens" else -1 - 99 * random.random()
+        is_hit = {"long-prompts": len(request.get("prompt", "")) > 1000, "batches": waiting > 30}.get(self.fault)
+        own = toy.load(self.model) - float(toy.setting("TOY_WEIGHTS", "0"))
+        own += toy.error_in_answer("wrong" if is_hit else self.fault)
         if self.rank:
             return own
         for peer in self.peers:

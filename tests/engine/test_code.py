@@ -1,0 +1,225 @@
+"""The key covers all the code that an engine loads or compiles from, and no other."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.runs import Site
+from tests.support.tools import ROOT, program
+
+pytestmark = [pytest.mark.slow, pytest.mark.tools, pytest.mark.xdist_group("code")]
+
+PLUGIN = "import os\ndef register():\n    return 'plugin' + os.environ.get('ACME_MODE', '')\n"
+FILES = {
+    "serve.py": Path(__file__).with_name("code_engine.py").read_text(),
+    "settings.json": json.dumps({"model": "m", "extra": {"scale": 1}}),
+    "site/early/__init__.py": "TEXT = 'early'",
+    "site/lazy/__init__.py": "",
+    "site/lazy/include/gemm.h": "gemm",
+    "site/space/member.py": "TEXT = 'member'",
+    "site/helper.py": "TEXT = 'helper'",
+    "site/acme.py": PLUGIN,
+    "site/acme-1.0.dist-info/RECORD": "acme.py,,\n",
+    "site/acme-1.0.dist-info/entry_points.txt": "[vllm.general_plugins]\nacme = acme:register\n",
+    "site/backend.py": "def name():\n    return 'backend'",
+    "vendored/vendor/__init__.py": "TEXT = 'vendor'",
+    "mounted/patch.py": "TEXT = 'patch'",
+    "mounted/script.py": "TEXT = 'script'",
+    "csrc/direct.c": '#include "direct.inl"\ndirect',
+    "csrc/op.c": '#include "op.hpp"\nop',
+    "include/direct.inl": "inline",
+    "include/op.hpp": "header",
+}
+
+
+class Image:
+    """A folder that stands for a container's files and variables."""
+
+    def __init__(self, folder):
+        self.folder, self.variables = folder, {}
+        shutil.rmtree(folder, ignore_errors=True)
+        for name, text in FILES.items():
+            self.write(name, text)
+        self.library(1)
+
+    def write(self, name, text):
+        """With an old time, as an image's files have: ninja would not build it again."""
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text)
+        os.utime(self.folder / name, (1e9, 1e9))
+
+    def edit(self, name, word):
+        text = FILES[name]
+        self.write(
+            name,
+            text.replace("own", word)
+            if name == "serve.py"
+            else text.replace("'", f"'{word}", 1)
+            if "'" in text
+            else text + word,
+        )
+
+    def library(self, number):
+        command = [program("gcc"), "-shared", "-xc", "-", "-o", self.folder / "mounted/libop.so"]
+        subprocess.run(command, input=f"int op(void) {{ return {number}; }}", text=True, check=True)
+
+    def run(self, site):
+        run = site.start(self._command(), {"PYTHONPATH": str(self.folder / "site"), **self.variables})
+        assert run.wait() == 0, run.log
+        return run
+
+    def plain(self):
+        with tempfile.TemporaryDirectory() as empty:
+            path = os.pathsep.join(map(str, [self.folder / "site", ROOT / "initcontainer"]))
+            variables = {**os.environ, "PYTHONPATH": path, **self.variables}
+            return graph(subprocess.check_output(self._command(), env=variables, cwd=empty, text=True))
+
+    def _command(self):
+        return [sys.executable, "-B", self.folder / "serve.py", self.folder]
+
+
+def graph(log):
+    [line] = [line for line in log.splitlines() if line.startswith("graph: ")]
+    return line
+
+
+def add_backend(image, word):
+    image.write(f"site/b{word}-1.dist-info/entry_points.txt", "[compiler.backends]\nb = backend:name\n")
+
+
+def editing(name):
+    return lambda image, word: image.edit(name, word)
+
+
+# Each change of the engine, and the factor that must name it.
+CHANGES = {
+    "the main script": (editing("serve.py"), "code.__main__"),
+    "an early import": (editing("site/early/__init__.py"), "code.early"),
+    "a header of a lazy import": (editing("site/lazy/include/gemm.h"), "lazy_code.lazy"),
+    "a new file of a lazy import": (lambda image, word: image.write(f"site/lazy/gemm.{word}", word), "lazy_code.lazy"),
+    "a package that was looked for": (
+        lambda image, word: image.write("site/optional.py", f"TEXT = {word!r}"),
+        "lazy_code.optional",
+    ),
+    "a namespace package": (editing("site/space/member.py"), "lazy_code.space"),
+    "a child process's import": (editing("site/helper.py"), "lazy_code.helper"),
+    "a package on a path that is added later": (editing("vendored/vendor/__init__.py"), "lazy_code.vendor"),
+    "a module loaded by its path": (editing("mounted/patch.py"), "/mounted/"),
+    "a script run by its path": (editing("mounted/script.py"), "/mounted/"),
+    "a library loaded by its path": (lambda image, word: image.library(1 + len(word)), "/mounted/"),
+    "a source of a compiler": (editing("csrc/direct.c"), "/csrc/"),
+    "a header of a compiler": (editing("include/direct.inl"), "/include/"),
+    "a source of ninja": (editing("csrc/op.c"), "/csrc/"),
+    "a header of ninja": (editing("include/op.hpp"), "/include/"),
+    "a plugin edited": (editing("site/acme.py"), "code.acme"),
+    "a plugin removed": (lambda image, _: shutil.rmtree(image.folder / "site/acme-1.0.dist-info"), "code.acme"),
+    "a plugin's variable": (lambda image, word: image.variables.update(ACME_MODE=word), "env.ACME_MODE"),
+    "an entry point added": (add_backend, "lazy_code.entry-points:compiler.backends"),
+    "a compiler's variable": (
+        lambda image, word: image.variables.update(TRITON_F32_DEFAULT=word),
+        "env.TRITON_F32_DEFAULT",
+    ),
+    "a setting": (
+        lambda image, word: image.write("settings.json", json.dumps({"model": "m", "extra": {word: 1}})),
+        "config.extra",
+    ),
+}
+HARMLESS = {
+    "rebuilt": lambda image, _: None,
+    "a package that is never imported": lambda image, word: [
+        image.write("site/unused/__init__.py", word),
+        image.write("site/unused-1.dist-info/RECORD", "unused/__init__.py,,\n"),
+        image.write("site/unused-1.dist-info/entry_points.txt", "[pytest11]\nunused = unused\n"),
+    ],
+    "a file beside a mounted one": lambda image, word: image.write("mounted/notes.txt", word),
+    "another variable": lambda image, word: image.variables.update(POD_NAME=word, LOG_FORMAT=word),
+}
+
+
+@pytest.fixture(scope="module")
+def validated(tmp_path_factory):
+    program("ninja")
+    with Site(tmp_path_factory.mktemp("code")) as site:
+        image = Image(site.folder / "image")
+        assert [image.run(site).outcomes for _ in range(2)] == [["miss no-entry"], ["trial trial-passed"]]
+        site.set_policy(mode="ReadOnly")
+        yield site
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_is_a_miss_that_names_it(validated, change):
+    image, (make, factor) = Image(validated.folder / "image"), CHANGES[change]
+    make(image, "x")
+    [report] = image.run(validated).reports
+    assert report["reason"] == "no-entry"
+    assert [each for each in report["differences"] if each["factor"].endswith(factor)], report["message"]
+
+
+@pytest.mark.parametrize("change", HARMLESS)
+def test_the_same_code_hits(validated, change):
+    image = Image(validated.folder / "image")
+    HARMLESS[change](image, "x")
+    assert image.run(validated).outcomes == ["hit validated"]
+
+
+@settings(max_examples=15)
+@given(
+    st.sampled_from([*(make for make, _ in CHANGES.values()), *HARMLESS.values()]),
+    st.text("abcxyz", min_size=1, max_size=6),
+)
+def test_after_any_one_change_a_start_misses_or_gives_the_plain_start_s_answer(validated, make, word):
+    image = Image(validated.folder / "image")
+    make(image, word)
+    run = image.run(validated)
+    assert run.outcomes == ["miss no-entry"] or graph(run.log) == image.plain()
+
+
+def test_two_images_keep_their_own_caches_and_an_upgrade_is_named_by_its_versions(site):
+    def upgraded():
+        image = Image(site.folder / "image")
+        (image.folder / "site/acme-1.0.dist-info").rename(image.folder / "site/acme-1.1.dist-info")
+        image.edit("site/lazy/include/gemm.h", "new")
+        return image
+
+    runs = [make().run(site) for _ in range(3) for make in (lambda: Image(site.folder / "image"), upgraded)]
+    assert [run.reports[0]["outcome"] for run in runs] == ["miss", "miss", "trial", "trial", "hit", "hit"]
+    assert graph(runs[0].log) == graph(runs[4].log) != graph(runs[5].log) == graph(runs[1].log)
+    explained = json.loads(site.command("explain", runs[1].reports[0]["key"]).stdout)["differences"]
+    assert [(each["factor"], each["theirs"][:3], each["ours"][:3]) for each in explained][0] == (
+        "code.acme",
+        "1.0",
+        "1.1",
+    )
+
+
+def test_code_that_changes_while_a_cold_start_runs_is_never_taken_for_the_version_before(site, tmp_path):
+    (tmp_path / "packages").mkdir()
+    patch, path = tmp_path / "packages/patch.py", {"PYTHONPATH": tmp_path / "packages"}
+    patch.write_text("# old")
+    assert site.program(during=f"import patch; Path({str(patch)!r}).write_text('# new')", **path).outcomes == [
+        "miss no-entry"
+    ]
+    assert site.program(during="import patch", **path).outcomes == ["miss no-entry"]
+
+
+def test_a_temporary_module_with_a_random_name_does_not_keep_the_key_from_repeating(site):
+    generate = "import runpy, tempfile; made = tempfile.NamedTemporaryFile(suffix='.py'); runpy.run_path(made.name)"
+    site.validate_program(first=generate + "; first = made", during=generate)
+
+
+def test_code_that_takes_too_long_to_hash_costs_only_the_wait(site, tmp_path):
+    (tmp_path / "slow").mkdir()
+    (tmp_path / "slow/__init__.py").touch()
+    for number in range(4000):
+        with (tmp_path / f"slow/{number}.bin").open("wb") as sparse:
+            sparse.truncate(200 << 20)
+    site.set_policy(limits={"waitSeconds": 1})
+    assert site.program(first="import slow", PYTHONPATH=tmp_path).outcomes == ["skipped slow-disk"]
