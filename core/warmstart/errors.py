@@ -20,7 +20,7 @@ class ConflictError(StoreError):
 
 
 class NewerFormatError(StoreError):
-    """A document is from a newer release, and this one must not change or delete it."""
+    """A document has a trusted signature but cannot be read, so it is from a newer release."""
 
     reason = Reason.NEWER_FORMAT
 
@@ -53,10 +53,6 @@ class UntrustedError(WarmstartError):
     reason = Reason.UNTRUSTED
 
 
-class UnknownSignerError(UntrustedError):
-    """A document is signed by a key that is not trusted here. It may well be another cluster's or machine's."""
-
-
 class LimitError(WarmstartError):
     """A tree is larger than the limits allow."""
 
@@ -79,3 +75,5 @@ class RefusedError(WarmstartError):
 
 # Refusals that have a type of their own. The gateway's client raises each again, by its reason.
 TYPED_REFUSALS = (DamageError, LimitError, NewerFormatError, UnsafeStoreError, UntrustedError)
+# Why a stored document may be neither used nor replaced.
+UNUSABLE_DOCUMENT = (UntrustedError, NewerFormatError)

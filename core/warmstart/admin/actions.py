@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmstart.admin import retention
+from warmstart.admin import deletion
 from warmstart.archive import manifest as manifests
 from warmstart.archive import restoring
-from warmstart.errors import DamageError, LimitError, StoreError, WarmstartError
-from warmstart.model.records import EvidenceKind, Record
+from warmstart.errors import DamageError, LimitError, StoreError, UntrustedError, WarmstartError
+from warmstart.model.records import Record
+from warmstart.registry import recalls
 from warmstart.registry.catalog import Entry
-from warmstart.registry.paths import KEY_PATTERN, ROOT, Scope
+from warmstart.registry.paths import DOCUMENT_PATTERN, KEY_PATTERN, ROOT, Scope, with_builds
 from warmstart.registry.registry import Registry
 from warmstart.rules import lifecycle
-from warmstart.stores.base import check_conditional_writes
+from warmstart.stores.base import CHECK_CONTENTS, check_conditional_writes
 from warmstart.stores.presigned import Transfers
 
 
@@ -37,36 +38,38 @@ def attempt(check: str, remedy: str, action: Callable[[], str]) -> Finding:
 
 def quarantine(registry: Registry, scope: Scope, key: str, by: str, why: str) -> None:
     _change(registry, scope, key, lambda record: lifecycle.hold(record, by, why, registry.clock()))
+    recalls.recall(registry, scope)
 
 
 def release(registry: Registry, scope: Scope, key: str, by: str, *, discard: bool) -> None:
     def rule(record: Record) -> Record:
-        for generation in record.live() if discard else []:
-            record = lifecycle.discard(record, generation.id, EvidenceKind.DISCARDED, by, "", registry.clock())
-        return lifecycle.release(record, by, registry.clock())
+        now = registry.clock()
+        return lifecycle.release(lifecycle.withdraw(record, by, now) if discard else record, by, now)
 
     _change(registry, scope, key, rule)
+    recalls.recall(registry, scope)
 
 
 def pin(registry: Registry, scope: Scope, key: str, *, pinned: bool) -> None:
     _change(registry, scope, key, lambda record: replace(record, pinned=pinned))
 
 
-def delete(registry: Registry, scope: Scope, key: str) -> None:
-    _require_key(key)
-    if registry.records.read(scope.record(key)).pinned:
-        raise WarmstartError("this entry is pinned; run `warmstart unpin KEY` first")
-    retention.delete(registry, scope, key)
+def delete(registry: Registry, scope: Scope, key: str, *, force: bool = False) -> None:
+    """Removes an entry and its files, whoever signed it. A pinned one needs `force`."""
+    _prepare(registry, scope, key)
+    deletion.delete_entry(registry, scope, key, force=force)
 
 
-def resign(registry: Registry, entries: Sequence[Entry]) -> int:
-    """Signs trusted entries with the current key, so that an old key can be distrusted. Returns how many."""
+def resign(registry: Registry, scopes: Sequence[Scope]) -> int:
+    """Signs trusted documents with the current key, so that an old key can be distrusted. Returns how many."""
     registry.require_writes()
     changed = 0
-    for entry in entries:
-        registry.require_conditional_writes(entry.scope)
-        registry.usage.resign(entry.scope.usage(entry.key))
-        changed += registry.records.resign(entry.scope.record(entry.key))
+    for scope in with_builds(scopes):
+        for kind, documents in registry.documents().items():
+            for item in list(registry.store.items(scope.folder(kind))):
+                if DOCUMENT_PATTERN.fullmatch(item.name.removeprefix(scope.folder(kind))):
+                    registry.require_conditional_writes(scope)
+                    changed += documents.resign(item.name)
     return changed
 
 
@@ -76,9 +79,8 @@ def verify(registry: Registry, entries: Sequence[Entry]) -> list[Finding]:
     for entry in entries:
         name = f"{entry.scope.name}/{entry.key}"
         if entry.distrust:
-            findings.append(
-                Finding(name, False, entry.distrust, "Trust its signer. If it was altered, a publish replaces it.")
-            )
+            remedy = "Trust its signer, or remove it with `warmstart delete KEY`."
+            findings.append(Finding(name, False, entry.distrust, remedy))
         for generation in entry.record.live():
             blobs = registry.blobs(entry.scope, entry.key, generation.id)
             try:
@@ -103,7 +105,7 @@ def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
         return "stale and duplicate writes are refused"
 
     def presign() -> str:
-        name, data, transfers = folder + secrets.token_hex(8), b"warmstart", Transfers()
+        name, data, transfers = folder + secrets.token_hex(8), CHECK_CONTENTS[-1], Transfers()
         try:
             transfers.put(lambda: store.link("PUT", name, len(data)), data)
             if transfers.get(lambda: store.link("GET", name, 0)) != data:
@@ -134,15 +136,24 @@ def examine_trust(registry: Registry, scopes: Sequence[Scope]) -> Finding:
     return attempt("entries", "Restore the signing key that wrote them, or trust its public key.", count)
 
 
-def _require_key(key: str) -> None:
+def _prepare(registry: Registry, scope: Scope, key: str) -> None:
+    registry.require_writes()
     if not KEY_PATTERN.fullmatch(key):
         raise WarmstartError(f"{key[:80]!r} is not a key; `warmstart ls` lists them")
+    registry.require_conditional_writes(scope)
 
 
 def _change(registry: Registry, scope: Scope, key: str, rule: Callable[[Record], Record]) -> None:
-    registry.require_writes()
-    _require_key(key)
-    if distrust := registry.records.read_with_problems(scope.record(key)).distrust:
-        raise WarmstartError(f"{distrust}; run this on the cluster or machine that wrote it, or trust that key")
-    registry.require_conditional_writes(scope)
-    registry.records.change(scope.record(key), rule)
+    """Applies the rule to an entry that exists, and is not being deleted."""
+
+    def guarded(record: Record) -> tuple[Record, bool]:
+        is_gone = record == Record() or deletion.is_being_deleted(record, registry.clock())
+        return (record, False) if is_gone else (rule(record), True)
+
+    _prepare(registry, scope, key)
+    try:
+        is_done = registry.records.decide(scope.record(key), guarded)
+    except UntrustedError as error:
+        raise WarmstartError(f"{error}; run this on the cluster or machine that wrote it, or trust that key") from error
+    if not is_done:
+        raise WarmstartError("this entry has been deleted, so nothing was changed; `warmstart ls` lists the others")

@@ -1,6 +1,6 @@
-"""The four kinds of signed, mutable document in a store.
+"""The kinds of signed, mutable document in a store.
 
-A new field needs a default, and must be safe to lose: the first release drops it. `docs/format.md` has the rules.
+A new field needs a default, and must be safe to lose: a release drops the fields that it does not know.
 """
 
 import sys
@@ -10,18 +10,8 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from warmstart.model.keys import Difference, Factors
-from warmstart.model.messages import PublisherInfo, Suspect, Timings
+from warmstart.model.messages import Inputs, PublisherInfo, Suspect, Timings
 from warmstart.reasons import OpenEnum, Outcome, Reason
-
-# Raise it in a release that sets `Document.min_writer` to keep older ones from changing a document.
-WRITER_VERSION = 1
-
-
-class Document(Struct, frozen=True, kw_only=True):
-    """The base of all stored documents. Rules change one with `replace`, which keeps the fields that they ignore."""
-
-    # A release with a lower WRITER_VERSION may read this document, but neither change nor delete it.
-    min_writer: int = 0
 
 
 class State(StrEnum):
@@ -49,9 +39,9 @@ class Generation(Struct, frozen=True):
     stored: int
     # Whether it was published without torch.compile's cache.
     reduced: bool = False
-    # The starts that are trying this Candidate, each with the time after which another start may take its place.
+    # The starts that got it as a Candidate, each with the time after which another start may take its place.
     trials: dict[str, float] = {}
-    # Those of them that have failed, and whose cold retry has not reported yet.
+    # Those of them that have failed. It is withheld until their cold retries report, or their places expire.
     failed_trials: list[str] = []
     # Failed starts that a cold retry blamed on it, and that still count.
     strikes: list[str] = []
@@ -75,9 +65,9 @@ class EvidenceKind(OpenEnum):
     STRIKE = "strike"
     QUARANTINED = "quarantined"
     RELEASED = "released"
-    # The publisher's probe answer was dropped, because a cold start disagreed with it too.
+    # A reference was replaced, because a cold start disagreed with it too.
     ANSWER_DROPPED = "answer-dropped"
-    # A generation was removed: its data was corrupt, retention ended it, or a person asked for that.
+    # A generation was removed: its data was corrupt, retention ended it, or a person or its lender's removal did.
     DAMAGED = "damaged"
     EXPIRED = "expired"
     DISCARDED = "discarded"
@@ -91,9 +81,11 @@ class Evidence(Struct, frozen=True):
     by: str
     generation: str = ""
     detail: str = ""
+    # Whether warmstart or a person worded the detail. Otherwise it may quote an error, and `gc` erases that.
+    worded: bool = False
 
 
-class Record(Document, frozen=True):
+class Record(Struct, frozen=True):
     """The state of one key: its generations, its lease and its history."""
 
     factors: Factors = {}
@@ -108,6 +100,8 @@ class Record(Document, frozen=True):
     held: bool = False
     # Set by `warmstart pin`. Retention leaves the entry alone.
     pinned: bool = False
+    # When its kernels were last taken out of use. Those that it lent before then leave use too.
+    withdrawn_at: float = 0.0
     # Removed generations, and when each was removed. Their data is deleted a grace period later.
     retired: dict[str, float] = {}
     evidence: list[Evidence] = []
@@ -148,9 +142,13 @@ class PastStart(Struct, frozen=True):
     # Its own, and those of the cold start that published the cache that it was granted.
     timings: Timings | None = None
     cold: Timings | None = None
+    # Where it failed: the exception's class and frames.
+    trace: str = ""
+    # Whether warmstart worded all of it. Otherwise it may quote an error or a setting, and `gc` erases that.
+    worded: bool = False
 
 
-class Usage(Document, frozen=True):
+class Usage(Struct, frozen=True):
     """Who used a key. It is stored apart, so that a hit does not write to the record."""
 
     hits: int = 0
@@ -158,6 +156,8 @@ class Usage(Document, frozen=True):
     starts: list[PastStart] = []
     # The latest starts' ids, so that a report sent twice counts once.
     counted: list[str] = []
+    # Those of them whose engine had to be ended, so that a report sent twice gets the same reply.
+    ended: list[str] = []
 
 
 class Member(Struct, frozen=True):
@@ -184,7 +184,7 @@ class Stop(Struct, frozen=True):
     excused: bool = False
 
 
-class Group(Document, frozen=True):
+class Group(Struct, frozen=True):
     """The latest starts of a server whose pods are all replaced when one fails."""
 
     members: dict[str, Member] = {}
@@ -193,7 +193,7 @@ class Group(Document, frozen=True):
     leader_start: str = ""
 
 
-class Workload(Document, frozen=True):
+class Workload(Struct, frozen=True):
     """The keys that a workload's pods had lately."""
 
     last_key: str = ""
@@ -203,3 +203,9 @@ class Workload(Document, frozen=True):
     novel: int = 0
     # `keys.placeless` of the last key, so that the pods of one server count as one start.
     last_placeless: str = ""
+
+
+class InputList(Struct, frozen=True):
+    """What cold starts have loaded after their key was measured."""
+
+    inputs: Inputs = []

@@ -1,5 +1,6 @@
 """A view of a store's entries, for people and for the controller."""
 
+import re
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +10,15 @@ from msgspec import Struct
 
 from warmstart.model.keys import Factors, Subject
 from warmstart.model.records import Evidence, PastStart, Record, Usage
-from warmstart.registry.paths import KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope
+from warmstart.registry.paths import DOCUMENT_PATTERN, KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope, slot_names
 from warmstart.registry.signed_documents import D, Documents, Loaded
 from warmstart.registry.signing import Keyring
-from warmstart.stores.base import Store
+from warmstart.stores.base import Item, Store
 
 UNTRUSTED = "Untrusted"
+# The kinds of entry: an engine's compile cache, and what all engines with the same builds share.
+CACHE = "cache"
+BYTECODE = "bytecode"
 
 
 class GenerationView(Struct, rename="camel", frozen=True):
@@ -53,6 +57,11 @@ class EntryView(Struct, rename="camel", frozen=True):
     factors: Factors
     problem: str = ""
     pinned: bool = False
+    kind: str = CACHE
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.namespace, of_builds=self.kind == BYTECODE)
 
 
 class Entry(Struct, frozen=True):
@@ -64,13 +73,6 @@ class Entry(Struct, frozen=True):
     usage: Usage
     # Why the record is shown as empty: its signature is not accepted, or this release cannot read it.
     distrust: str = ""
-    # Why only a newer release may change the record.
-    needs_upgrade: str = ""
-
-    @classmethod
-    def of(cls, scope: Scope, key: str, record: Loaded[Record], usage: Loaded[Usage]) -> "Entry":
-        distrust = record.distrust if record.is_readable else record.needs_upgrade
-        return cls(scope, key, record.document, usage.document, distrust, record.needs_upgrade)
 
     @property
     def last_used(self) -> float:
@@ -119,29 +121,33 @@ class Entry(Struct, frozen=True):
             evidence=record.evidence,
             starts=self.usage.starts,
             factors=record.factors,
-            problem=self.distrust or self.needs_upgrade,
+            problem=self.distrust,
             pinned=record.pinned,
+            kind=BYTECODE if self.scope.of_builds else CACHE,
         )
 
 
-class _DocumentCache(Generic[D]):
+class DocumentCache(Generic[D]):
     """The documents of a folder, read again only when the listing says that they changed."""
 
-    def __init__(self, store: Store, documents: Documents[D]) -> None:
+    def __init__(self, store: Store, documents: Documents[D], names: re.Pattern[str]) -> None:
         self._store = store
         self._documents = documents
+        self._names = names
         self._lock = threading.Lock()
         self._known: dict[str, dict[str, tuple[str, Loaded[D]]]] = {}
 
-    def read(self, folder: str) -> dict[str, Loaded[D]]:
-        listed = {item.name.removeprefix(folder): item.stamp for item in self._store.items(folder)}
-        stamps = {key: stamp for key, stamp in listed.items() if KEY_PATTERN.fullmatch(key)}
+    def read(self, folder: str, listing: Iterable[Item] | None = None) -> dict[str, Loaded[D]]:
+        """By their names within the folder. Objects with other names are left out."""
+        items = self._store.items(folder) if listing is None else listing
+        listed = {item.name.removeprefix(folder): item.stamp for item in items}
+        stamps = {key: stamp for key, stamp in listed.items() if self._names.fullmatch(key)}
         with self._lock, ThreadPoolExecutor(self._store.readers) as pool:
             known = {key: pair for key, pair in self._known.get(folder, {}).items() if pair[0] == stamps.get(key)}
             stale = [key for key in stamps if key not in known]
             read_each = pool.map if self._store.readers > 1 else map  # Handing over to one thread only adds time.
-            loaded = read_each(self._documents.read_with_problems, [folder + key for key in stale])
-            for key, found in zip(stale, loaded, strict=True):
+            loaded = read_each(self._documents.load, [folder + key for key in stale])
+            for key, (found, _) in zip(stale, loaded, strict=True):
                 known[key] = stamps[key], found
             self._known[folder] = known
         return {key: found for key, (_, found) in known.items()}
@@ -152,8 +158,8 @@ class Catalog:
 
     def __init__(self, store: Store, keyring: Keyring) -> None:
         self._store = store
-        self._records = _DocumentCache(store, Documents(store, keyring, Record))
-        self._usage = _DocumentCache(store, Documents(store, keyring, Usage))
+        self.record_cache = DocumentCache(store, Documents(store, keyring, Record), KEY_PATTERN)
+        self.usage_cache = DocumentCache(store, Documents(store, keyring, Usage), DOCUMENT_PATTERN)
 
     def scopes(self) -> list[Scope]:
         return [Scope(name) for name in self._store.folders(ROOT) if SCOPE_PATTERN.fullmatch(name)]
@@ -164,15 +170,24 @@ class Catalog:
         return {key: each.factors for key, each in records.items() if each.factors and (leased or each.evidence)}
 
     def records(self, scope: Scope) -> dict[str, Record]:
-        return {key: found.document for key, found in self._records.read(scope.folder("records")).items()}
+        return {key: found.document for key, found in self.record_cache.read(scope.folder("records")).items()}
 
     def entries(self, scopes: Iterable[Scope]) -> list[Entry]:
         """Every key that has a record or was asked for."""
-        entries = []
-        for scope in scopes:
-            records, usage = self._records.read(scope.folder("records")), self._usage.read(scope.folder("usage"))
-            for key in sorted(records.keys() | usage.keys()):
-                entries.append(
-                    Entry.of(scope, key, records.get(key, Loaded(Record())), usage.get(key, Loaded(Usage())))
-                )
-        return entries
+        return [
+            entry
+            for scope in scopes
+            for entry in entries_of(
+                scope, self.record_cache.read(scope.folder("records")), self.usage_cache.read(scope.folder("usage"))
+            )
+        ]
+
+
+def entries_of(scope: Scope, records: dict[str, Loaded[Record]], usage: dict[str, Loaded[Usage]]) -> list[Entry]:
+    """Joins each key's record with the usage that the registry reads for it."""
+    entries, no_record, no_usage = [], Loaded(Record()), Loaded(Usage())
+    for key in sorted(records.keys() | {name.partition(".")[0] for name in usage}):
+        slots = (usage.get(name, no_usage) for name in slot_names(key))
+        record, used = records.get(key, no_record), next((each for each in slots if not each.problem), no_usage)
+        entries.append(Entry(scope, key, record.document, used.document, record.problem))
+    return entries

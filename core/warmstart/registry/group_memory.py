@@ -2,12 +2,10 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Protocol
 
 from cachetools import TTLCache
 
-from warmstart.errors import NewerFormatError
 from warmstart.model import keys
 from warmstart.model.messages import Caller, Offer, Report, Suspect
 from warmstart.model.records import Group, Member
@@ -59,29 +57,23 @@ class GroupMemory:
         """Whether an earlier start of the group makes this one cold, and the failure that this one then tests."""
         if not self._caller.group:
             return False, None
-        found = self._documents.read_with_problems(self._name) if self._documents else None
-        if found is None or found.needs_upgrade:
+        if self._documents is None:
             return self._revision in self._failures, None
-        earlier = pod_groups.unconfirmed(found.document, self._caller, start)
+        earlier = pod_groups.unconfirmed(self._documents.read(self._name), self._caller, start)
         # A new revision may work because it fixes the pod, so its success says nothing about the cache.
         return earlier is not None, earlier.failure if earlier and earlier.revision == self._caller.revision else None
 
     def granted(self, start: str, factors: keys.Factors, offer: Offer | None) -> None:
         if self._documents and self._caller.group not in pod_groups.INDEPENDENT:
-            self._documents.change_if_allowed(
-                self._name, lambda g: pod_groups.after_grant(g, self._caller, start, factors, offer)
-            )
+            self._documents.change(self._name, lambda g: pod_groups.after_grant(g, self._caller, start, factors, offer))
 
     def reported(self, report: Report, now: float) -> Settlement:
-        if self._documents and not self._documents.read_with_problems(self._name).needs_upgrade:
-            with suppress(NewerFormatError):
-                return self._documents.decide(
-                    self._name, lambda g: pod_groups.after_start(g, self._caller, report, now)
-                )
+        if self._documents:
+            return self._documents.decide(self._name, lambda g: pod_groups.after_start(g, self._caller, report, now))
         if self._caller.group and report.outcome is Outcome.FAILED:
             self._failures.add(self._revision)
         return Settlement()
 
     def forget(self, settled: list[Member]) -> None:
         if self._documents and any(member.failure for member in settled):
-            self._documents.change_if_allowed(self._name, lambda group: pod_groups.forget(group, settled))
+            self._documents.change(self._name, lambda group: pod_groups.forget(group, settled))

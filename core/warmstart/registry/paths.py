@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from warmstart.errors import WarmstartError
@@ -13,6 +14,14 @@ LOCAL_SCOPE = "_local"
 SHARED_SCOPE = "_shared"
 SCOPE_PATTERN = re.compile(r"[a-z0-9_][a-z0-9-]{0,62}")
 KEY_PATTERN = re.compile(r"[0-9a-f]{64}")
+# How many names are tried for a document, where the first ones hold what cannot be trusted or read.
+SLOTS = 10
+# Within their folders: any document but a record, a pack or a manifest or the folder store's draft of one, and a check.
+DOCUMENT_PATTERN = re.compile(r"[0-9a-f]{64}(\.[1-9])?")
+DATA_PATTERN = re.compile(r"(?P<key>[0-9a-f]{64})/(?P<generation>[0-9a-f]{16})/([0-9a-f]{64}|\.[0-9a-f]{16}\.tmp)")
+CHECK_PATTERN = re.compile(r"[0-9a-f]{16}")
+# Takes the place of a configuration in the name of the list of all that a scope's engines have loaded lately.
+HINTS = "0" * 64
 
 
 @dataclass(frozen=True)
@@ -45,8 +54,23 @@ class Scope:
     def group(self, caller: Caller) -> str:
         return self.folder("groups") + _digest(caller.namespace, caller.workload, caller.group)
 
+    def inputs(self, configuration: str) -> str:
+        return self.folder("inputs") + configuration
+
+    def data(self, key: str) -> str:
+        return f"{self.folder('data')}{key}/"
+
     def generation(self, key: str, generation: str) -> str:
-        return f"{self.folder('data')}{key}/{generation}/"
+        return f"{self.data(key)}{generation}/"
+
+
+def with_builds(scopes: Iterable[Scope]) -> list[Scope]:
+    """Each scope, and its part for the builds."""
+    return [part for scope in scopes for part in (scope, scope.for_builds())]
+
+
+def slot_names(name: str) -> list[str]:
+    return [name, *(f"{name}.{slot}" for slot in range(1, SLOTS))]
 
 
 def _digest(*parts: str) -> str:

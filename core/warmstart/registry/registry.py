@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 from warmstart.archive.manifest import Blobs
 from warmstart.errors import RefusedError
 from warmstart.model.messages import Caller
-from warmstart.model.records import Group, Record, Usage, Workload
+from warmstart.model.records import Group, InputList, Record, Usage, Workload
 from warmstart.policy import Mode, Policy
 from warmstart.registry.catalog import Catalog
 from warmstart.registry.group_memory import FailuresInMemory, GroupMemory, RecentFailures
@@ -25,9 +26,10 @@ class Registry:
         self.policy = policy
         self.clock = clock
         self.records = Documents(store, keyring, Record)
-        self.usage = Documents(store, keyring, Usage)
-        self.workloads = Documents(store, keyring, Workload)
-        self.groups = Documents(store, keyring, Group)
+        self.usage = Documents(store, keyring, Usage, moves_on=True)
+        self.workloads = Documents(store, keyring, Workload, moves_on=True)
+        self.groups = Documents(store, keyring, Group, moves_on=True)
+        self.inputs = Documents(store, keyring, InputList, moves_on=True)
         self.catalog = Catalog(store, keyring)
         self.recent_failures: RecentFailures = FailuresInMemory(clock)
         self._conditional_writes_work = False
@@ -35,6 +37,16 @@ class Registry:
     @property
     def writes(self) -> bool:
         return self.policy.mode is Mode.READ_WRITE
+
+    def documents(self) -> dict[str, Documents[Any]]:
+        """Every kind of document, by the name of its folder."""
+        return {
+            "records": self.records,
+            "usage": self.usage,
+            "workloads": self.workloads,
+            "groups": self.groups,
+            "inputs": self.inputs,
+        }
 
     def require_writes(self) -> None:
         if not self.writes:
@@ -46,7 +58,7 @@ class Registry:
             self._conditional_writes_work = True
 
     def why_full(self) -> str:
-        """Empty while there is room to publish."""
+        """Returns why the store is full, or an empty string."""
         most = self.policy.retention.full_bytes
         if not most or (stored := sum(item.size for item in self.store.items(ROOT))) < most:
             return ""

@@ -6,19 +6,23 @@ from msgspec.structs import replace
 
 from warmstart.archive import manifest as manifests
 from warmstart.archive.manifest import Blobs
-from warmstart.errors import DamageError, NewerFormatError, RefusedError
+from warmstart.errors import UNUSABLE_DOCUMENT, DamageError, RefusedError, WarmstartError
 from warmstart.model import keys
 from warmstart.model.messages import (
     AcquireRequest,
     Caller,
     Commit,
+    Damage,
     Grant,
+    InputsReply,
+    InputsRequest,
     InUse,
     Lease,
     LeaseRequest,
     Link,
     LinkRequest,
     Loan,
+    Loans,
     Offer,
     PrefetchReply,
     PublishReport,
@@ -28,16 +32,15 @@ from warmstart.model.messages import (
 from warmstart.model.records import Generation, Record, Upload
 from warmstart.policy import Mode, Policy
 from warmstart.reasons import Publication, Reason
-from warmstart.registry.paths import Scope
+from warmstart.registry import explaining, input_lists, recalls, slots
+from warmstart.registry.damage import discard_if_confirmed
+from warmstart.registry.paths import HINTS, Scope
 from warmstart.registry.read_scopes import ReadScopes
 from warmstart.registry.recording import Recorder
 from warmstart.registry.registry import Registry
-from warmstart.registry.signed_documents import Loaded
-from warmstart.rules import borrowing, lifecycle, pod_groups, workload_history
+from warmstart.rules import borrowing, erasure, lifecycle, pod_groups, workload_history
 
-_DIFFERENCES_KEPT = 20
 _BUILD_GENERATIONS = 200
-_WITHOUT_ENTRY = (Reason.NO_ENTRY, Reason.COLD_RETRY)
 _MODES_THAT_LOAD = (Mode.READ_WRITE, Mode.READ_ONLY)
 
 
@@ -49,90 +52,59 @@ class Session:
         self._policy = _for_builds(registry.policy) if scope.of_builds else registry.policy
         self._records = registry.records
         self._scope = scope
-        self._others = ReadScopes(registry.records, read_scopes)
+        self._others = ReadScopes(registry, read_scopes)
+        self._readable = [scope, *read_scopes]
         self._caller = caller
         self._workload = scope.workload(caller)
 
     def prefetch(self) -> PrefetchReply:
         """What this workload will probably be granted, so that the download can begin before the engine asks."""
-        offers = []
-        if self._policy.mode in _MODES_THAT_LOAD:
-            key = self._last_key()
-            found = self._records.read_with_problems(self._scope.record(key)) if key else Loaded(Record())
-            record = found.document
-            may_try = lifecycle.may_try(record, self._caller, self._policy) and not found.needs_upgrade
-            usable = [each for each in record.live() if not record.held and (may_try or each is record.validated)]
-            offers = [_offer(key, each, each is record.validated) for each in usable]
-            if key and not offers and (theirs := self._others.validated(key)):
-                offers = [_offer(key, theirs, validated=True)]
-        return PrefetchReply(offers, self._policy.limits)
+        policy = self._policy
+        offers = self._likely_offers() if policy.mode in _MODES_THAT_LOAD else []
+        return PrefetchReply(offers, policy.limits, self._inputs(HINTS))
+
+    def inputs(self, request: InputsRequest) -> InputsReply:
+        """What else a start must measure to find its key."""
+        ignored = self._policy.ignore_factors
+        return InputsReply(self._inputs(keys.configuration(keys.relevant(request.factors, ignored))), ignored)
 
     def acquire(self, request: AcquireRequest) -> Grant:
-        return self._acquire(request, keys.relevant(request.factors, self._policy.ignore_factors))
-
-    def _acquire(self, request: AcquireRequest, factors: keys.Factors) -> Grant:
-        policy, caller, now = self._policy, self._caller, self._registry.clock()
-        key = keys.key_of(factors)
-        grant = Grant(key, Reason.MODE_OFF, limits=policy.limits, ignored=policy.ignore_factors)
+        registry, policy, caller, now = self._registry, self._policy, self._caller, self._registry.clock()
+        factors = keys.relevant(request.factors, policy.ignore_factors)
+        grant = Grant(keys.key_of(factors), Reason.MODE_OFF, limits=policy.limits, ignored=policy.ignore_factors)
         if policy.mode is Mode.OFF:
             return grant
-        name = self._scope.record(key)
         if policy.mode is Mode.OBSERVE:
-            return replace(
-                grant, reason=Reason.OBSERVE_ONLY, detail=f"this key's entry is {self._records.read(name).state(now)}"
-            )
-        group = self._registry.group_memory(self._scope, pod_groups.placed(caller, key, factors))
+            key = keys.key_of(slots.own_factors(registry, self._scope, factors))
+            detail = f"this key's entry is {self._records.read(self._scope.record(key)).state(now)}"
+            return replace(grant, key=key, reason=Reason.OBSERVE_ONLY, detail=detail)
+        group = registry.group_memory(self._scope, pod_groups.placed(caller, factors))
         cold, suspect = group.history(request.start)
-        # Where nothing restarts a container, an earlier start was another engine of the same command.
-        restarted = request.restarted and caller.group not in pod_groups.INDEPENDENT
-        request = replace(request, cold=request.cold or cold, restarted=restarted)
+        request = replace(request, factors=factors, cold=request.cold or cold, restarted=self._is_restart(request))
         grant = replace(grant, suspect=suspect, may_use_own=not (caller.is_job or request.cold))
+        grant = self._grant_in_first_usable_slot(grant, request)
+        group.granted(request.start, factors, grant.offer)
+        if grant.offer or self._scope.of_builds:
+            return grant
+        usage = registry.usage.read(self._scope.usage(grant.key))
+        return replace(grant, probe_has_failed=workload_history.probe_has_failed(usage, now))
 
-        def rule(record: Record, request: AcquireRequest = request) -> tuple[Record, Grant]:
-            record, given = lifecycle.grant(record, request, caller, policy, now)
-            if isinstance(given, Reason):
-                return record, replace(grant, reason=given)
-            offer = _offer(key, given, given is record.validated)
-            reason = Reason.VALIDATED if offer.validated else Reason.TRIAL_PASSED
-            return record, replace(
-                grant, reason=reason, offer=offer, wants_full=offer.validated and lifecycle.wants_full(record)
-            )
-
-        try:
-            given = self._records.decide(name, rule)
-        except NewerFormatError as error:
-            # A trial cannot be recorded, so offer only what a restart would get: the validated generation.
-            given = rule(self._records.read(name), replace(request, restarted=True))[1]
-            if given.reason in (Reason.NO_ENTRY, Reason.AWAITING_TRIAL):
-                return replace(grant, reason=Reason.NEWER_FORMAT, detail=str(error))
-        # Once this scope has an entry of its own, as after a failure with the other's, that one counts.
-        if given.reason is Reason.NO_ENTRY and (theirs := self._others.validated(key, request.avoid)):
-            given = replace(given, reason=Reason.VALIDATED, offer=_offer(key, theirs, validated=True))
-        found = self._records.read_with_problems(name) if given.reason in _WITHOUT_ENTRY else Loaded(Record())
-        if found.is_foreign and keys.FactorName.SIGNER not in factors:
-            given = self._acquire(request, self._with_signer(factors))
-        else:
-            group.granted(request.start, factors, given.offer)
-        is_distrusted = found.distrust and given.reason is Reason.NO_ENTRY
-        return replace(given, reason=Reason.UNTRUSTED, detail=found.distrust) if is_distrusted else given
-
-    def borrow(self, request: AcquireRequest) -> Loan:
-        """For a first start that was granted nothing because its key is new."""
-        registry, scope, policy = self._registry, self._scope, self._policy
-        if not policy.borrow_kernels or policy.mode not in _MODES_THAT_LOAD or request.cold:
-            return Loan()
-        if request.restarted and self._caller.group not in pod_groups.INDEPENDENT:
-            return Loan()
-        factors = self._own_factors(request.factors)
+    def borrow(self, request: AcquireRequest) -> Loans:
+        """The nearest lenders, for the first start of a new key. A Job builds a cache, and so borrows nothing."""
+        registry, scope, policy, now = self._registry, self._scope, self._policy, self._registry.clock()
+        if not policy.borrow_kernels or policy.mode not in _MODES_THAT_LOAD:
+            return Loans()
+        if request.cold or self._is_restart(request) or self._caller.is_job:
+            return Loans()
+        factors = slots.own_factors(registry, scope, request.factors)
         key = keys.key_of(factors)
         records = registry.catalog.records(scope) if borrowing.may_borrow(registry.usage.read(scope.usage(key))) else {}
-        lender = borrowing.lender(factors, records)
-        if lender is None or (generation := records[lender].validated) is None:
-            return Loan()
-        # If the server then fails, this pod's kernels are among the suspects.
-        group = registry.group_memory(scope, pod_groups.placed(self._caller, key, factors))
-        group.granted(request.start, factors, _offer(key, generation, validated=False))
-        return Loan(_offer(lender, generation, validated=True), f"{generation.namespace}/{generation.workload}"[:300])
+        lenders = borrowing.lenders(factors, records, now)
+        if lenders:
+            # If the server then fails, this pod's kernels are among the suspects.
+            group = registry.group_memory(scope, pod_groups.placed(self._caller, factors))
+            group.granted(request.start, factors, _offer(key, lenders[0][1], validated=False))
+        return Loans([self._loan(lender, records[lender].factors, generation) for lender, generation in lenders])
 
     def for_builds(self) -> "Session":
         return Session(self._registry, self._scope.for_builds(), replace(self._caller, group=""))
@@ -141,30 +113,42 @@ class Session:
         """Records how a start went. A repeated report changes nothing."""
         if not report.factors or self._policy.mode is Mode.OFF:
             return Receipt(report.message())
+        registry, scope, granted_key = self._registry, self._scope, report.key
         if not report.generation or not report.key:
-            # The agent may have had no grant, and so not known which factors are ignored.
-            report = replace(report, key=keys.key_of(self._own_factors(report.factors)))
-        receipt = self._explain(report)
-        return replace(receipt, end_engine=Recorder(self._registry, self._scope, self._caller, report).record(receipt))
+            # The agent may have had no grant, and a cold start may have loaded more code since its grant.
+            report = replace(report, key=keys.key_of(slots.own_factors(registry, scope, report.factors)))
+        receipt = explaining.receipt_for(registry, scope, report)
+        recorder = Recorder(registry, scope, self._others, self._caller, report, granted_key)
+        return replace(receipt, end_engine=recorder.record(receipt))
+
+    def damaged(self, damage: Damage) -> None:
+        if self._policy.mode is Mode.READ_WRITE:
+            discard_if_confirmed(self._registry, self._scope, damage, self._caller.pod)
 
     def in_use(self, message: InUse) -> None:
         if self._registry.writes:
             now, name = self._registry.clock(), self._scope.usage(message.key)
-            self._registry.usage.change_if_allowed(name, lambda known: workload_history.still_used(known, now))
+            self._registry.usage.change(name, lambda known: workload_history.still_used(known, now))
 
     def lease(self, request: LeaseRequest) -> Lease:
-        request = replace(request, factors=self._own_factors(request.factors))
-        key, now = keys.key_of(request.factors), self._registry.clock()
+        registry, scope, now = self._registry, self._scope, self._registry.clock()
+        factors = slots.own_factors(registry, scope, request.factors)
+        key = keys.key_of(factors)
         if self._policy.mode is not Mode.READ_WRITE or (request.parent and self._others.holder(key, request.parent)):
             return Lease(key, Publication.READ_ONLY)
-        self._registry.require_conditional_writes(self._scope)
-        if why := self._registry.why_full():
+        if scope.of_builds and keys.FactorName.FORMAT not in factors:
+            return Lease(key, Publication.BLOCKED, "this agent's bytecode may include private packages")
+        registry.require_conditional_writes(scope)
+        if why := registry.why_full():
             return Lease(key, Publication.BLOCKED, why)
-        if not request.parent and (varying := self._varying_factors(request.factors)):
+        if not request.parent and (varying := explaining.varying_factors(registry, scope, self._caller, factors)):
             return Lease(key, Publication.KEY_NEVER_REPEATS, varying)
+        request = replace(request, factors=erasure.storable(factors))
         given = self._records.decide(
-            self._scope.record(key), lambda record: lifecycle.lease(record, request, self._policy.limits, now)
+            scope.record(key), lambda record: lifecycle.lease(record, request, self._policy.limits, now)
         )
+        if isinstance(given, Upload) or given is Publication.EXISTS:
+            input_lists.add(registry, scope, keys.configuration(factors), request.inputs)
         return Lease(key, reduced=given.reduced) if isinstance(given, Upload) else Lease(key, given)
 
     def commit(self, commit: Commit) -> None:
@@ -195,6 +179,8 @@ class Session:
 
         if not self._records.decide(self._scope.record(commit.key), rule):
             raise RefusedError("the upload took longer than its lease; raise `limits.leaseSeconds` if this recurs")
+        if commit.build.lenders:  # One may have been withdrawn while this pod compiled.
+            recalls.recall(self._registry, self._scope)
 
     def published(self, report: PublishReport) -> None:
         """Stores nothing, since a successful publish is already in the record. The gateway turns it into an event."""
@@ -214,48 +200,70 @@ class Session:
         name = (holder or self._scope).generation(request.key, request.generation) + request.digest
         return self._registry.store.link(request.method, name, request.size)
 
-    def _own_factors(self, factors: keys.Factors) -> keys.Factors:
-        """The factors of the key under which this registry keeps the engine's cache."""
-        factors = keys.relevant(factors, self._policy.ignore_factors)
-        found = self._records.read_with_problems(self._scope.record(keys.key_of(factors)))
-        return self._with_signer(factors) if found.is_foreign else factors
+    def _inputs(self, configuration: str) -> list[str]:
+        return [] if self._policy.mode is Mode.OFF else input_lists.read(self._registry, self._readable, configuration)
 
-    def _with_signer(self, factors: keys.Factors) -> keys.Factors:
-        """Another signer's entry is neither loaded nor replaced. This registry keeps its own beside it."""
-        return {**factors, keys.FactorName.SIGNER.value: self._registry.keyring.public}
+    def _is_restart(self, request: AcquireRequest) -> bool:
+        """Whether the container has restarted. Where none does, an earlier start was another engine of the command."""
+        return request.restarted and self._caller.group not in pod_groups.INDEPENDENT
+
+    def _grant_in_first_usable_slot(self, grant: Grant, request: AcquireRequest) -> Grant:
+        problems: list[WarmstartError] = []
+        for factors in slots.in_each(request.factors):
+            grant = replace(grant, key=keys.key_of(factors), reason=Reason.NO_ENTRY)
+            try:
+                grant = self._grant(grant, request)
+                break
+            except UNUSABLE_DOCUMENT as error:
+                problems.append(error)
+        if problems and grant.reason is Reason.NO_ENTRY:
+            return replace(grant, reason=problems[0].reason, detail=str(problems[0]))
+        return grant
+
+    def _grant(self, grant: Grant, request: AcquireRequest) -> Grant:
+        now = self._registry.clock()
+
+        def rule(record: Record) -> tuple[Record, tuple[Record, Generation | Reason]]:
+            decided = lifecycle.grant(record, request, self._caller, self._policy, now)
+            return decided[0], decided
+
+        record, given = self._records.decide(self._scope.record(grant.key), rule)
+        # Once this scope has an entry of its own, as after a failure with the other's, that one counts.
+        if given is Reason.NO_ENTRY and (theirs := self._others.validated(grant.key, record, request.avoid)):
+            return replace(grant, reason=Reason.VALIDATED, offer=_offer(grant.key, theirs, validated=True))
+        if isinstance(given, Reason):
+            return replace(grant, reason=given)
+        offer = _offer(grant.key, given, given is record.validated)
+        reason = Reason.VALIDATED if offer.validated else Reason.TRIAL_PASSED
+        return replace(grant, reason=reason, offer=offer, wants_full=offer.validated and lifecycle.wants_full(record))
+
+    def _loan(self, key: str, factors: keys.Factors, generation: Generation) -> Loan:
+        return Loan(
+            offer=_offer(key, generation, validated=True),
+            workload=f"{generation.namespace}/{generation.workload}"[:300],
+            code=keys.code(factors),
+            inputs=self._inputs(keys.configuration(factors)),
+            lenders=borrowing.lineage(key, generation, self._registry.clock()),
+        )
+
+    def _likely_offers(self) -> list[Offer]:
+        if not (key := self._last_key()):
+            return []
+        record = self._records.read(self._scope.record(key))
+        if not lifecycle.is_in_use(record, self._registry.clock()):
+            return []
+        may_try = lifecycle.may_try(record, self._caller, self._policy)
+        offers = [_offer(key, each, each is record.validated) for each in record.live()]
+        offers = [offer for offer in offers if may_try or offer.validated]
+        if not offers and (theirs := self._others.validated(key, record)):
+            return [_offer(key, theirs, validated=True)]
+        return offers
 
     def _last_key(self) -> str:
         """A new replica of a StatefulSet has no history, so it takes the first replica's."""
         workloads, first = self._registry.workloads, self._scope.workload(replace(self._caller, member="0"))
         key = workloads.read(self._workload).last_key
         return key or (workloads.read(first).last_key if self._caller.member and not self._caller.group else "")
-
-    def _explain(self, report: Report) -> Receipt:
-        if report.reason is not Reason.NO_ENTRY or report.follow_up:
-            return Receipt(report.message())
-        others = self._registry.catalog.factors(self._scope)
-        others.pop(report.key, None)
-        found = keys.nearest(keys.relevant(report.factors, self._policy.ignore_factors), others)
-        if found is None:
-            return Receipt(report.message())
-        detail = f"it differs from {found[0][: keys.SHORT]} in {keys.summarize(found[1])}"
-        detail = "; ".join(filter(None, (detail, report.detail)))
-        return Receipt(replace(report, detail=detail).message(), found[1][:_DIFFERENCES_KEPT])
-
-    def _varying_factors(self, factors: keys.Factors) -> str:
-        """Names the factors that vary, if this workload's key has been new at too many starts in a row."""
-        workload = self._registry.workloads.read(self._workload)
-        if workload.novel <= workload_history.NOVEL_KEYS_PUBLISHED:
-            return ""
-        if workload_history.has_repeated(self._registry.usage.read(self._scope.usage(keys.key_of(factors)))):
-            return ""
-        stored = self._registry.catalog.factors(self._scope, leased=True)
-        # The published keys may all have dropped out of the recent ones. Then every stored key is compared.
-        found = keys.nearest(factors, {key: stored[key] for key in workload.recent_keys if key in stored} or stored)
-        if not found or not found[1]:
-            return ""
-        names = ", ".join(difference.factor for difference in found[1][:8])
-        return f"every start has a new key, varying in {names}. Make that constant, or list it in `ignoreFactors`"
 
 
 def _for_builds(policy: Policy) -> Policy:

@@ -1,31 +1,21 @@
-"""Signed documents in a store, changed by compare-and-swap."""
+"""Signed documents in a store, changed by compare-and-swap. One that is untrusted or unreadable is never replaced."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from warmstart.errors import (
-    ConflictError,
-    LimitError,
-    NewerFormatError,
-    RefusedError,
-    StoreError,
-    UnknownSignerError,
-    UntrustedError,
-)
-from warmstart.model.records import WRITER_VERSION, Document
+from warmstart.errors import ConflictError, LimitError, NewerFormatError, RefusedError, StoreError, UntrustedError
 from warmstart.reasons import Reason
+from warmstart.registry.paths import slot_names
 from warmstart.registry.signing import Keyring
-from warmstart.registry.unknown_fields import encode_keeping_unknown
-from warmstart.stores.base import Store
+from warmstart.stores.base import Store, Versioned
 from warmstart.stores.retries import retrying
 
-D = TypeVar("D", bound=Document)
+D = TypeVar("D", bound=msgspec.Struct)
 R = TypeVar("R")
 
 MAX_DOCUMENT_BYTES = 4 << 20
@@ -38,55 +28,52 @@ class Loaded(Generic[D]):
     """A document as it was read. One that is missing, untrusted or unreadable is its type's default."""
 
     document: D
-    # Why its signature is not accepted.
-    distrust: str = ""
-    # Why only a newer release may change or delete it.
-    needs_upgrade: str = ""
-    is_readable: bool = True
-    # Whether it is distrusted for its signer alone, and not for damage.
-    is_foreign: bool = False
+    # Why it can be neither used nor replaced.
+    problem: str = ""
+    # Whether its signature was accepted. With a problem, that means that a newer release wrote it.
+    is_verified: bool = False
 
-
-@dataclass(frozen=True)
-class _Stored:
-    """What a write needs to know of the object that it replaces."""
-
-    version: str | None = None
-    body: bytes = b"{}"
+    def error(self) -> UntrustedError | NewerFormatError:
+        return (NewerFormatError if self.is_verified else UntrustedError)(self.problem)
 
 
 class Documents(Generic[D]):
-    """The documents of one type in a store."""
+    """The documents of one type in a store.
 
-    def __init__(self, store: Store, keyring: Keyring, kind: type[D]) -> None:
+    With `moves_on`, NAME stands for the first of NAME, NAME.1, NAME.2... that is absent or usable.
+    """
+
+    def __init__(self, store: Store, keyring: Keyring, kind: type[D], *, moves_on: bool = False) -> None:
         self._store = store
         self._keyring = keyring
         self._kind = kind
+        self._moves_on = moves_on
         self._queue_lock = threading.Lock()
         self._queued: dict[str, list[tuple[Callable[[D], tuple[D, Any]], Future[Any]]]] = {}
         self._name_locks = [threading.Lock() for _ in range(64)]
 
     def read(self, name: str) -> D:
-        return self._load(name)[0].document
+        return self.read_with_problems(name).document
 
     def read_with_problems(self, name: str) -> Loaded[D]:
-        """The document, with any reason why this release may not trust or change it."""
-        return self._load(name)[0]
+        return self._find(name)[1]
+
+    def load(self, name: str) -> tuple[Loaded[D], Versioned | None]:
+        """The object of exactly this name, and its bytes. A bad one is read again, in case the reply was garbled."""
+        loaded = self._open(name, stored := self._store.get(name, MAX_DOCUMENT_BYTES))
+        if loaded.problem and not loaded.is_verified:
+            loaded = self._open(name, stored := self._store.get(name, MAX_DOCUMENT_BYTES))
+        return loaded, stored
 
     def change(self, name: str, rule: Callable[[D], D]) -> None:
         """As `decide`, for a rule that returns only the next document."""
         self.decide(name, lambda document: (rule(document), None))
 
-    def change_if_allowed(self, name: str, rule: Callable[[D], D]) -> None:
-        """Leaves a document that needs a newer writer as it is, since that must fail neither a start nor its report."""
-        with suppress(NewerFormatError):
-            self.change(name, rule)
-
     def decide(self, name: str, rule: Callable[[D], tuple[D, R]]) -> R:
         """Applies a pure rule, which returns the next document and a result, and runs again after a conflict.
 
         Nothing is written unless the rule changes the document.
-        Raises NewerFormatError if the document cannot be read, or if the rule changes one that needs a newer writer.
+        Raises UntrustedError or NewerFormatError if the stored one cannot be used.
         Rules that wait for the same document share one read and one write, so a burst costs a few round trips.
         """
         result: Future[R] = Future()
@@ -97,18 +84,29 @@ class Documents(Generic[D]):
                 self._run_queued(name)
         return result.result()
 
+    def rewrite(self, name: str, rule: Callable[[D], D]) -> bool:
+        """Writes the object of exactly this name again, without any unknown field. Returns whether it did."""
+        loaded, stored = self.load(name)
+        if stored is None or loaded.problem:
+            return False
+        return self._swap(name, self._seal(name, rule(loaded.document)), stored)
+
     def resign(self, name: str) -> bool:
         """Signs a trusted document with the keyring's own key, unchanged. Returns whether it had another signature."""
-        found = self._store.get(name, MAX_DOCUMENT_BYTES)
-        if found is None:
+        loaded, stored = self.load(name)
+        if stored is None or not loaded.is_verified:
+            return False
+        return self._swap(name, self._keyring.seal(name, self._keyring.open(name, stored.data)), stored)
+
+    def _swap(self, name: str, data: bytes, stored: Versioned) -> bool:
+        """Returns False if there is nothing to change, or another writer came first."""
+        if data == stored.data:
             return False
         try:
-            data = self._keyring.seal(name, self._keyring.open(name, found.data))
-            if data != found.data:
-                self._store.compare_and_swap(name, data, found.version)
-        except (UntrustedError, ConflictError):  # After a conflict it has the other writer's new signature.
+            self._store.compare_and_swap(name, data, stored.version)
+        except ConflictError:
             return False
-        return data != found.data
+        return True
 
     def _run_queued(self, name: str) -> None:
         with self._queue_lock:
@@ -127,22 +125,21 @@ class Documents(Generic[D]):
             raise StoreError(f"other writers kept changing {name} through {_ATTEMPTS} attempts to update it") from None
 
     def _attempt(self, name: str, rules: list[Callable[[D], tuple[D, Any]]]) -> list[Any]:
-        """Each rule's value, or the error that refuses it."""
-        loaded, stored = self._load(name)
+        """Returns each rule's value."""
+        name, loaded, stored = self._find(name)
+        if loaded.problem:
+            raise loaded.error()
         document, results = loaded.document, []
         for rule in rules:
-            changed, value = rule(document)
-            if loaded.needs_upgrade and (changed != document or not loaded.is_readable):
-                changed, value = document, NewerFormatError(loaded.needs_upgrade)
-            document = changed
+            document, value = rule(document)
             results.append(value)
         if document != loaded.document:
-            self._store.compare_and_swap(name, self._seal(name, document, loaded.document, stored.body), stored.version)
+            self._store.compare_and_swap(name, self._seal(name, document), stored.version if stored else None)
         return results
 
-    def _seal(self, name: str, document: D, previous: D, previous_body: bytes) -> bytes:
+    def _seal(self, name: str, document: D) -> bytes:
         try:
-            body = encode_keeping_unknown(document, previous, previous_body)
+            body = msgspec.json.encode(document)
             msgspec.json.decode(body, type=self._kind)  # Once signed, an unreadable one would never be replaced.
         except ValueError as error:
             raise RefusedError(f"{name} cannot hold this value: {error}", Reason.AGENT_ERROR) from error
@@ -151,20 +148,22 @@ class Documents(Generic[D]):
             raise LimitError(f"{name} would be larger than {MAX_DOCUMENT_BYTES} bytes")
         return data
 
-    def _load(self, name: str) -> tuple[Loaded[D], _Stored]:
-        found = self._store.get(name, MAX_DOCUMENT_BYTES)
-        if found is None:
-            return Loaded(self._kind()), _Stored()
+    def _find(self, name: str) -> tuple[str, Loaded[D], Versioned | None]:
+        """The first slot that is absent or usable, or else the last."""
+        for slot in slot_names(name) if self._moves_on else [name]:
+            loaded, stored = self.load(slot)
+            if not loaded.problem:
+                break
+        return slot, loaded, stored
+
+    def _open(self, name: str, stored: Versioned | None) -> Loaded[D]:
+        if stored is None:
+            return Loaded(self._kind())
         try:
-            body = self._keyring.open(name, found.data)
-            document = msgspec.json.decode(body, type=self._kind)
+            return Loaded(msgspec.json.decode(self._keyring.open(name, stored.data), type=self._kind), is_verified=True)
         except UntrustedError as error:
-            is_foreign = isinstance(error, UnknownSignerError)
-            return Loaded(self._kind(), distrust=str(error), is_foreign=is_foreign), _Stored(found.version)
+            return Loaded(self._kind(), str(error))
         except msgspec.ValidationError as error:
             # A trusted signer writes only what it can read, so it must be a newer release.
-            refusal = f"{name} was written by a newer warmstart ({error}); upgrade this one"
-            return Loaded(self._kind(), needs_upgrade=refusal, is_readable=False), _Stored()
-        refusal = f"{name} may be changed only by a newer warmstart; upgrade this one"
-        loaded = Loaded(document, needs_upgrade=refusal if document.min_writer > WRITER_VERSION else "")
-        return loaded, _Stored(found.version, body)
+            problem = f"{name} was written by a newer warmstart ({error}); upgrade this one"
+            return Loaded(self._kind(), problem, is_verified=True)

@@ -8,7 +8,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from warmstart.errors import UnknownSignerError, UntrustedError, WarmstartError
+from warmstart.errors import UntrustedError, WarmstartError
 
 _PREFIX = "ed25519:"
 
@@ -47,7 +47,7 @@ class Keyring:
     def open(self, name: str, data: bytes) -> bytes:
         envelope = _envelope(name, data)
         if envelope.signer not in self._trusted:
-            raise UnknownSignerError(f"{name} is signed by {envelope.signer[:60]!r}, which is not a trusted key")
+            raise UntrustedError(f"{name} is signed by {envelope.signer[:60]!r}, which is not a trusted key")
         body = bytes(envelope.body)
         try:
             self._trusted[envelope.signer].verify(envelope.signature, _signed(name, body))

@@ -1,30 +1,63 @@
-"""Which entry lends its kernels to a new key, as pure functions."""
+"""Which entries lend their kernels to a new key, and when a borrower leaves use with its lender. Pure functions."""
 
 from collections.abc import Mapping
 
 from warmstart.model import keys
-from warmstart.model.records import Record, Usage
+from warmstart.model.messages import MAX_LENDERS
+from warmstart.model.records import EvidenceKind, Generation, Record, Usage
 from warmstart.reasons import Outcome
+from warmstart.rules import lifecycle
+from warmstart.rules.blame import DAY
 
 # Where unused kernels cannot be told from used ones, each borrowing adds to a cache. This bounds that.
 MOST_BLIND_BORROWINGS = 3
+_MOST_LOANS = 3
 
 
 def may_borrow(usage: Usage) -> bool:
-    """A failure counts against the borrowing, and never against the lender."""
-    return not any(start.outcome is Outcome.FAILED for start in usage.starts)
+    """Whether this is the key's first start. If a borrower fails or publishes nothing, the next must be truly cold."""
+    return all(start.outcome is Outcome.SKIPPED for start in usage.starts)
 
 
-def lender(factors: keys.Factors, records: Mapping[str, Record]) -> str | None:
-    """The key of the nearest validated entry whose compilers had the same inputs."""
-    wanted = keys.compiler_inputs(factors)
-    able = {
-        key: record.factors
+def lenders(factors: keys.Factors, records: Mapping[str, Record], now: float) -> list[tuple[str, Generation]]:
+    """The nearest validated entries of the same model whose compilers had the same inputs, best first."""
+    inputs, model, code = keys.compiler_inputs(factors), keys.Subject.of(factors).model, keys.code(factors)
+    able = [
+        (key, generation)
         for key, record in records.items()
-        if record.validated
-        and not (record.held or record.validated.strikes)
-        and record.validated.build.blind_borrowings < MOST_BLIND_BORROWINGS
-        and keys.compiler_inputs(record.factors) == wanted
-    }
-    found = keys.nearest(factors, able)
-    return found[0] if found else None
+        if (generation := record.validated)
+        and keys.Subject.of(record.factors).model == model
+        and lifecycle.is_in_use(record, now)
+        and not generation.strikes
+        and generation.build.blind_borrowings < MOST_BLIND_BORROWINGS
+        and len(lineage(key, generation, now)) <= MAX_LENDERS
+        and not withdrawn_lender(generation, records, now)
+        and keys.compiler_inputs(record.factors) == inputs
+        and all(code.get(name, value) == value for name, value in keys.code(record.factors).items())
+    ]
+    able.sort(key=lambda pair: (len(keys.differences(records[pair[0]].factors, factors)), pair[0]))
+    return able[:_MOST_LOANS]
+
+
+def lineage(key: str, generation: Generation, now: float) -> dict[str, float]:
+    """The `lenders` of a generation that borrows from this one now."""
+    return {key: now, **generation.build.lenders}
+
+
+def withdrawn_lender(generation: Generation, records: Mapping[str, Record], now: float) -> str:
+    """The key of a lender whose kernels have left use since this generation got them, or an empty string."""
+    for key, lent_at in generation.build.lenders.items():
+        lender = records.get(key)
+        # Retention keeps a record for at least a day after its last use, so one that is gone sooner was deleted.
+        if (lender.held or lent_at <= lender.withdrawn_at) if lender else now < lent_at + DAY:
+            return key
+    return ""
+
+
+def recall(record: Record, records: Mapping[str, Record], now: float) -> Record:
+    """Removes the record's generations that hold a withdrawn lender's kernels. That counts as no quarantine."""
+    for generation in record.live():
+        if lender := withdrawn_lender(generation, records, now):
+            why = f"it holds kernels of {lender[: keys.SHORT]}, which were taken out of use"
+            record = lifecycle.discard(record, generation.id, EvidenceKind.DISCARDED, "warmstart", why, now)
+    return record

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from warmstart.model.keys import spans_pods
-from warmstart.model.messages import AcquireRequest, Caller, LeaseRequest, Suspect
+from warmstart.model.answers import Reference
+from warmstart.model.keys import Factors, spans_pods
+from warmstart.model.messages import MAX_REFERENCES, AcquireRequest, Caller, LeaseRequest, Suspect
 from warmstart.model.records import Evidence, EvidenceKind, Generation, PastStart, Record, State, Upload
 from warmstart.policy import ALL_PODS, Limits, Mode, Policy, Validation
 from warmstart.reasons import Publication, Reason
@@ -30,6 +31,16 @@ def open_trials(generation: Generation, now: float) -> dict[str, float]:
     return {start: until for start, until in generation.trials.items() if until > now}
 
 
+def is_withheld(generation: Generation, now: float) -> bool:
+    """Whether a trial of it has failed, and that pod's cold retry has yet to show whether it was to blame."""
+    return not open_trials(generation, now).keys().isdisjoint(generation.failed_trials)
+
+
+def is_in_use(record: Record, now: float) -> bool:
+    """Whether the record's generations may be loaded. A Candidate holds the validated generation's files too."""
+    return not record.held and not (record.validated and is_withheld(record.validated, now))
+
+
 def may_try(record: Record, caller: Caller, policy: Policy) -> bool:
     """Whether this pod may load the Candidate at its first start."""
     if policy.mode is not Mode.READ_WRITE:
@@ -39,7 +50,7 @@ def may_try(record: Record, caller: Caller, policy: Policy) -> bool:
 
 def wants_job(record: Record, policy: Policy, now: float) -> bool:
     candidate = record.candidate
-    if not candidate or record.held or spans_pods(record.factors) or policy.mode is not Mode.READ_WRITE:
+    if not candidate or not is_in_use(record, now) or spans_pods(record.factors) or policy.mode is not Mode.READ_WRITE:
         return False
     if policy.validation is Validation.AUTO:
         return now >= candidate.published_at + policy.limits.job_after_seconds and not open_trials(candidate, now)
@@ -56,14 +67,15 @@ def grant(
     candidate, validated = record.candidate, record.validated
     if record.held:
         return record, Reason.QUARANTINED
+    if not is_in_use(record, now):
+        return record, Reason.AWAITING_TRIAL
     if candidate and not request.restarted and may_try(record, caller, policy):
         trials = open_trials(candidate, now)
         most = _most_trials(record, candidate, policy.limits, now)
         if request.start not in trials and most == ALL_PODS <= len(trials):
             return record, candidate  # The record need not list a whole fleet.
         if request.start in trials or len(trials) < most:
-            # Time for a start that fails and for its cold retry.
-            trials[request.start] = now + 2 * candidate.build.cold.ready_seconds + policy.limits.lease_seconds
+            trials[request.start] = _end_of_slot(candidate, policy.limits, now)
             candidate = replace(candidate, trials=trials)
             return replace(record, candidate=candidate), candidate
     if validated and validated.id not in request.avoid:
@@ -73,19 +85,25 @@ def grant(
 
 def _most_trials(record: Record, candidate: Generation, limits: Limits, now: float) -> int:
     """Beside a validated cache more trials save nothing. After a failure there are none until its cold retry."""
-    if not open_trials(candidate, now).keys().isdisjoint(candidate.failed_trials):
+    if is_withheld(candidate, now):
         return 0
     is_careful = record.validated is not None or record.quarantines > 0
     return 1 if is_careful else limits.max_trials
 
 
-def fail_trial(record: Record, generation: str, start: str, until: float) -> Record:
-    """The trial keeps its slot until the cold retry reports, and no other pod gets the Candidate meanwhile."""
-    candidate = record.candidate
-    if not candidate or candidate.id != generation or start in candidate.failed_trials:
+def _end_of_slot(generation: Generation, limits: Limits, now: float) -> float:
+    """Leaves time for a start that fails and for its cold retry."""
+    return now + 2 * generation.build.cold.ready_seconds + limits.lease_seconds
+
+
+def fail_trial(record: Record, generation: str, start: str, limits: Limits, now: float) -> Record:
+    """Withholds a generation after one of its trials failed, even if another has validated it meanwhile."""
+    tried = record.find(generation)
+    if not tried or start in tried.failed_trials:
         return record
-    trials, failed = {start: until, **candidate.trials}, [*candidate.failed_trials, start][-ALL_PODS:]
-    return replace(record, candidate=replace(candidate, trials=trials, failed_trials=failed))
+    trials = {**tried.trials, start: _end_of_slot(tried, limits, now)}
+    failed = [*tried.failed_trials, start][-ALL_PODS:]
+    return _with_generation(record, replace(tried, trials=trials, failed_trials=failed))
 
 
 def wants_full(record: Record) -> bool:
@@ -94,9 +112,9 @@ def wants_full(record: Record) -> bool:
 
 
 def record_success(record: Record, generation: str, was_trial: bool, by: str, now: float, proof: str = "") -> Record:
-    """Validates a Candidate after a start worked with it. `proof` says how that was checked."""
+    """Validates a Candidate after a start worked with it, unless it is withheld. `proof` says how that was checked."""
     candidate, validated = record.candidate, record.validated
-    if candidate and candidate.id == generation and was_trial:
+    if candidate and candidate.id == generation and was_trial and not is_withheld(candidate, now):
         record = _retire(record, validated, now)
         record = replace(record, validated=replace(candidate, trials={}, failed_trials=[]), candidate=None)
         return _add_evidence(record, Evidence(now, EvidenceKind.VALIDATED, by, generation, proof))
@@ -112,12 +130,12 @@ def drop_old_strikes(record: Record, starts: Sequence[PastStart], now: float) ->
 
 
 def end_trial(record: Record, start: str) -> Record:
-    """Lets another pod try the Candidate, after a trial that neither passed nor counted against it."""
-    candidate = record.candidate
-    if not candidate or start not in candidate.trials:
-        return record
-    trials = {other: until for other, until in candidate.trials.items() if other != start}
-    return replace(record, candidate=replace(candidate, trials=trials))
+    """Frees a trial's slot, which also ends the withholding after a failed one."""
+    for tried in record.live():
+        if start in tried.trials:
+            trials = {other: until for other, until in tried.trials.items() if other != start}
+            record = _with_generation(record, replace(tried, trials=trials))
+    return record
 
 
 def strike(record: Record, suspect: Suspect, by: str, starts: Sequence[PastStart], now: float) -> Record:
@@ -125,13 +143,13 @@ def strike(record: Record, suspect: Suspect, by: str, starts: Sequence[PastStart
     struck = record.find(suspect.generation)
     if not struck or suspect.start in struck.strikes:
         return record
-    record = _add_evidence(
-        record, Evidence(now, EvidenceKind.STRIKE, by, struck.id, f"{suspect.reason}: {suspect.error}".rstrip(": "))
-    )
-    is_proven = struck is record.validated and not (suspect.on_trial and suspect.late)
+    record = _add_evidence(record, _strike_evidence(suspect, by, now))
+    is_proven = struck is record.validated and not suspect.on_trial
     if is_proven and not blame.earns_quarantine(blame.strikes_that_count(record, struck.id, starts, now)):
         record = replace(record, validated=replace(struck, strikes=[*struck.strikes, suspect.start]))
         return drop_old_strikes(record, starts, now)
+    if struck is record.validated:
+        record = replace(record, withdrawn_at=now)
     record = _add_evidence(_remove(record, struck, now), Evidence(now, EvidenceKind.QUARANTINED, by, struck.id))
     if record.validated:
         # Only the Candidate failed. `limits.maxGenerations` bounds how often that can repeat.
@@ -143,14 +161,43 @@ def strike(record: Record, suspect: Suspect, by: str, starts: Sequence[PastStart
     return replace(record, quarantines=quarantines, uncacheable_until=now + DAY * 2**doublings if doublings >= 0 else 0)
 
 
-def drop_answer(record: Record, generation: str, by: str, now: float) -> Record:
-    """A cold start answers as the warm one did, and not as the publisher, so later starts are not compared."""
-    found = record.find(generation)
-    if not found or not found.build.answer:
+def strike_as_reader(record: Record, factors: Factors, suspect: Suspect, by: str, now: float) -> Record:
+    """Keeps a strike on another namespace's generation in the reader's own record, since it may write no other."""
+    known = ((each.what, each.generation, each.by) for each in record.evidence)
+    if (EvidenceKind.STRIKE, suspect.generation, by) in known:
         return record
-    changed = replace(found, build=replace(found.build, answer=[]))
-    record = replace(record, validated=changed) if found is record.validated else replace(record, candidate=changed)
-    return _add_evidence(record, Evidence(now, EvidenceKind.ANSWER_DROPPED, by, generation))
+    return _add_evidence(replace(record, factors=record.factors or factors), _strike_evidence(suspect, by, now))
+
+
+def may_read(own: Record, generation: str, now: float) -> bool:
+    """Whether another namespace's generation may be offered to the one that has this record."""
+    return not blame.strikes_that_count(own, generation, [], now)
+
+
+def _strike_evidence(suspect: Suspect, by: str, now: float) -> Evidence:
+    detail = f"{suspect.reason}: {suspect.error}".rstrip(": ")
+    return Evidence(now, EvidenceKind.STRIKE, by, suspect.generation, detail)
+
+
+def add_reference(record: Record, reference: Reference) -> Record:
+    """Gives a cold start's answers to each generation that has none for its weights. The publisher's always stay."""
+    for generation in record.live():
+        known = generation.build.references
+        if all(each.weights != reference.weights for each in known):
+            kept = [*known[:1], *known[1:][2 - MAX_REFERENCES :], reference]
+            record = _with_generation(record, replace(generation, build=replace(generation.build, references=kept)))
+    return record
+
+
+def replace_reference(record: Record, reference: Reference, by: str, now: float) -> Record:
+    """Takes a cold retry's answers, after it has shown that a cache was not why a start missed the stored ones."""
+    for generation in record.live():
+        known = generation.build.references
+        kept = [reference if each.weights == reference.weights else each for each in known]
+        if kept != known:
+            record = _with_generation(record, replace(generation, build=replace(generation.build, references=kept)))
+            record = _add_evidence(record, Evidence(now, EvidenceKind.ANSWER_DROPPED, by, generation.id))
+    return record
 
 
 def discard(record: Record, generation: str, what: EvidenceKind, by: str, detail: str, now: float) -> Record:
@@ -188,6 +235,10 @@ def commit(record: Record, generation: Generation, now: float) -> tuple[Record, 
         return record, False
     count = record.generations + 1 if record.upload.grows else 1
     candidate = replace(generation, reduced=record.upload.reduced)
+    if record.upload.grows and record.validated:
+        parent = record.validated.build
+        build = replace(generation.build, references=parent.references, lenders=parent.lenders)
+        candidate = replace(candidate, build=build)
     record = replace(record, candidate=candidate, upload=None, generations=count)
     detail = "without torch.compile's cache" if candidate.reduced else ""
     return _add_evidence(
@@ -197,8 +248,16 @@ def commit(record: Record, generation: Generation, now: float) -> tuple[Record, 
 
 def hold(record: Record, by: str, detail: str, now: float) -> Record:
     return _add_evidence(
-        replace(record, held=True, upload=None), Evidence(now, EvidenceKind.QUARANTINED, by, detail=detail)
+        replace(record, held=True, upload=None, withdrawn_at=now),
+        Evidence(now, EvidenceKind.QUARANTINED, by, detail=detail),
     )
+
+
+def withdraw(record: Record, by: str, now: float) -> Record:
+    """Removes every generation at a person's request."""
+    for generation in record.live():
+        record = discard(record, generation.id, EvidenceKind.DISCARDED, by, "", now)
+    return replace(record, withdrawn_at=now)
 
 
 def release(record: Record, by: str, now: float) -> Record:
@@ -229,5 +288,10 @@ def _retire(record: Record, generation: Generation | None, now: float) -> Record
     return replace(record, retired={**record.retired, generation.id: now}) if generation else record
 
 
+def _with_generation(record: Record, changed: Generation) -> Record:
+    is_validated = record.validated is not None and record.validated.id == changed.id
+    return replace(record, validated=changed) if is_validated else replace(record, candidate=changed)
+
+
 def _add_evidence(record: Record, evidence: Evidence) -> Record:
-    return replace(record, evidence=[*record.evidence, evidence][-_EVIDENCE_KEPT:])
+    return replace(record, evidence=[*record.evidence, replace(evidence, worded=True)][-_EVIDENCE_KEPT:])

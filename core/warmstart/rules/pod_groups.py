@@ -36,10 +36,10 @@ class Settlement(Struct, frozen=True):
     end_engine: bool = False
 
 
-def placed(caller: Caller, key: str, factors: keys.Factors) -> Caller:
-    """The caller with the group and member that its engine's key implies."""
+def placed(caller: Caller, factors: keys.Factors) -> Caller:
+    """The caller with the group and member that its factors imply, whatever the engine goes on to load."""
     if caller.group in INDEPENDENT:
-        return replace(caller, member=key[: keys.SHORT])
+        return replace(caller, member=keys.configuration(factors)[: keys.SHORT])
     if not caller.group and keys.spans_pods(factors) and caller.workload.startswith(_ONE_SERVER):
         return replace(caller, group=_WHOLE_WORKLOAD, member=keys.place(factors))
     return caller
@@ -138,7 +138,8 @@ def _after_failure(group: Group, caller: Caller, report: Report, suspect: Suspec
     def by_peer(peer: Member) -> Suspect:
         reason = suspect.reason if suspect else Reason.WRONG_ANSWER if report.bad_answer else Reason.WARM_CRASH
         found = Suspect(peer.start, peer.key, peer.generation, reason, f"{caller.pod}, of the same group, failed")
-        return replace(found, late=suspect.late, seconds=suspect.seconds, on_trial=peer.on_trial) if suspect else found
+        found = replace(found, on_trial=peer.on_trial)
+        return replace(found, late=suspect.late, seconds=suspect.seconds) if suspect else found
 
     changed = {
         name: replace(peer, confirmed=False, passed=False, failure=tested(peer, by_peer(peer)))
@@ -156,7 +157,7 @@ def _after_independent_start(group: Group, caller: Caller, report: Report, suspe
     if not member or (report.suspect and report.suspect.start != member.start):
         return group  # A later failure is still waiting for its own cold retry.
     if report.suspect and caller.group == ANY_RUN:
-        return _with(group, caller, None)  # However that retry went: the next run may well be of a mended program.
+        return _with(group, caller, None)  # The user may have fixed the program, so allow a warm start.
     if report.outcome is Outcome.FAILED:
         return _with(group, caller, replace(member, failure=None)) if report.suspect else group
     return _with(group, caller, None) if report.reason is Reason.COLD_RETRY else group

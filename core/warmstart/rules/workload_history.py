@@ -4,13 +4,15 @@ from msgspec.structs import replace
 
 from warmstart.model.messages import Caller, Report
 from warmstart.model.records import PastStart, Usage, Workload
-from warmstart.reasons import Outcome
-from warmstart.rules.blame import HOUR
+from warmstart.reasons import Outcome, Reason
+from warmstart.rules.blame import DAY, HOUR
 
 NOVEL_KEYS_PUBLISHED = 3
 _KEYS_KEPT = 16
 _STARTS_KEPT = 30
 _IDS_KEPT = 1024
+_TRACES_KEPT = 5
+_PROBE_FAILURE_SECONDS = 7 * DAY
 
 
 def after_start(workload: Workload, caller: Caller, report: Report, placeless: str) -> Workload:
@@ -35,19 +37,30 @@ def has_repeated(usage: Usage) -> bool:
     return sum(start.outcome not in (Outcome.FAILED, Outcome.SKIPPED) for start in usage.starts) > 1
 
 
-def count(usage: Usage, report_id: str, start: PastStart | None) -> Usage:
-    """`start` is None for a report that is not listed among the key's starts."""
+def probe_has_failed(usage: Usage, now: float) -> bool:
+    """Whether a cold start of the key has lately failed on the wide probe."""
+    return any(each.reason is Reason.PROBE_FAILURE and now < each.at + _PROBE_FAILURE_SECONDS for each in usage.starts)
+
+
+def count(usage: Usage, report_id: str, start: PastStart | None, *, end_engine: bool) -> Usage:
+    """Adds a report to a key's usage. `start` is None for a report that is not listed among the key's starts."""
     if report_id in usage.counted:
         return usage
-    usage = replace(usage, counted=[*usage.counted, report_id][-_IDS_KEPT:])
+    ended = [*usage.ended, report_id][-_STARTS_KEPT:] if end_engine else usage.ended
+    usage = replace(usage, counted=[*usage.counted, report_id][-_IDS_KEPT:], ended=ended)
     if start is None:
         return usage
     return replace(
         usage,
         hits=usage.hits + (start.outcome is Outcome.HIT),
         last_used=max(usage.last_used, start.at),
-        starts=[*usage.starts, start][-_STARTS_KEPT:],
+        starts=_without_old_traces([*usage.starts, start][-_STARTS_KEPT:]),
     )
+
+
+def _without_old_traces(starts: list[PastStart]) -> list[PastStart]:
+    old = [number for number, start in enumerate(starts) if start.trace][:-_TRACES_KEPT]
+    return [replace(start, trace="") if number in old else start for number, start in enumerate(starts)]
 
 
 def still_used(usage: Usage, now: float) -> Usage:

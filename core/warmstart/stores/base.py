@@ -8,6 +8,9 @@ from warmstart.archive.manifest import MAX_OBJECT_BYTES
 from warmstart.errors import ConflictError, UnsafeStoreError
 from warmstart.model.messages import Link
 
+# All that a test of the store ever writes.
+CHECK_CONTENTS = (b"first", b"second", b"third", b"fourth", b"warmstart")
+
 
 class Versioned(NamedTuple):
     """An object's bytes, with the version that a conditional write needs."""

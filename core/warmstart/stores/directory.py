@@ -40,7 +40,7 @@ class DirectoryStore:
             except OSError as error:
                 if error.errno != errno.ELOOP:
                     raise
-                data = b""  # Read a symlink as empty, so that it fails verification and is replaced.
+                data = b""  # Read a symlink as empty, so that it fails verification.
         return Versioned(data, _version(data))
 
     def put(self, name: str, data: bytes) -> None:
@@ -70,12 +70,14 @@ class DirectoryStore:
     def delete(self, name: str) -> None:
         with self._errors():
             Path(self._path(name)).unlink(missing_ok=True)
-        if "/data/" in name:
+        if "/data/" in name or "/build-data/" in name:
             with suppress(OSError):
                 (self._root / name).parent.rmdir()
 
     def items(self, folder: str) -> Iterator[Item]:
         with self._errors():
+            if os.path.isfile(self._folder(folder).rstrip("/")):
+                return  # As in a bucket, a file with the folder's name is not in the folder.
             for entry in self._entries(folder):
                 if entry.is_dir(follow_symlinks=False):
                     yield from self.items(f"{folder}{entry.name}/")

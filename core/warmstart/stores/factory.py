@@ -11,8 +11,10 @@ from warmstart.stores.directory import DirectoryStore
 
 
 def open_store(location: str) -> Store:
-    scheme = re.match(r"([a-zA-Z][a-zA-Z0-9+.-]*):/", location)
-    if not scheme and location:
+    """Opens a bucket or a folder. An env file or a paste may have left space or quotes around its name."""
+    location = re.sub(r"""^[\s"'“”‘’]+|[\s"'“”‘’]+$""", "", location)  # noqa: RUF001
+    is_url = "://" in location or re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*:/", location)
+    if location and not is_url:
         return DirectoryStore(Path(location).expanduser())
     if not location.startswith("s3://"):
         raise WarmstartError("a store is s3://BUCKET/PREFIX or a folder; give another server as AWS_ENDPOINT_URL")

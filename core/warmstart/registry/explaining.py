@@ -1,0 +1,53 @@
+"""Says how a new key differs from the stored ones."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from warmstart.model import keys
+from warmstart.model.messages import Caller, Receipt, Report
+from warmstart.reasons import Reason
+from warmstart.registry.paths import Scope
+from warmstart.registry.registry import Registry
+from warmstart.rules import erasure, workload_history
+
+_DIFFERENCES_KEPT = 20
+
+
+def receipt_for(registry: Registry, scope: Scope, report: Report) -> Receipt:
+    """The report's message. For a new key it names the factors that differ from the nearest entry's."""
+    if report.reason is not Reason.NO_ENTRY or report.follow_up:
+        return Receipt(report.message())
+    others = registry.catalog.factors(scope)
+    others.pop(report.key, None)
+    found = _nearest(keys.relevant(report.factors, registry.policy.ignore_factors), others)
+    if found is None or not found[1]:
+        return Receipt(report.message())
+    detail = f"it differs from {found[0][: keys.SHORT]} in {keys.summarize(found[1])}"
+    detail = "; ".join(filter(None, (detail, report.detail)))
+    return Receipt(replace(report, detail=detail).message(), found[1][:_DIFFERENCES_KEPT])
+
+
+def varying_factors(registry: Registry, scope: Scope, caller: Caller, factors: keys.Factors) -> str:
+    """Names the factors that vary, if this workload's key has been new at too many starts in a row."""
+    workload = registry.workloads.read(scope.workload(caller))
+    if workload.novel <= workload_history.NOVEL_KEYS_PUBLISHED:
+        return ""
+    if workload_history.has_repeated(registry.usage.read(scope.usage(keys.key_of(factors)))):
+        return ""
+    stored = registry.catalog.factors(scope, leased=True)
+    # The published keys may all have dropped out of the recent ones. Then every stored key is compared.
+    found = _nearest(factors, {key: stored[key] for key in workload.recent_keys if key in stored} or stored)
+    if not found or not found[1]:
+        return ""
+    names = ", ".join(difference.factor for difference in found[1][:8])
+    return f"every start has a new key, varying in {names}. Make that constant, or list it in `ignoreFactors`"
+
+
+def _nearest(ours: keys.Factors, others: Mapping[str, keys.Factors]) -> tuple[str, list[keys.Difference]] | None:
+    def shown(factors: keys.Factors) -> keys.Factors:
+        found = dict(erasure.storable(factors))
+        found.pop(keys.FactorName.SLOT, None)
+        return found
+
+    return keys.nearest(shown(ours), {key: shown(theirs) for key, theirs in others.items()})

@@ -1,0 +1,17 @@
+"""Takes borrowers out of use with their lenders."""
+
+from contextlib import suppress
+
+from warmstart.errors import UNUSABLE_DOCUMENT
+from warmstart.registry.paths import Scope
+from warmstart.registry.registry import Registry
+from warmstart.rules import borrowing
+
+
+def recall(registry: Registry, scope: Scope) -> None:
+    """Discards every generation in the scope that holds a withdrawn lender's kernels. It may be repeated."""
+    records, now = registry.catalog.records(scope), registry.clock()
+    for key, listed in records.items():
+        if borrowing.recall(listed, records, now) is not listed:
+            with suppress(*UNUSABLE_DOCUMENT):
+                registry.records.change(scope.record(key), lambda record: borrowing.recall(record, records, now))
