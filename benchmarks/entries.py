@@ -5,6 +5,7 @@ from pathlib import Path
 
 from warmstart.archive.packing import pack
 from warmstart.archive.scanning import scan
+from warmstart.model.keys import FactorName
 from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, PublisherInfo, Report
 from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Reason
@@ -19,7 +20,7 @@ _FACTORS = 700
 
 def factors(number: int) -> dict[str, str]:
     common = {f"config.some_config.a_setting_of_usual_length_{each}": str(each % 7) for each in range(_FACTORS)}
-    return {**common, "config.model_config.model": f"models/model-{number}"}
+    return {**common, FactorName.FORMAT.value: "2", "config.model_config.model": f"models/model-{number}"}
 
 
 def validate(registry: Registry, namespace: str, factors: dict[str, str], folder: Path) -> str:

@@ -18,6 +18,8 @@ from warmstart.model.messages import (
     AcquireRequest,
     Caller,
     Commit,
+    Damage,
+    InputsRequest,
     InUse,
     LeaseRequest,
     LinkRequest,
@@ -32,6 +34,8 @@ from warmstart.registry.signing import Keyring
 _MESSAGES = {
     "acquire": AcquireRequest,
     "borrow": AcquireRequest,
+    "damaged": Damage,
+    "inputs": InputsRequest,
     "in_use": InUse,
     "report": Report,
     "lease": LeaseRequest,
@@ -47,7 +51,7 @@ def _serve(endpoint: str, bucket: str, folder: Path) -> None:
 
     async def answer(request: web.Request) -> web.Response:
         name, body = request.match_info["operation"], await request.read()
-        operation = name.removeprefix(FOR_BUILDS).replace("-", "_").replace("guess", "prefetch")
+        operation = name.removeprefix(FOR_BUILDS).replace("-", "_")
         pod = request.headers["Authorization"].removeprefix("Bearer ")
         session = Session(registry, SCOPE, Caller(SCOPE.name, pod, pod.rpartition("-")[0]))
         session = session.for_builds() if name.startswith(FOR_BUILDS) else session

@@ -9,8 +9,8 @@ _STATUS_FIELDS = {
     "observedGeneration": "The `metadata.generation` that this status describes.",
     "conditions": "`Ready` says whether the bucket can be used, and if not, why.",
     "publicKeys": "This cluster's current signing key, and the one that the next rotation switches to.",
-    "entries": "The number of cache keys in the bucket.",
-    "storedBytes": "Their compressed size, in bytes.",
+    "entries": "The number of cache keys in the bucket, without the entries of shared bytecode.",
+    "storedBytes": "The compressed size of all entries, in bytes.",
     "key": "The cache key: the SHA-256 of `factors`.",
     "namespace": "The namespace that owns the entry, or `_shared` with `shareAcrossNamespaces`.",
     "state": "`Candidate`, `Validated`, `Quarantined`, `Uncacheable`, `Untrusted` or `Empty`.",
@@ -28,6 +28,7 @@ _STATUS_FIELDS = {
     "starts": "The latest starts with this key, and why each hit or missed.",
     "factors": "The builds, hardware and settings that the key was computed from.",
     "pinned": "Whether retention leaves it alone.",
+    "kind": "`cache` for an engine's compile cache, or `bytecode` for what all engines with the same builds share.",
     "problem": "Why the entry is Untrusted, if it is.",
 }
 
@@ -86,6 +87,7 @@ def compile_cache_entry() -> Schema:
         spec=schema_of(crds.EntrySpec, Dialect.SPEC),
         status=status(crds.EntryStatus),
         additionalPrinterColumns=[
+            _column("Kind", ".status.kind"),
             _column("Model", ".status.model"),
             _column("GPU", ".status.gpu"),
             _column("Role", ".status.role"),

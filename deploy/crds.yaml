@@ -186,9 +186,9 @@ spec:
                 type: array
                 items:
                   type: string
-                  pattern: ^(config|env)\.[^ ]+$
-                description: Settings and environment variables that may differ between pods that share a cache, as shell
-                  patterns that start with `config.` or `env.`.
+                  pattern: ^(config|env|code|lazy_code)\.[^ ]+$
+                description: Settings, environment variables and packages that may differ between pods that share a cache,
+                  as shell patterns that start with `config.`, `env.`, `code.` or `lazy_code.`.
                 default: []
               store:
                 type: object
@@ -304,11 +304,11 @@ spec:
               entries:
                 type: integer
                 format: int64
-                description: The number of cache keys in the bucket.
+                description: The number of cache keys in the bucket, without the entries of shared bytecode.
               storedBytes:
                 type: integer
                 format: int64
-                description: Their compressed size, in bytes.
+                description: The compressed size of all entries, in bytes.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -331,6 +331,9 @@ spec:
     served: true
     storage: true
     additionalPrinterColumns:
+    - name: Kind
+      type: string
+      jsonPath: .status.kind
     - name: Model
       type: string
       jsonPath: .status.model
@@ -461,6 +464,8 @@ spec:
                       type: string
                     detail:
                       type: string
+                    worded:
+                      type: boolean
                 description: 'The entry''s history: who published, validated, failed on or quarantined it, when and why.'
               starts:
                 type: array
@@ -560,6 +565,10 @@ spec:
                           minimum: 0
                           maximum: 10000000.0
                       nullable: true
+                    trace:
+                      type: string
+                    worded:
+                      type: boolean
                 description: The latest starts with this key, and why each hit or missed.
               factors:
                 type: object
@@ -572,6 +581,10 @@ spec:
               pinned:
                 type: boolean
                 description: Whether retention leaves it alone.
+              kind:
+                type: string
+                description: '`cache` for an engine''s compile cache, or `bytecode` for what all engines with the same builds
+                  share.'
               displaySize:
                 type: string
                 description: '`size`, with a unit.'

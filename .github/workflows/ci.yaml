@@ -21,7 +21,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          fetch-depth: 0 # A test runs the first release's code.
+          fetch-depth: 0 # A test runs the previous release's code.
       - uses: mamba-org/setup-micromamba@v2
       - uses: actions/setup-node@v4
         with:

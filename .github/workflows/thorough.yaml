@@ -18,6 +18,6 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          fetch-depth: 0 # Some tests run the first release's code.
+          fetch-depth: 0 # A test runs the previous release's code.
       - uses: mamba-org/setup-micromamba@v2
       - run: sudo env "PATH=$PATH" WARMSTART_REQUIRE_ALL=1 make test-all

@@ -66,8 +66,8 @@ cache:
     # fullBytes: 0
     ## How long the files of a removed cache stay in the bucket, so that downloads can finish.
     # graceSeconds: 3600
-  ## Settings and environment variables that may differ between pods that share a cache, as shell patterns that start
-  ## with `config.` or `env.`.
+  ## Settings, environment variables and packages that may differ between pods that share a cache, as shell patterns
+  ## that start with `config.`, `env.`, `code.` or `lazy_code.`.
   # ignoreFactors: []
   ## Namespaces whose pods may use it. `*` matches any text.
   # namespaces: ["*"]

@@ -105,3 +105,10 @@ def age(at: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds // length:.0f}{unit} ago"
     return f"{seconds:.0f}s ago"
+
+
+def where_the_error_is(pod: str) -> str:
+    return (
+        f"The error's message is not stored. Read it with `kubectl logs {pod} --previous`, "
+        "or in the output of `warmstart run`."
+    )

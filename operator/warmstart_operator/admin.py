@@ -9,10 +9,10 @@ import msgspec
 
 from warmstart.admin import actions, retention
 from warmstart.admin.actions import Finding
-from warmstart.admin.retention import Removal
+from warmstart.admin.gc_plan import Removal
 from warmstart.errors import WarmstartError
 from warmstart.policy import Mode
-from warmstart.registry.paths import Scope
+from warmstart.registry.paths import Scope, with_builds
 from warmstart_operator import doctor, signing_keys
 from warmstart_operator.api.admin_messages import (
     AdminReply,
@@ -73,14 +73,14 @@ def _results(kube: Kube, settings: Settings, request: AdminRequest) -> list[Resu
 
 
 def _rotate(kube: Kube, settings: Settings) -> SigningKeys:
-    """Also signs every entry with the new key, so that the old one can be distrusted without losing entries."""
+    """Also signs every document with the new key, so that the old one can be distrusted without losing entries."""
     keys, caches = signing_keys.rotate(kube, settings), Caches(kube, settings)
     caches.refresh()
     faults = list(caches.unreadable.values())
     for cache in caches.by_name.values():
         try:
             if cache.spec.mode is Mode.READ_WRITE:
-                actions.resign(cache.registry, cache.registry.catalog.entries(cache.scopes()))
+                actions.resign(cache.registry, cache.scopes())
         except WarmstartError as error:
             faults.append(f"{cache.name}: {error}")
     if faults:
@@ -95,18 +95,23 @@ def _act(
     scopes = [scope for scope in cache.scopes() if request.scope in ("", scope.name)]
     match request:
         case Verify():
-            entries = [entry for entry in registry.catalog.entries(scopes) if request.key in ("", entry.key)]
+            entries = [
+                entry for entry in registry.catalog.entries(with_builds(scopes)) if request.key in ("", entry.key)
+            ]
             return [*actions.verify(registry, entries)]
         case Collect() if registry.writes or request.dry_run:
-            results += retention.collect(registry, scopes, dry_run=request.dry_run)
+            results += retention.collect(registry, scopes, dry_run=request.dry_run, untrusted=request.untrusted)
         case Quarantine():
-            actions.quarantine(registry, Scope(request.scope), request.key, request.by, request.why)
+            actions.quarantine(registry, Scope(request.scope, request.of_builds), request.key, request.by, request.why)
         case Release():
-            actions.release(registry, Scope(request.scope), request.key, request.by, discard=request.discard)
+            actions.release(
+                registry, Scope(request.scope, request.of_builds), request.key, request.by, discard=request.discard
+            )
         case Pin():
-            actions.pin(registry, Scope(request.scope), request.key, pinned=request.pinned)
+            actions.pin(registry, Scope(request.scope, request.of_builds), request.key, pinned=request.pinned)
         case Delete():
-            actions.delete(registry, Scope(request.scope), request.key)
-    views = [entry.view(time.time()) for entry in registry.catalog.entries(cache.scopes()) if entry.is_listed]
+            actions.delete(registry, Scope(request.scope, request.of_builds), request.key, force=request.force)
+    entries = registry.catalog.entries(with_builds(cache.scopes()))
+    views = [entry.view(time.time()) for entry in entries if entry.is_listed]
     Mirror(kube, settings, cache.name, cache.uid).replace_all(views)
     return results

@@ -20,6 +20,9 @@ spec:
     served: true
     storage: true
     additionalPrinterColumns:
+    - name: Kind
+      type: string
+      jsonPath: .status.kind
     - name: Model
       type: string
       jsonPath: .status.model
@@ -150,6 +153,8 @@ spec:
                       type: string
                     detail:
                       type: string
+                    worded:
+                      type: boolean
                 description: 'The entry''s history: who published, validated, failed on or quarantined it, when and why.'
               starts:
                 type: array
@@ -249,6 +254,10 @@ spec:
                           minimum: 0
                           maximum: 10000000.0
                       nullable: true
+                    trace:
+                      type: string
+                    worded:
+                      type: boolean
                 description: The latest starts with this key, and why each hit or missed.
               factors:
                 type: object
@@ -261,6 +270,10 @@ spec:
               pinned:
                 type: boolean
                 description: Whether retention leaves it alone.
+              kind:
+                type: string
+                description: '`cache` for an engine''s compile cache, or `bytecode` for what all engines with the same builds
+                  share.'
               displaySize:
                 type: string
                 description: '`size`, with a unit.'

@@ -186,9 +186,9 @@ spec:
                 type: array
                 items:
                   type: string
-                  pattern: ^(config|env)\.[^ ]+$
-                description: Settings and environment variables that may differ between pods that share a cache, as shell
-                  patterns that start with `config.` or `env.`.
+                  pattern: ^(config|env|code|lazy_code)\.[^ ]+$
+                description: Settings, environment variables and packages that may differ between pods that share a cache,
+                  as shell patterns that start with `config.`, `env.`, `code.` or `lazy_code.`.
                 default: []
               store:
                 type: object
@@ -304,8 +304,8 @@ spec:
               entries:
                 type: integer
                 format: int64
-                description: The number of cache keys in the bucket.
+                description: The number of cache keys in the bucket, without the entries of shared bytecode.
               storedBytes:
                 type: integer
                 format: int64
-                description: Their compressed size, in bytes.
+                description: The compressed size of all entries, in bytes.

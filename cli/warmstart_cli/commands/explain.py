@@ -1,4 +1,5 @@
 import re
+import textwrap
 
 import click
 from msgspec import Struct
@@ -7,8 +8,9 @@ from warmstart.errors import WarmstartError
 from warmstart.model import keys
 from warmstart.model.keys import Difference
 from warmstart.model.messages import Timings
+from warmstart.reasons import Outcome
 from warmstart.registry.catalog import EntryView
-from warmstart_cli.output import json_option, print_json, print_phases, say
+from warmstart_cli.output import json_option, print_json, print_phases, say, where_the_error_is
 from warmstart_cli.targets.base import Target, pick
 from warmstart_cli.targets.options import with_target
 
@@ -21,6 +23,11 @@ _REMEDIES = {
     "role": "Each role has its own cache, by design.",
     "place": "Each pod of a multi-node server has its own cache, and so has each --workdir.",
 }
+_CODE_REMEDY = (
+    "The engine loads other code: {} was added, removed or changed. Use the same image and mounts to share a cache, "
+    "or `warmstart prewarm` the new ones before a rollout."
+)
+_PACKAGES_NAMED = 8
 
 _KINDS = dict.fromkeys(("deploy", "deployment", "deployments", "deployment.apps"), "Deployment")
 _KINDS |= dict.fromkeys(("sts", "statefulset", "statefulsets", "statefulset.apps"), "StatefulSet")
@@ -38,6 +45,8 @@ class Explanation(Struct, frozen=True):
     reason: str = ""
     timings: Timings | None = None
     cold: Timings | None = None
+    # Where it failed: the exception's class and frames.
+    trace: str = ""
 
 
 @click.command()
@@ -60,6 +69,8 @@ def explain(target: Target, subject: str, other: str | None, as_json: bool) -> N
         return
     say(f"{found.subject}: {found.outcome} ({found.reason})" if found.outcome else found.subject)
     say(found.message)
+    if found.trace:
+        say(textwrap.indent(found.trace.rstrip(), "  "))
     for difference in found.differences:
         say(f"  {difference}")
     for remedy in found.remedies:
@@ -77,6 +88,7 @@ def _explain(target: Target, subject: str, other: str | None) -> Explanation:
     if started and not other:
         key, start = started
         remedies = _remedies(start.differences)
+        remedies += [where_the_error_is(subject)] if start.outcome is Outcome.FAILED else []
         return Explanation(
             subject,
             key,
@@ -87,11 +99,14 @@ def _explain(target: Target, subject: str, other: str | None) -> Explanation:
             start.reason,
             start.timings,
             start.cold,
+            start.trace,
         )
     if not started and not any(entry.key.startswith(subject) for entry in entries):
         raise WarmstartError(f"{subject!r} is neither a pod nor an entry's key; for a pod, give its namespace with -n")
     ours = pick(entries, started[0] if started else subject)
-    return _compare(ours, [pick(entries, other)] if other else [entry for entry in entries if entry.key != ours.key])
+    # An untrusted entry has no factors to compare.
+    alike = [entry for entry in entries if entry.key != ours.key and entry.kind == ours.kind and entry.factors]
+    return _compare(ours, [pick(entries, other)] if other else alike)
 
 
 def _compare(ours: EntryView, others: list[EntryView]) -> Explanation:
@@ -105,4 +120,8 @@ def _compare(ours: EntryView, others: list[EntryView]) -> Explanation:
 
 def _remedies(differences: list[Difference]) -> list[str]:
     kinds = {difference.factor.partition(".")[0] for difference in differences}
-    return [remedy for kind, remedy in _REMEDIES.items() if kind in kinds]
+    remedies = [remedy for kind, remedy in _REMEDIES.items() if kind in kinds]
+    if packages := list(keys.code({difference.factor: "" for difference in differences})):
+        named = ", ".join(packages[:_PACKAGES_NAMED]) + (" and more" if packages[_PACKAGES_NAMED:] else "")
+        remedies.append(_CODE_REMEDY.format(named))
+    return remedies

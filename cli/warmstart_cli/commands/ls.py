@@ -2,6 +2,7 @@ import click
 from rich.filesize import decimal
 
 from warmstart.model import keys
+from warmstart.registry.catalog import CACHE
 from warmstart_cli.output import age, json_option, note, print_json, print_table
 from warmstart_cli.targets.base import Target
 from warmstart_cli.targets.options import with_target
@@ -25,7 +26,7 @@ def ls(target: Target, as_json: bool) -> None:
                 e.key[: keys.SHORT],
                 e.namespace,
                 e.state,
-                e.model,
+                e.model if e.kind == CACHE else f"({e.kind})",
                 e.gpu,
                 e.role,
                 decimal(e.size),

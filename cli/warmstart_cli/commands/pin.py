@@ -31,12 +31,13 @@ def unpin(target: Target, key: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("key")
+@click.option("--force", is_flag=True, help="Delete it even if it is pinned.")
 @with_target()
 @json_option
-def delete(target: Target, key: str, as_json: bool) -> None:
-    """Delete an entry with its files and history. The next start compiles."""
+def delete(target: Target, key: str, force: bool, as_json: bool) -> None:
+    """Delete an entry with its files and history, whoever signed it. The next start compiles."""
     entry = pick(target.entries(), key)
-    target.delete(entry)
+    target.delete(entry, force)
     _done(entry, "deleted", as_json)
 
 

@@ -12,7 +12,10 @@ from warmstart_cli.targets.options import with_target
 @with_target()
 @json_option
 def quarantine(target: Target, key: str, reason: str, as_json: bool) -> None:
-    """Keep new starts from loading an entry, until it is released."""
+    """Keep new starts from loading an entry, until it is released.
+
+    Caches that hold kernels borrowed from it are discarded.
+    """
     entry = pick(target.entries(), key)
     target.quarantine(entry, reason[:1000])
     if as_json:

@@ -4,8 +4,9 @@ import click
 from rich.filesize import decimal
 
 from warmstart.model.diagnoses import advice_for
+from warmstart.reasons import Outcome
 from warmstart.registry.catalog import EntryView
-from warmstart_cli.output import json_option, moment, print_json, print_phases, print_table, say
+from warmstart_cli.output import json_option, moment, print_json, print_phases, print_table, say, where_the_error_is
 from warmstart_cli.targets.base import Target, pick
 from warmstart_cli.targets.options import with_target
 
@@ -31,6 +32,10 @@ def show(target: Target, key: str, factors: bool, as_json: bool) -> None:
     print_table(
         ("TIME", "POD", "OUTCOME", "REASON"), [(moment(s.at), s.pod, s.outcome, s.reason) for s in entry.starts]
     )
+    if failed := next((start for start in reversed(entry.starts) if start.outcome is Outcome.FAILED), None):
+        say(f"\nLatest failure, in {failed.pod}")
+        for text in filter(None, (failed.message, failed.trace, where_the_error_is(failed.pod))):
+            say(textwrap.indent(text.rstrip(), "  "))
     if latest := next((start for start in reversed(entry.starts) if start.timings), None):
         print_phases(latest.timings, latest.cold)
     if factors:
@@ -42,6 +47,7 @@ def _summary(entry: EntryView) -> None:
     fields = {
         "Key": entry.key,
         "Namespace": entry.namespace,
+        "Kind": entry.kind,
         "State": entry.state + (f" until {moment(entry.uncacheable_until)}" if entry.state == "Uncacheable" else ""),
         "Pinned": "yes" * entry.pinned,
         "Problem": entry.problem,

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Protocol
 
 from warmstart.admin import actions, retention
 from warmstart.admin.actions import Finding
-from warmstart.admin.retention import Removal
+from warmstart.admin.gc_plan import Removal
 from warmstart.errors import WarmstartError
 from warmstart.model import keys
 from warmstart.model.records import PastStart
 from warmstart.registry.catalog import EntryView
-from warmstart.registry.paths import LOCAL_SCOPE, Scope
+from warmstart.registry.paths import LOCAL_SCOPE, Scope, with_builds
 from warmstart.registry.registry import Registry
 
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ class Target(Protocol):
 
     def pin(self, entry: EntryView, pinned: bool) -> None: ...
 
-    def delete(self, entry: EntryView) -> None: ...
+    def delete(self, entry: EntryView, force: bool) -> None: ...
 
     def verify(self, entry: EntryView | None) -> list[Finding]: ...
 
-    def collect(self, dry_run: bool) -> list[Removal]: ...
+    def collect(self, dry_run: bool, untrusted: bool) -> list[Removal]: ...
 
     def examine(self) -> list[Finding]: ...
 
@@ -56,7 +56,7 @@ class StoreTarget:
         self._namespace = namespace
 
     def entries(self) -> list[EntryView]:
-        found = self._registry.catalog.entries(self._scopes())
+        found = self._registry.catalog.entries(with_builds(self._scopes()))
         return [entry.view(self._registry.clock()) for entry in found if entry.is_listed]
 
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
@@ -69,23 +69,23 @@ class StoreTarget:
         raise WarmstartError(f"a store does not know the pods of {workload}; give its namespace with -n")
 
     def quarantine(self, entry: EntryView, why: str) -> None:
-        actions.quarantine(self._registry, Scope(entry.namespace), entry.key, user(), why)
+        actions.quarantine(self._registry, entry.scope, entry.key, user(), why)
 
     def release(self, entry: EntryView, discard: bool) -> None:
-        actions.release(self._registry, Scope(entry.namespace), entry.key, user(), discard=discard)
+        actions.release(self._registry, entry.scope, entry.key, user(), discard=discard)
 
     def pin(self, entry: EntryView, pinned: bool) -> None:
-        actions.pin(self._registry, Scope(entry.namespace), entry.key, pinned=pinned)
+        actions.pin(self._registry, entry.scope, entry.key, pinned=pinned)
 
-    def delete(self, entry: EntryView) -> None:
-        actions.delete(self._registry, Scope(entry.namespace), entry.key)
+    def delete(self, entry: EntryView, force: bool) -> None:
+        actions.delete(self._registry, entry.scope, entry.key, force=force)
 
     def verify(self, entry: EntryView | None) -> list[Finding]:
-        found = self._registry.catalog.entries([Scope(entry.namespace)] if entry else self._scopes())
+        found = self._registry.catalog.entries([entry.scope] if entry else with_builds(self._scopes()))
         return actions.verify(self._registry, [each for each in found if not entry or each.key == entry.key])
 
-    def collect(self, dry_run: bool) -> list[Removal]:
-        return retention.collect(self._registry, self._scopes(), dry_run=dry_run)
+    def collect(self, dry_run: bool, untrusted: bool) -> list[Removal]:
+        return retention.collect(self._registry, self._scopes(), dry_run=dry_run, untrusted=untrusted)
 
     def examine(self) -> list[Finding]:
         links = str(self._registry.store).startswith("s3://")

@@ -5,7 +5,7 @@ from typing import TypeVar
 import msgspec
 
 from warmstart.admin.actions import Finding, attempt
-from warmstart.admin.retention import Removal
+from warmstart.admin.gc_plan import Removal
 from warmstart.errors import WarmstartError
 from warmstart.model.records import PastStart
 from warmstart.registry.catalog import EntryView
@@ -58,7 +58,7 @@ class ClusterTarget:
         ]
         found = [start for each in annotated if (start := start_status.read(each, names.START, StartStatus))]
         starts = [
-            (n.key, [PastStart(n.at, pod, n.outcome, n.reason, n.message, n.differences, n.timings, n.cold)])
+            (n.key, [PastStart(n.at, pod, n.outcome, n.reason, n.message, n.differences, n.timings, n.cold, n.trace)])
             for n in found
         ]
         return latest_start(pod, starts or [(entry.key, entry.starts) for entry in self.entries()])
@@ -86,17 +86,17 @@ class ClusterTarget:
     def pin(self, entry: EntryView, pinned: bool) -> None:
         self._ask(Pin(*self._address(entry), pinned), object)
 
-    def delete(self, entry: EntryView) -> None:
-        self._ask(Delete(*self._address(entry)), object)
+    def delete(self, entry: EntryView, force: bool) -> None:
+        self._ask(Delete(*self._address(entry), force), object)
 
     def resume(self) -> list[str]:
         return self._ask(Resume(), str)
 
     def verify(self, entry: EntryView | None) -> list[Finding]:
-        return self._ask(Verify(*(self._address(entry) if entry else (self._cache, self._chosen or "", ""))), Finding)
+        return self._ask(Verify(*self._address(entry)) if entry else Verify(self._cache, self._chosen or ""), Finding)
 
-    def collect(self, dry_run: bool) -> list[Removal]:
-        return self._ask(Collect(self._cache, self._chosen or "", dry_run=dry_run), Removal)
+    def collect(self, dry_run: bool, untrusted: bool) -> list[Removal]:
+        return self._ask(Collect(self._cache, self._chosen or "", dry_run=dry_run, untrusted=untrusted), Removal)
 
     def public_keys(self, rotate: bool) -> list[str]:
         return self._ask(Keys(rotate=rotate), str)
@@ -119,8 +119,9 @@ class ClusterTarget:
                 findings += reachability.examine(self._kube, self._chosen, self._cache or "default", image)
         return findings
 
-    def _address(self, entry: EntryView) -> tuple[str, str, str]:
-        return next(cache for listed, cache in self._listed if listed is entry), entry.namespace, entry.key
+    def _address(self, entry: EntryView) -> tuple[str, str, str, bool]:
+        cache = next(cache for listed, cache in self._listed if listed is entry)
+        return cache, entry.namespace, entry.key, entry.scope.of_builds
 
     def _items(self, resource: str, namespace: str | None) -> list[Json]:
         try:

@@ -2,21 +2,18 @@
 
 import os
 import secrets
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
-import msgspec
 
 from warmstart.errors import WarmstartError
-from warmstart.policy import Mode, Policy, Validation
+from warmstart.policy import Policy
 from warmstart.registry.registry import Registry
 from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.stores.base import Store
 from warmstart.stores.factory import open_store
-from warmstart_cli.manifests.yaml_files import read_documents
+from warmstart_cli.targets.policy_file import read_policy as read_policy
 
 STORE_VARIABLE = "WARMSTART_STORE"
 
@@ -44,32 +41,6 @@ def keyring() -> Keyring:
         raise WarmstartError("WARMSTART_SIGNING_KEY holds a key; set it to the path of the key's file")
     path = Path(named) if named else _own_key()
     return Keyring(path.read_bytes(), os.environ.get("WARMSTART_TRUSTED_KEYS", "").replace(",", " ").split())
-
-
-def read_policy(name: str) -> Policy:
-    documents = read_documents(name) or [{}]
-    if len(documents) > 1:
-        raise WarmstartError(f"{name} holds {len(documents)} documents, and a policy is one")
-    fields = documents[0]
-    if fields.get("mode") is False:  # YAML reads a bare Off so.
-        fields["mode"] = "Off"
-    try:
-        policy = msgspec.convert(fields, Policy)
-    except msgspec.ValidationError as error:
-        choices = {"`$.mode`": Mode, "`$.validation`": Validation}.get(str(error).rpartition(" ")[2])
-        hint = f"; write one of {', '.join(choices)}" if choices else ""
-        raise WarmstartError(f"{name} is not a valid policy: {error}{hint}") from error
-    for unknown in _unknown_fields(fields, msgspec.to_builtins(policy)):
-        raise WarmstartError(f"{name} is not a valid policy: {unknown}")
-    return policy
-
-
-def _unknown_fields(given: dict[str, Any], known: dict[str, Any]) -> Iterator[str]:
-    for name, value in given.items():
-        if name not in known:
-            yield f"`{name}` is none of {', '.join(known)}"
-        elif isinstance(value, dict):
-            yield from _unknown_fields(value, known[name])
 
 
 def _home(variable: str, default: str) -> Path:

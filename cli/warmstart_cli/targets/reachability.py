@@ -20,7 +20,7 @@ _REMEDY = "Allow that egress, and DNS, in the namespace's NetworkPolicies; deplo
 
 
 def examine(kube: Kube, namespace: str, cache: str, image: str) -> list[Finding]:
-    """`cache` and `image` are for a pod of its own, if no agent that runs there can try."""
+    """`cache` and `image` are for a pod of its own, if no agent runs there."""
     listed = kube.items("pods", namespace, labelSelector=f"{names.INJECTED}=true")
     by_workload = {pods.workload(pod): pod for pod in listed if _has_agent(pod)}
     chosen = sorted(by_workload)[:_MOST_WORKLOADS]
@@ -34,11 +34,8 @@ def _has_agent(pod: Json) -> bool:
 
 
 def _try(kube: Kube, pod: Json, whose: str) -> list[Finding]:
-    """Empty for an agent of the first release, which has no such command."""
     try:
-        printed, errors = pod_exec.execute(kube, pod, names.AGENT, ["python", "-m", "warmstart_agent.reach"])
-        if "No module named" in errors:
-            return []
+        printed, _ = pod_exec.execute(kube, pod, names.AGENT, ["python", "-m", "warmstart_agent.reach"])
         faults = msgspec.json.decode(printed or "null", type=dict[str, str])
     except (WarmstartError, ValueError) as error:
         return [Finding(f"gateway from {whose}", False, f"it could not be tried: {error}")]
@@ -57,7 +54,7 @@ def _with_own_pod(kube: Kube, namespace: str, cache: str, image: str) -> list[Fi
             if start_status.skip_of(pod) or time.monotonic() > deadline:
                 raise WarmstartError(pod_standing.of(pod).message)
             time.sleep(0.5)
-        return (pod and _try(kube, pod, check)) or [Finding(check, False, "its agent could not be asked")]
+        return _try(kube, pod, check) if pod else [Finding(check, False, "it was deleted before it could be asked")]
     except WarmstartError as error:
         return [Finding(check, False, str(error))]
     finally:

@@ -1,72 +1,77 @@
 """What `kubectl warmstart` asks of `python -m warmstart_operator admin`, and the reply.
 
-The command line and the operator may be of different releases. So each request's switch is called `flag` in the JSON:
-under another name an older operator would not see `--dry-run`.
+The command line and the operator may be of different releases. A request with an unknown field is refused, so that
+no switch, such as `--dry-run`, is ever overlooked.
 """
 
 from typing import Generic, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 T = TypeVar("T")
 
 
-class _Request(Struct, frozen=True, tag_field="action"):
+class _Request(Struct, frozen=True, tag_field="action", forbid_unknown_fields=True):
     # An empty CompileCache, scope or key means all of them.
     cache: str = ""
     scope: str = ""
     key: str = ""
+    # Whether the key is that of a builds' entry.
+    of_builds: bool = False
 
 
-class Quarantine(_Request, frozen=True, tag="quarantine"):
+class Quarantine(_Request, frozen=True):
     """Takes an entry out of use. It has no results."""
 
     by: str = ""
     why: str = ""
 
 
-class Release(_Request, frozen=True, tag="release"):
+class Release(_Request, frozen=True):
     """Puts an entry back into use. It has no results."""
 
     by: str = ""
-    discard: bool = field(default=False, name="flag")
+    discard: bool = False
 
 
-class Pin(_Request, frozen=True, tag="pin"):
+class Pin(_Request, frozen=True):
     """Keeps an entry from retention, or ends that. It has no results."""
 
-    pinned: bool = field(default=True, name="flag")
+    pinned: bool = True
 
 
-class Delete(_Request, frozen=True, tag="delete"):
+class Delete(_Request, frozen=True):
     """Removes an entry and its files. It has no results."""
 
+    force: bool = False
 
-class Resume(_Request, frozen=True, tag="resume"):
+
+class Resume(_Request, frozen=True):
     """Ends the pauses of injection. Its results are the namespaces that were paused."""
 
 
-class Verify(_Request, frozen=True, tag="verify"):
+class Verify(_Request, frozen=True):
     """Checks stored data. Its results are Findings."""
 
 
-class Collect(_Request, frozen=True, tag="gc"):
+class Collect(_Request, frozen=True):
     """Collects garbage. Its results are Removals."""
 
-    dry_run: bool = field(default=False, name="flag")
+    dry_run: bool = False
+    untrusted: bool = False
 
 
-class Doctor(_Request, frozen=True, tag="doctor"):
+class Doctor(_Request, frozen=True):
     """Checks the installation. Its results are Findings."""
 
     # The CA certificates that the webhook's configuration trusts, in base64.
     ca_bundle: str = ""
 
 
-class Keys(_Request, frozen=True, tag="keys"):
+class Keys(_Request, frozen=True):
     """Shows or rotates the signing keys. Its results are the public keys."""
 
-    rotate: bool = field(default=False, name="flag")
+    rotate: bool = False
 
 
 AdminRequest = Quarantine | Release | Pin | Delete | Resume | Verify | Collect | Doctor | Keys

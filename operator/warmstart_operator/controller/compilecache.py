@@ -37,8 +37,13 @@ class _State:
     reported: set[EntryRef] = field(default_factory=set)
 
     @property
-    def entries(self) -> list[Entry]:
+    def all_entries(self) -> list[Entry]:
         return list((self.store.entries or {}).values()) if self.store else []
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The engines' caches, without the builds' entries, which have no trial and count no hits."""
+        return [entry for entry in self.all_entries if not entry.scope.of_builds]
 
 
 class CompileCaches:
@@ -139,7 +144,7 @@ class CompileCaches:
             conditions=[condition("Ready", ready, pods.condition(cache.body, "Ready"))],
             public_keys=state.public_keys,
             entries=len(state.entries),
-            stored_bytes=sum(entry.stored for entry in state.entries),
+            stored_bytes=sum(entry.stored for entry in state.all_entries),
         )
         if (wanted := msgspec.to_builtins(status)) != cache.body.get("status"):
             self._kube.patch(f"{CACHES}/status", None, cache.subject.name, {"status": wanted})

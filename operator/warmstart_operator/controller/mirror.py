@@ -9,10 +9,10 @@ import msgspec
 from rich.filesize import decimal
 
 from warmstart.model import keys
-from warmstart.registry.catalog import EntryView
+from warmstart.registry.catalog import CACHE, EntryView
 from warmstart.registry.paths import SHARED_SCOPE
 from warmstart_operator.api.crds import ENTRIES, GROUP, VERSION, EntrySpec, EntryStatus
-from warmstart_operator.kube.client import Json, Kube, KubeError, dig
+from warmstart_operator.kube.client import JSON_PATCH, Json, Kube, KubeError, dig
 from warmstart_operator.settings import Settings
 
 log = logging.getLogger("warmstart")
@@ -57,9 +57,9 @@ class Mirror:
             return
         body = self._entry(view, place[1], digest)
         try:
-            patched = place in self._digests and self._kube.patch(ENTRIES, *place, body)
+            patched = place in self._digests and self._overwrite(place, body)
             if not patched and self._kube.create(ENTRIES, place[0], body) is None:
-                self._kube.patch(ENTRIES, *place, body)
+                self._overwrite(place, body)
         except KubeError as error:
             if error.status in (403, 404):
                 self._absent.add(place[0])
@@ -70,6 +70,13 @@ class Mirror:
         self._digests[place] = digest
         self._absent.discard(place[0])
 
+    def _overwrite(self, place: tuple[str, str], body: Json) -> bool:
+        """Returns whether the object exists. A merge patch would keep the factors that `gc` has erased."""
+        fields = {f"/metadata/{name}": value for name, value in body["metadata"].items() if name != "name"}
+        fields |= {"/spec": body["spec"], "/status": body["status"]}
+        patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
+        return self._kube.patch(ENTRIES, *place, patch, JSON_PATCH)
+
     def _relist(self) -> None:
         listed = self._kube.items(ENTRIES, None, metadata_only=True, labelSelector=f"{_CACHE_UID}={self._uid}")
         found = [each["metadata"] for each in listed]
@@ -78,7 +85,8 @@ class Mirror:
 
     def _place(self, view: EntryView) -> tuple[str, str]:
         namespace = self._settings.namespace if view.namespace == SHARED_SCOPE else view.namespace
-        return namespace, f"{self._cache[:200].rstrip('.-')}-{view.key[: keys.SHORT]}"
+        kind = "" if view.kind == CACHE else f"{view.kind}-"
+        return namespace, f"{self._cache[:200].rstrip('.-')}-{kind}{view.key[: keys.SHORT]}"
 
     def _entry(self, view: EntryView, name: str, digest: str) -> Json:
         version = f"{GROUP}/{VERSION}"

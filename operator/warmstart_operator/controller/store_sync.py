@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from warmstart.admin import actions, retention
+from warmstart.admin.gc_plan import Action
 from warmstart.errors import WarmstartError
 from warmstart.policy import Mode
 from warmstart.registry.catalog import Entry
-from warmstart.registry.paths import KEY_PATTERN, SHARED_SCOPE, Scope
+from warmstart.registry.paths import KEY_PATTERN, SHARED_SCOPE, Scope, with_builds
 from warmstart_operator.caches import Cache
 from warmstart_operator.controller.conditions import ConditionUpdate
 from warmstart_operator.controller.mirror import Mirror
@@ -82,14 +83,15 @@ class StoreSync:
             return
         self._collect_at = time.monotonic() + min(self.cache.spec.retention.grace_seconds, _LONGEST_GC_SECONDS)
         for removal in retention.collect(self.cache.registry, self.cache.scopes(), dry_run=False):
-            log.info("gc: %s %s/%s: %s", removal.action, removal.namespace, removal.key, removal.why)
-            self._list_at = 0
+            if removal.action is not Action.KEEP:
+                log.info("gc: %s %s/%s: %s", removal.action, removal.namespace, removal.key, removal.why)
+                self._list_at = 0
 
     def _list(self) -> list[Entry]:
         findings = [] if self.works else actions.examine(self.cache.registry, Scope(SHARED_SCOPE), links=True)
         if fault := next((finding for finding in findings if not finding.ok), None):
             raise WarmstartError(f"{fault.check}: {fault.detail.rstrip('.')}. {fault.remedy}")
-        return self.cache.registry.catalog.entries(self.cache.scopes())
+        return self.cache.registry.catalog.entries(with_builds(self.cache.scopes()))
 
     def _read(self, reported: Iterable[EntryRef]) -> list[Entry]:
         """Whoever may edit a pod can put any key in its annotation, so each is checked."""
@@ -97,5 +99,5 @@ class StoreSync:
         valid = [ref for ref in reported if KEY_PATTERN.fullmatch(ref.key) and cache.allows(ref.namespace)]
         for scope, key in {(cache.scope(ref.namespace), ref.key) for ref in valid}:
             record = registry.records.read_with_problems(scope.record(key))
-            entries.append(Entry.of(scope, key, record, registry.usage.read_with_problems(scope.usage(key))))
+            entries.append(Entry(scope, key, record.document, registry.usage.read(scope.usage(key)), record.problem))
         return entries

@@ -2,17 +2,18 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from warmstart.errors import RefusedError, StoreError, WarmstartError
-from warmstart.model import compatibility
 from warmstart.model.messages import (
     FOR_BUILDS,
     AcquireRequest,
     Commit,
+    Damage,
+    InputsRequest,
     InUse,
     LeaseRequest,
     LinkRequest,
@@ -35,13 +36,15 @@ from warmstart_operator.metrics.collectors import GatewayMetrics
 
 log = logging.getLogger("warmstart")
 _DIFFERENCES_SHOWN = 12
+# A pod that is refused for one of these uses no store, so its report is only shown.
+_USES_NO_STORE = (Reason.MODE_OFF, Reason.UNKNOWN_CACHE, Reason.NAMESPACE_NOT_ALLOWED)
 
 
-def error_response(error: WarmstartError, capabilities: Collection[str]) -> tuple[int, bytes]:
+def error_response(error: WarmstartError) -> tuple[int, bytes]:
     """The HTTP status and body for an error. An agent retries after 401 and 5xx."""
     is_transient = error.reason in (Reason.STORE_UNAVAILABLE, Reason.GATEWAY_UNAVAILABLE)
     status = 503 if is_transient and not isinstance(error, RefusedError) else 403
-    problem = Problem(compatibility.downgrade(error.reason, capabilities), str(error)[:1000])
+    problem = Problem(error.reason, str(error)[:1000])
     return 401 if isinstance(error, UnknownCallerError) else status, msgspec.json.encode(problem)
 
 
@@ -53,7 +56,8 @@ class Api:
         self._caches = caches
         self._metrics = metrics
         self._operations: dict[str, tuple[Any, Callable[[AuthenticatedPod, Any], object]]] = {
-            "guess": (dict, lambda who, _: self._use(who, lambda session: session.prefetch())),
+            "prefetch": (dict, lambda who, _: self._use(who, lambda session: session.prefetch())),
+            "inputs": (InputsRequest, lambda who, ask: self._use(who, lambda session: session.inputs(ask))),
             "borrow": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.borrow(ask))),
             "report": (Report, self._report),
             "published": (PublishReport, self._published),
@@ -69,12 +73,13 @@ class Api:
             )
 
         add("acquire", AcquireRequest, Session.acquire)
+        add("damaged", Damage, Session.damaged)
         add("in-use", InUse, Session.in_use)
         add("lease", LeaseRequest, Session.lease)
         add("commit", Commit, Session.commit)
         self._operations[prefix + "link"] = LinkRequest, lambda who, request: part(self._session(who)).link(request)
 
-    def handle(self, operation: str, who: AuthenticatedPod, body: bytes, capabilities: Collection[str]) -> bytes:
+    def handle(self, operation: str, who: AuthenticatedPod, body: bytes) -> bytes:
         """The body of the answer. Raises WarmstartError for `error_response`."""
         if operation not in self._operations:
             raise RefusedError(f"there is no operation {operation[:40]!r}; upgrade the operator")
@@ -83,9 +88,7 @@ class Api:
             message = msgspec.json.decode(body, type=kind)
         except (ValueError, RecursionError) as error:
             raise RefusedError(f"the request is malformed: {error}") from error
-        if not compatibility.is_understood(message):  # The agent then sends it again, in older terms.
-            raise RefusedError("the request holds a value that this release does not know; upgrade the operator")
-        return msgspec.json.encode(compatibility.downgrade(perform(who, message), capabilities))
+        return msgspec.json.encode(perform(who, message))
 
     def _session(self, who: AuthenticatedPod) -> Session:
         cache = self._caches.find(who.cache, who.caller.namespace)
@@ -111,8 +114,12 @@ class Api:
         receipt = Receipt(report.message())
         try:
             receipt = self._use(who, lambda session: session.report(report))
-        except RefusedError:
-            pass  # The pod may use no store, so the report is only shown.
+        except RefusedError as error:
+            if error.reason not in _USES_NO_STORE:
+                log.warning("the report of the pod %s/%s was not stored: %s", who.pod.namespace, who.pod.name, error)
+                if error.reason is Reason.STORE_UNAVAILABLE:  # The agent sends it again, until the spec is mended.
+                    raise StoreError(str(error)) from error
+                raise
         finally:
             if report.is_shown:
                 self._announce(who, report, receipt)  # Also if the store is down, so that users see why.
@@ -130,6 +137,7 @@ class Api:
             generation=report.generation or "",
             timings=report.timings if report.timings.phases() else None,
             cold=report.cold,
+            trace=report.error,
         )
         if start_status.emit_start(self._kube, who.pod, status):
             self._metrics.start(who.caller, report)

@@ -11,7 +11,6 @@ import msgspec
 from aiohttp import web
 
 from warmstart.errors import WarmstartError
-from warmstart.model.compatibility import CAPABILITIES_HEADER
 from warmstart_operator.gateway import admission
 from warmstart_operator.gateway.api import Api, error_response
 from warmstart_operator.gateway.auth import Authenticator
@@ -26,7 +25,7 @@ _MAX_REQUEST_BYTES = 8 << 20
 # Every pod of a fleet connects, and by default each connection would be kept for an hour.
 _IDLE_SECONDS = 45
 # An engine waits for these operations, so they never queue behind reports and uploads.
-_URGENT = ("acquire", "borrow", "link")
+_URGENT = ("inputs", "acquire", "borrow", "link")
 _THREADS = 16
 
 
@@ -81,14 +80,13 @@ class Gateway:
 
     async def _operate(self, request: web.Request) -> web.Response:
         operation, body = request.match_info["operation"], await request.read()
-        capabilities = request.headers.get(CAPABILITIES_HEADER, "").split()
         try:
             who = await self._authenticator.pod_of(request.headers.get("Authorization", "").removeprefix("Bearer "))
             pool = self._pool(who.cache, operation in _URGENT)
-            handle = partial(self._api.handle, operation, who, body, capabilities)
+            handle = partial(self._api.handle, operation, who, body)
             status, answer = 200, await asyncio.get_running_loop().run_in_executor(pool, handle)
         except WarmstartError as error:
-            status, answer = error_response(error, capabilities)
+            status, answer = error_response(error)
         return web.Response(status=status, body=answer, content_type="application/json")
 
     def _pool(self, cache: str, urgent: bool) -> ThreadPoolExecutor:

@@ -157,8 +157,10 @@ def _before_start(pod: Json, engine: Json) -> tuple[Stage, str]:
     waiting = [
         dig(each, "state", "waiting") or {} for each in (*(dig(pod, "status", "initContainerStatuses") or []), engine)
     ]
-    trouble = next((each["message"] for each in waiting if each.get("message")), None)
-    return Stage.WAITING, f"The pod is starting: {trouble}" if trouble else "The pod is starting"
+    # The kubelet's message may quote the container's command or environment, so only its reason is passed on.
+    trouble = next((each.get("reason") for each in waiting if each.get("message")), None)
+    where = f"`kubectl describe pod {pod['metadata']['name']}` says why"
+    return Stage.WAITING, f"The pod is starting: {trouble}; {where}" if trouble else "The pod is starting"
 
 
 def _of_start(pod: Json, start: StartStatus, expected: Expected | None) -> tuple[Stage, str]:

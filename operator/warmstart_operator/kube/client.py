@@ -18,6 +18,7 @@ from warmstart_operator.api.crds import CACHES, ENTRIES, GROUP, VERSION
 Json = dict[str, Any]
 
 MERGE = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 _JSON = "application/json"
 _METADATA_ONLY = "application/json;as={};g=meta.k8s.io;v=v1"
@@ -98,7 +99,9 @@ class Kube:
     def replace(self, resource: str, namespace: str | None, body: Json) -> Json:
         return self._json("PUT", _path(resource, namespace, body["metadata"]["name"]), body=body)
 
-    def patch(self, resource: str, namespace: str | None, name: str, body: Json, kind: str = MERGE) -> bool:
+    def patch(
+        self, resource: str, namespace: str | None, name: str, body: Json | list[Json], kind: str = MERGE
+    ) -> bool:
         """Returns whether the object exists."""
         return self._unless(404, "PATCH", _path(resource, namespace, name), body=body, content_type=kind) is not None
 
@@ -131,7 +134,7 @@ class Kube:
         method: str,
         path: str,
         *,
-        body: Json | None = None,
+        body: Json | list[Json] | None = None,
         query: Mapping[str, str] | None = None,
         accept: str = _JSON,
         content_type: str = _JSON,

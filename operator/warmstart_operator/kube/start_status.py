@@ -36,6 +36,8 @@ class StartStatus(Struct, frozen=True, omit_defaults=True):
     generation: str = ""
     timings: Timings | None = None
     cold: Timings | None = None
+    # Where it failed: the exception's class and frames.
+    trace: str = ""
 
 
 class Skip(NamedTuple):
@@ -57,11 +59,9 @@ def skip_of(pod: Json) -> Skip | None:
     """None for an injected pod."""
     if pods.labels(pod).get(names.INJECTED) == "true":
         return None
-    annotations, status = pods.annotations(pod), read(pod, names.START, StartStatus)
-    if (named := annotations.get(names.SKIP_REASON, "")) in list(Reason):
-        reason = Reason(named)
-    else:  # The pod was admitted by an earlier release, or not seen by the webhook at all.
-        reason = status.reason if status else Reason.WEBHOOK_MISSED
+    annotations = pods.annotations(pod)
+    named = annotations.get(names.SKIP_REASON, "")
+    reason = Reason(named) if named in list(Reason) else Reason.WEBHOOK_MISSED
     return Skip(reason, annotations.get(names.SKIPPED, "")[:1000].removeprefix(f"{reason}: ") or reason.sentence())
 
 

@@ -12,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from warmstart.model.keys import Subject
 from warmstart.model.messages import Caller, PublishReport, Report
 from warmstart.model.records import EvidenceKind, State
-from warmstart.reasons import Outcome, Publication
+from warmstart.reasons import OpenEnum, Outcome, Publication
 from warmstart.registry.catalog import EntryView
 from warmstart_operator.metrics import definitions
 from warmstart_operator.metrics.definitions import Definition
@@ -44,7 +44,7 @@ class GatewayMetrics:
     def start(self, caller: Caller, report: Report) -> None:
         subject = Subject.of(report.factors)
         labels = self._labels.of(caller.namespace, caller.workload, subject.model, subject.role, subject.gpu)
-        labels |= {"outcome": report.outcome.value, "reason": report.reason.value}
+        labels |= {"outcome": _label(report.outcome), "reason": _label(report.reason)}
         self._add(definitions.STARTS, labels | {"source": "job" if caller.is_job else "pod"}, 1)
         if caller.is_job:
             self._add(definitions.JOB_SECONDS, labels, report.timings.ready_seconds)
@@ -69,7 +69,7 @@ class GatewayMetrics:
 
     def publish(self, caller: Caller, report: PublishReport) -> None:
         labels = {"namespace": self._labels.namespace(caller.namespace)}
-        self._add(definitions.PUBLISHES, labels | {"result": report.result.value}, 1)
+        self._add(definitions.PUBLISHES, labels | {"result": _label(report.result)}, 1)
         if report.result is Publication.PUBLISHED:
             self._add(definitions.PUBLISHED_BYTES, labels, report.stored_bytes)
             self._observe(definitions.PUBLISH_SECONDS, labels, report.seconds)
@@ -186,6 +186,11 @@ def _read_entry(readings: _Readings, labels: dict[str, str], entry: EntryView, n
     changes = [each for each in entry.evidence if each.what in (EvidenceKind.QUARANTINED, EvidenceKind.RELEASED)]
     if changes and changes[-1].what == EvidenceKind.QUARANTINED:
         readings.note(definitions.LAST_QUARANTINE, labels, changes[-1].at, max)
+
+
+def _label(value: OpenEnum) -> str:
+    """A pod may send any value, so those that this release does not know share one series."""
+    return value.value if value.is_known else OVERFLOW
 
 
 def _values(metric: Definition, labels: Mapping[str, str]) -> tuple[str, ...]:
