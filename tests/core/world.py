@@ -5,9 +5,11 @@ import secrets
 import tempfile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from warmstart.archive import manifest, packing, restoring, scanning
 from warmstart.model import keys
-from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, PublisherInfo, Report
+from warmstart.model.messages import AcquireRequest, Caller, Commit, Grant, LeaseRequest, PublisherInfo, Report
 from warmstart.policy import Limits, Policy
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.registry.paths import Scope
@@ -16,8 +18,13 @@ from warmstart.registry.session import Session
 from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.rules import blame
 from warmstart.stores.directory import DirectoryStore
+from warmstart_agent import memory
+from warmstart_agent.judging import start_outcome
+from warmstart_agent.state import AgentState, Plan
 
-FACTORS = {"config.model_config.model": "tiny", "hardware.accelerator": "H200", "config.batch": "8"}
+# As a release without FactorName.FORMAT measured them.
+OLD_FACTORS = {"config.model_config.model": "tiny", "hardware.accelerator": "H200", "config.batch": "8"}
+FACTORS = {**OLD_FACTORS, "build.warmstart": "2"}
 KEY = keys.key_of(FACTORS)
 TEAM = Scope("team")
 FILES = {"torch/graph.py": b"compiled graph", "triton/kernel.cubin": b"kernel"}
@@ -62,6 +69,13 @@ def unpack_files(digest, blobs):
     with tempfile.TemporaryDirectory() as folder:
         restoring.restore(manifest.load(blobs, digest, Limits()), blobs, Path(folder, "tree"))
         return read_tree(Path(folder, "tree"))
+
+
+def publish_bytecode(client, factors):
+    generation = new_id()
+    key = client.lease(LeaseRequest(generation, factors)).key
+    client.commit(Commit(key, generation, PublisherInfo(pack_files(FILES, client.blobs(key, generation)))))
+    return client.acquire(AcquireRequest(new_id(), factors)).offer
 
 
 class WatchedStore(DirectoryStore):
@@ -123,6 +137,10 @@ class World:
         assert self.pod(**options).run().outcome is Outcome.TRIAL
         return generation
 
+    def bytecode(self, factors):
+        """Publishes the builds' entry, and returns what a pod is then offered."""
+        return publish_bytecode(self.pod().session.for_builds(), factors)
+
     def strike(self, **options):
         """A new pod crashes on a cache, and then works cold."""
         pod = self.pod(**options)
@@ -133,66 +151,78 @@ class World:
 
 
 class Pod:
-    def __init__(self, world, factors=FACTORS, registry=None, namespace="team", workload="llm", **caller):
-        self.world, self.factors, self.registry = world, factors, registry
+    """Its suspects, and what it remembers of a start, come from the agent's own functions."""
+
+    def __init__(self, world, factors=FACTORS, registry=None, namespace="team", workload="llm", reads=(), **caller):
+        self.world, self.factors, self.registry, self.reads = world, factors, registry, reads
         self.caller = Caller(namespace, f"pod-{new_id()}", workload, **caller)
         self.start = self.grant = self.suspect = self.last = self.receipt = self.lease = None
-        self.cold, self.avoid, self.stop, self.generation = False, [], None, new_id()
+        self.state, self.generation = AgentState(), new_id()
 
     @property
     def session(self):
-        return Session(self.registry or self.world.registry, Scope(self.caller.namespace), self.caller)
+        scope, others = Scope(self.caller.namespace), [Scope(name) for name in self.reads]
+        return Session(self.registry or self.world.registry, scope, self.caller, others)
 
     def ask(self):
-        restarted, self.start, self.grant = self.start is not None, new_id(), None
-        self.grant = self.session.acquire(AcquireRequest(self.start, self.factors, restarted, self.cold, self.avoid))
+        restarted, self.start, self.grant, self.suspect = self.start is not None, new_id(), None, self.state.suspect
+        request = AcquireRequest(self.start, self.factors, restarted, self.state.next_start_cold, self.state.avoid)
+        self.grant = self.session.acquire(request)
         self.suspect = self.suspect or self.grant.suspect
         return self.grant
+
+    def borrow(self):
+        return self.session.borrow(AcquireRequest(self.start or new_id(), self.factors)).loans
 
     def load(self):
         offer = self.grant.offer
         return unpack_files(offer.build.manifest, self.session.blobs(offer.key, offer.generation))
 
-    def tell(self, outcome, reason, **more):
-        offer = self.grant and self.grant.offer
+    def tell(self, outcome, reason, evidence=None, **more):
+        """Reports the start. `evidence` holds further fields of a warm failure's Suspect."""
+        grant = self.grant or Grant("", Reason.STORE_UNAVAILABLE)
+        offer = grant.offer
+        if reason in blame.WARM_FAILURES:
+            plan = Plan(self.start, self.factors, grant)
+            more["failure"] = start_outcome.suspect(plan, reason, more.get("error", ""), **evidence or {})
         self.last = Report(
             start=self.start,
             outcome=outcome,
             reason=reason,
-            key=self.grant.key if self.grant else "",
+            key=grant.key,
             factors=self.factors,
             generation=offer.generation if offer else None,
             was_trial=bool(offer and not offer.validated),
             suspect=self.suspect,
             **more,
         )
-        suspect, self.stop = blame.next_suspect(self.last, self.stop, self.world.now)
         may_have_loaded = bool(offer) and reason is not Reason.EARLY_FAILURE
-        self.cold = blame.must_start_cold(self.cold, self.last, suspect, may_have_loaded=may_have_loaded)
-        self.suspect = suspect or (self.suspect if outcome is Outcome.SKIPPED else None)
-        self.avoid = [*self.avoid, *blame.to_avoid(self.last, suspect)]
+        state = memory.with_report(self.state, self.last, self.world.now, may_have_loaded=may_have_loaded)
+        self.state = replace(state, outbox=[])
         self.resend()
         return self.last
 
     def resend(self):
         self.receipt = self.session.report(self.last)
 
-    def serve(self):
+    def serve(self, reference=None):
+        """The engine works. `reference` is what it answers if it is cold."""
         if not self.grant or not self.grant.offer:
             reason = self.grant.reason if self.grant else Reason.STORE_UNAVAILABLE
-            return self.tell(Outcome.MISS, reason, proven=True, convicts=self.suspect is not None)
+            convicts = self.suspect is not None and blame.convicts(self.suspect, 0.0, reference)
+            return self.tell(Outcome.MISS, reason, proven=True, convicts=convicts, reference=reference)
         return self.tell(Outcome.HIT if self.grant.offer.validated else Outcome.TRIAL, self.grant.reason, proven=True)
 
-    def crash(self, error="KeyError: 'graph'"):
+    def crash(self, error="KeyError\n  vllm.compilation:load:12"):
         warm = self.grant and self.grant.offer
         return self.tell(Outcome.FAILED, Reason.WARM_CRASH if warm else Reason.COLD_FAILURE, error=error)
 
-    def run(self):
+    def run(self, reference=None):
         self.ask()
-        return self.serve()
+        return self.serve(reference)
 
-    def take_lease(self, parent=None):
-        self.lease = self.session.lease(LeaseRequest(self.generation, self.factors, parent))
+    def take_lease(self, parent=None, inputs=()):
+        self.lease = self.session.lease(LeaseRequest(self.generation, self.factors, parent, list(inputs)))
         return self.lease
 
     def upload(self, files=FILES):
@@ -201,8 +231,8 @@ class Pod:
     def commit(self, digest, **build):
         self.session.commit(Commit(self.lease.key, self.generation, PublisherInfo(digest, **build)))
 
-    def publish(self, files=FILES, parent=None, **build):
-        if refusal := self.take_lease(parent).refusal:
+    def publish(self, files=FILES, parent=None, inputs=(), **build):
+        if refusal := self.take_lease(parent, inputs).refusal:
             return refusal
         self.commit(self.upload(files), **build)
         return Publication.PUBLISHED

@@ -8,16 +8,15 @@ import sys
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
+from tests.core.world import publish_bytecode
 from tests.support.control_plane import AGENT_IMAGE, NAME, NAMESPACE
 from warmstart.reasons import Reason
+from warmstart.registry.paths import Scope
 from warmstart_operator import admin
-from warmstart_operator.api.admin_messages import Collect, Doctor, Keys, Quarantine, Release, Verify
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
-
-# Every field that the first release's command line sends, and the only ones that its operator reads.
-RELEASED = {"cache": "", "scope": "", "key": "", "by": "", "why": "", "flag": False, "ca_bundle": ""}
 
 
 @pytest.fixture
@@ -26,24 +25,14 @@ def ask(plane):
     settings = Settings(NAMESPACE, NAME, AGENT_IMAGE, address="127.0.0.1", https_port=plane.gateway.port)
 
     def perform(action, **fields):
-        return msgspec.to_builtins(admin.perform(kube, settings, json.dumps({"action": action, **RELEASED, **fields})))
+        return msgspec.to_builtins(admin.perform(kube, settings, json.dumps({"action": action, **fields})))
 
     return perform
 
 
-@pytest.mark.parametrize(
-    ("message", "fields"),
-    [
-        (Quarantine("c", "s", "k", "me", "bad"), {"action": "quarantine", "by": "me", "why": "bad"}),
-        (Release("c", "s", "k", "me", discard=True), {"action": "release", "by": "me", "flag": True}),
-        (Verify("c", "s", "k"), {"action": "verify"}),
-        (Collect("c", "s", "k", dry_run=True), {"action": "gc", "flag": True}),
-        (Doctor("c", "s", "k", "PEM"), {"action": "doctor", "ca_bundle": "PEM"}),
-        (Keys("c", "s", "k", rotate=True), {"action": "keys", "flag": True}),
-    ],
-)
-def test_requests_keep_the_json_of_the_first_release(message, fields):
-    assert msgspec.to_builtins(message) == {"cache": "c", "scope": "s", "key": "k", **fields}
+@pytest.mark.parametrize("request_", [{"action": "gc", "flag": True}, {"action": "Collect", "only_pretend": True}])
+def test_a_request_of_another_release_is_refused_and_not_half_understood(request_):
+    assert "same release" in admin.perform(None, None, json.dumps(request_)).error
 
 
 @pytest.mark.apiserver
@@ -52,7 +41,7 @@ def test_the_command_prints_its_reply_as_json(plane):
         command = [sys.executable, "-m", "warmstart_operator", "admin", request]
         return json.loads(subprocess.check_output(command, env=os.environ | plane.controller.environment))
 
-    reply = run('{"action": "keys"}')
+    reply = run('{"action": "Keys"}')
     assert (reply["error"], [key[:8] for key in reply["results"]]) == ("", ["ed25519:"] * 2)
     assert "same release" in run('{"action": "later"}')["error"]
 
@@ -63,13 +52,39 @@ def test_an_entry_is_quarantined_released_verified_and_kept_by_gc(tenant, ask):
     cache = tenant.cache()
     key = tenant.validate(cache)
     entry = {"cache": cache, "scope": tenant.name, "key": key}
-    assert ask("quarantine", **entry, by="me", why="garbled") == {"results": [], "error": ""}
+    assert ask("Quarantine", **entry, by="me", why="garbled") == {"results": [], "error": ""}
     assert (tenant.entry(key)["state"], tenant.agent(cache).acquire().reason) == ("Quarantined", Reason.QUARANTINED)
-    assert ask("release", **entry, by="me")["error"] == ""
+    assert ask("Release", **entry, by="me")["error"] == ""
     assert tenant.agent(cache).start().outcome == "hit"
-    assert {finding["ok"] for finding in ask("verify", **entry)["results"]} == {True}
-    assert ask("gc", cache=cache, flag=True) == {"results": [], "error": ""}
-    assert "there is no CompileCache absent" in ask("gc", cache="absent")["error"]
+    assert {finding["ok"] for finding in ask("Verify", **entry)["results"]} == {True}
+    assert ask("Collect", cache=cache, dry_run=True) == {"results": [], "error": ""}
+    assert "there is no CompileCache absent" in ask("Collect", cache="absent")["error"]
+
+
+@pytest.mark.apiserver
+@pytest.mark.s3
+def test_the_builds_entry_is_verified_pinned_mirrored_and_deleted(tenant, ask):
+    cache = tenant.cache()
+    key = publish_bytecode(tenant.agent(cache).client.for_builds(), {"build.warmstart": "2"}).key
+    entry = {"cache": cache, "scope": tenant.name, "key": key, "of_builds": True}
+    assert [finding["ok"] for finding in ask("Verify", cache=cache)["results"]] == [True]
+    assert ask("Pin", **entry)["error"] == ""
+    assert (tenant.entry(key)["kind"], tenant.entry(key)["pinned"]) == ("bytecode", True)
+    assert "pinned" in ask("Delete", **entry)["error"]
+    assert (ask("Delete", **entry, force=True)["error"], tenant.entry(key)) == ("", {})
+
+
+@pytest.mark.apiserver
+@pytest.mark.s3
+def test_text_that_gc_erases_leaves_the_compilecacheentry_too(tenant, plane, ask):
+    cache = tenant.cache()
+    key = tenant.validate(cache)
+    old = {"config.model_config.model": "tiny", "config.additional_config.SECRET": "SECRET"}
+    plane.registry(cache).records.change(Scope(tenant.name).record(key), lambda record: replace(record, factors=old))
+    ask("Collect", cache=cache, dry_run=True)
+    assert tenant.entry(key)["factors"] == old
+    assert [each["action"] for each in ask("Collect", cache=cache)["results"]] == ["erase"]
+    assert tenant.entry(key)["factors"].keys() == {"config.model_config.model", "config.additional_config"}
 
 
 @pytest.mark.apiserver
@@ -77,8 +92,8 @@ def test_an_entry_is_quarantined_released_verified_and_kept_by_gc(tenant, ask):
 def test_entries_outlive_a_rotation(tenant, ask):
     cache = tenant.cache()
     tenant.validate(cache)
-    _, upcoming = ask("keys")["results"]
-    assert ask("keys", flag=True)["results"][0] == upcoming
+    _, upcoming = ask("Keys")["results"]
+    assert ask("Keys", rotate=True)["results"][0] == upcoming
     assert tenant.agent(cache).start().outcome == "hit"
 
 
@@ -86,7 +101,7 @@ def test_entries_outlive_a_rotation(tenant, ask):
 @pytest.mark.s3
 def test_doctor_passes_a_sound_installation_and_names_what_is_broken(tenant, plane, ask):
     def faults(cache, ca_pem):
-        found = ask("doctor", cache=cache, ca_bundle=base64.b64encode(ca_pem.encode()).decode())["results"]
+        found = ask("Doctor", cache=cache, ca_bundle=base64.b64encode(ca_pem.encode()).decode())["results"]
         assert {"certificate", "signing key", f"bucket access ({cache})"} <= {each["check"] for each in found}
         return {each["check"]: each["detail"] for each in found if not each["ok"]}
 

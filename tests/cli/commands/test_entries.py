@@ -19,6 +19,8 @@ ODD_MODEL = "[bold]m[/x] \x1b[31m"
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("entries")
     options = ["--store", folder / "store", "--workdir", folder / "work", "--report", folder / "report"]
+    (folder / "policy").write_text("shareBytecode: false")
+    options += ["--policy", folder / "policy"]
     for model in ("small", "small", "small", ODD_MODEL):
         command = [sys.executable, "-m", "warmstart_cli", "run", *options, "--", sys.executable, "toy_engine.py"]
         environment = {**os.environ, "TOY_MODEL": model, "TOY_EXIT": "0"}

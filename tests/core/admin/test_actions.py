@@ -48,6 +48,7 @@ def test_a_change_that_may_not_be_made_says_why_and_writes_nothing(world):
     world.validated()
     before = world.objects()
     for registry, key, why in [
+        (world.registry, "f" * 64, "has been deleted"),
         (world.replica(mode=Mode.READ_ONLY), KEY, "ReadWrite"),
         (world.replica(Keyring(new_private_key())), KEY, "not a trusted key"),
         (world.registry, "../usage/x", "is not a key"),

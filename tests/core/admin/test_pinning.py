@@ -5,6 +5,7 @@ import pytest
 from tests.core.world import FACTORS, KEY, TEAM, World
 from warmstart.admin import actions, retention
 from warmstart.errors import WarmstartError
+from warmstart.model import keys
 from warmstart.model.records import State
 from warmstart.policy import Retention
 from warmstart.reasons import Publication, Reason
@@ -66,3 +67,52 @@ def test_doctor_fails_once_no_entry_is_trusted(world):
     assert actions.examine_trust(world.registry, [TEAM]).ok
     found = actions.examine_trust(world.replica(Keyring(new_private_key())), [TEAM])
     assert (found.ok, "not a trusted key" in found.detail) == (False, True)
+
+
+@pytest.mark.parametrize("change", ["pin", "quarantine"])
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_pin_or_quarantine_that_races_with_a_delete_wins_or_is_refused(world, change, moment):
+    other, refused = world.replica(), []
+
+    def interfere(name):
+        if name == TEAM.record(KEY):
+            setattr(world.store, moment, lambda name: None)
+            try:
+                actions.pin(other, TEAM, KEY, pinned=True) if change == "pin" else actions.quarantine(
+                    other, TEAM, KEY, "me", ""
+                )
+            except WarmstartError:
+                refused.append(change)
+
+    setattr(world.store, moment, interfere)
+    try:
+        actions.delete(world.registry, TEAM, KEY)
+    except WarmstartError:
+        refused.append("delete")
+    record = world.record()
+    assert refused == ["delete" if moment == "before" else change]
+    assert bool(record.validated and (record.pinned or record.held)) is (moment == "before")
+
+
+def test_a_pin_that_races_with_expiry_wins(world):
+    def pin(name):
+        if name == TEAM.record(KEY):
+            world.store.before = lambda name: None
+            actions.pin(world.replica(), TEAM, KEY, pinned=True)
+
+    world.now += 31 * DAY
+    world.store.before = pin
+    assert (collect(world), world.state()) == ([], State.VALIDATED)
+
+
+def test_another_signers_entry_is_deleted_on_request_and_a_pinned_one_only_by_force(world):
+    world.validated(factors=OTHER)
+    actions.pin(world.registry, TEAM, KEY, pinned=True)
+    world.store.put(notes := TEAM.data(KEY) + "notes.txt", b"mine")
+    stranger = world.replica(Keyring(new_private_key()))
+    actions.delete(stranger, TEAM, keys.key_of(OTHER))
+    with pytest.raises(WarmstartError, match="--force"):
+        actions.delete(stranger, TEAM, KEY)
+    assert [(entry.key, bool(entry.record.validated)) for entry in world.entries()] == [(KEY, True)]
+    actions.delete(stranger, TEAM, KEY, force=True)
+    assert [name for name in world.objects() if KEY in name] == [notes]

@@ -3,12 +3,11 @@ import shutil
 import pytest
 
 from tests.core.world import FILES, KEY, TEAM
-from warmstart.admin import actions, retention
+from warmstart.admin import actions, gc_plan, retention
 from warmstart.errors import RefusedError
 from warmstart.model.records import State
 from warmstart.policy import Limits, Mode, Retention
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.rules.blame import DAY
 
 GRACE = Retention().grace_seconds
@@ -161,13 +160,11 @@ def age_until_only_the_record_is_left(world):
 
 def test_a_record_that_is_leased_after_it_was_listed_is_kept(world, monkeypatch):
     age_until_only_the_record_is_left(world)
-    pod, items, listings = world.pod(registry=world.replica()), world.store.items, []
+    pod, items = world.pod(registry=world.replica()), world.store.items
 
     def list_then_lease(folder):
         found = list(items(folder))
-        listings.append(folder)
-        # The first listing is the catalog's, and the second decides what is old.
-        if folder == TEAM.folder("records") and listings.count(folder) == 2:
+        if folder == TEAM.for_builds().folder("records"):  # By then the team's records have been read.
             assert not pod.take_lease().refusal
         return found
 
@@ -201,26 +198,16 @@ def test_a_persons_quarantine_outlives_retention(world):
     assert (world.state(), generations(world)) == (State.QUARANTINED, set())
 
 
-def test_another_signers_entry_is_kept_while_it_is_in_use_and_removed_after(world):
-    stranger = world.replica(Keyring(new_private_key()))
+def test_an_entry_that_is_hit_after_it_was_listed_is_kept(world, monkeypatch):
     world.validated()
-    for _ in range(3):
-        world.now += 20 * DAY
-        pod = world.pod()
-        pod.run(), collect(world, stranger), collect(world, stranger)
-        assert (pod.last.outcome, pod.load()) == (Outcome.HIT, FILES)
     world.now += 31 * DAY
-    collect(world, stranger), collect(world, stranger)
-    assert list(world.objects()) == [".lock"]
+    plan = gc_plan.plan
 
+    def plan_then_hit(*arguments, **options):
+        steps = plan(*arguments, **options)
+        assert "expire" in [step.removal.action for step in steps]
+        assert world.pod(registry=world.replica()).run().outcome is Outcome.HIT
+        return steps
 
-def test_stray_objects_go_and_nothing_outside_the_format_is_touched(world):
-    world.validated()
-    strays, others = ["v1/team/data/stray", "v1/team/data/a/b/c", "v1/team/records/x"], ["notes", "v2/team/data/a/b/c"]
-    for name in strays + others:
-        world.store.put(name, b".")
-    world.now += 31 * DAY
-    world.pod().run()
-    collect(world)
-    assert world.objects().keys() & {*strays, *others} == set(others)
-    assert world.state() is State.VALIDATED
+    monkeypatch.setattr(gc_plan, "plan", plan_then_hit)
+    assert "expire" not in dict(collect(world)) and world.state() is State.VALIDATED

@@ -10,7 +10,6 @@ import pytest
 
 from tests.core.world import FACTORS, World
 from warmstart.model import keys
-from warmstart.model.messages import Suspect
 from warmstart.reasons import Outcome, Proof, Reason
 from warmstart.rules import blame
 
@@ -75,8 +74,7 @@ class Workload:
         if self.name == "passing faults" and self.chance.random() < 0.4:
             return lambda: leader.tell(Outcome.FAILED, blame.classify(blame.Ending(restored=bool(offer)))[1])
         if is_slow and offer:
-            hang = Suspect(leader.start, offer.key, offer.generation, Reason.WARM_HANG, seconds=HANG_SECONDS)
-            return lambda: leader.tell(Outcome.FAILED, Reason.WARM_HANG, failure=hang)
+            return lambda: leader.tell(Outcome.FAILED, Reason.WARM_HANG, {"seconds": HANG_SECONDS})
         return None
 
     def serve(self, pod, is_slow):
@@ -85,7 +83,7 @@ class Workload:
             return pod.tell(
                 Outcome.HIT if offer.validated else Outcome.TRIAL, pod.grant.reason, proven=True, proof=proof
             )
-        convicts = bool(pod.suspect) and blame.convicts(pod.suspect, HANG_SECONDS * (2 if is_slow else 0.2), [])
+        convicts = bool(pod.suspect) and blame.convicts(pod.suspect, HANG_SECONDS * (2 if is_slow else 0.2), None)
         return pod.tell(Outcome.MISS, pod.grant.reason, proven=True, proof=proof, convicts=convicts)
 
 

@@ -1,15 +1,18 @@
 """Modes, tenants, signers, explanations and repeated reports."""
 
+import itertools
+
+import msgspec
 import pytest
 
 from tests.core.world import FACTORS, FILES, KEY, TEAM, new_id
 from warmstart.admin import actions
-from warmstart.errors import NewerFormatError, RefusedError, WarmstartError
+from warmstart.errors import NewerFormatError, RefusedError, UntrustedError, WarmstartError
 from warmstart.model.keys import Difference
-from warmstart.model.messages import Commit, LinkRequest, PublisherInfo, Suspect
+from warmstart.model.messages import Commit, Grant, LinkRequest, PublisherInfo, Suspect
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart.registry.paths import Scope
+from warmstart.registry.paths import SLOTS, Scope
 from warmstart.registry.signing import Keyring, new_private_key
 
 
@@ -58,7 +61,7 @@ def test_hits_write_nothing_but_their_count(world):
     assert world.entries()[0].usage.hits == 5
 
 
-def test_the_guess_is_what_this_workload_last_used(world):
+def test_the_prefetch_is_what_this_workload_last_used(world):
     generation = world.validated()
     assert [offer.generation for offer in world.pod().session.prefetch().offers] == [generation]
     assert world.pod(workload="other").session.prefetch().offers == []
@@ -176,7 +179,7 @@ def test_a_signing_key_rotates_with_no_cold_start(world):
     world.keyring = Keyring(new, [old.public])
     world.configure()
     assert world.pod().run().outcome is Outcome.HIT
-    assert [actions.resign(world.registry, world.entries()) for _ in range(2)] == [1, 0]
+    assert [actions.resign(world.registry, world.registry.catalog.scopes()) for _ in range(2)] == [2, 0]
     world.keyring = Keyring(new)
     world.configure()
     assert world.pod().run().outcome is Outcome.HIT
@@ -193,8 +196,77 @@ def test_a_lost_signing_key_costs_cold_starts_only(world):
 
 
 def test_a_newer_releases_record_is_listed_and_never_replaced(world):
-    world.validated(namespace="other")
-    world.store.put(TEAM.record(KEY), world.keyring.seal(TEAM.record(KEY), b'{"held":"until noon"}'))
+    newer = world.keyring.seal(TEAM.record(KEY), b'{"held":"until noon"}')
+    world.store.put(TEAM.record(KEY), newer)
+    assert world.pod().run().reason is Reason.NEWER_FORMAT
+    world.validated()
     with pytest.raises(NewerFormatError, match="upgrade"):
-        world.pod().publish()
-    assert ["upgrade" in entry.view(world.now).problem for entry in world.entries()] == [False, True]
+        actions.quarantine(world.registry, TEAM, KEY, "admin", "")
+    assert world.objects()[TEAM.record(KEY)] == newer
+    assert [entry.key for entry in world.entries() if "upgrade" in entry.view(world.now).problem] == [KEY]
+
+
+def test_a_reason_is_stored_as_it_was_reported_even_if_this_release_does_not_know_it(world):
+    reasons = [Reason.OWN_CACHE, Reason.EARLY_FAILURE, Reason("borrowed-kernels")]
+    for reason in reasons:
+        pod = world.pod()
+        pod.ask(), pod.tell(Outcome.MISS, reason)
+    starts = world.entries()[0].usage.starts
+    assert [start.reason for start in starts] == reasons and "`borrowed-kernels`" in starts[-1].message
+
+
+@pytest.mark.parametrize("value", ["", "Two words", "x" * 64, "line\n", 7])
+def test_what_no_release_could_call_a_reason_is_rejected(value):
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.convert({"key": "", "reason": value}, Grant)
+
+
+def test_an_entry_beside_another_signers_outlives_a_rotation(world):
+    world.validated(registry=world.replica(Keyring(new_private_key())))
+    generation, new = world.validated(), new_private_key()
+    actions.resign(world.replica(Keyring(new, [world.keyring.public])), [TEAM])
+    assert world.pod(registry=world.replica(Keyring(new))).run().generation == generation
+
+
+def test_once_every_slot_is_taken_a_start_is_cold_and_nothing_is_replaced(world):
+    for _ in range(SLOTS):
+        world.pod(registry=world.replica(Keyring(new_private_key()))).publish()
+    before, pod = world.objects(), world.pod()
+    assert pod.run().reason is Reason.UNTRUSTED
+    with pytest.raises(UntrustedError, match="not a trusted key"):
+        pod.publish()
+    assert before.items() <= world.objects().items()
+
+
+@pytest.mark.parametrize("garbled", range(8))
+def test_one_garbled_reply_neither_lifts_nor_bypasses_a_quarantine(world, monkeypatch, garbled):
+    world.validated()
+    actions.quarantine(world.registry, TEAM, KEY, "admin", "")
+    reads, get, before = itertools.count(-garbled), world.store.get, world.objects()[TEAM.record(KEY)]
+
+    def garble(name, most):
+        found = get(name, most)
+        is_due = name == TEAM.record(KEY) and not next(reads)
+        return found._replace(data=found.data.replace(b"factors", b"factorz")) if is_due else found
+
+    monkeypatch.setattr(world.store, "get", garble)
+    for pod in (world.pod(), world.pod()):
+        assert (pod.run().reason, pod.publish()) == (Reason.QUARANTINED, Publication.BLOCKED)
+    assert next(reads) > 0 and world.objects()[TEAM.record(KEY)] == before
+
+
+def test_the_wide_probe_is_left_out_for_a_week_after_a_cold_start_failed_on_it(world):
+    pod = world.pod()
+    assert not pod.ask().probe_has_failed
+    pod.factors = {**FACTORS, "lazy_code.sampler": "1"}
+    pod.tell(Outcome.FAILED, Reason.PROBE_FAILURE)
+    assert world.pod().ask().probe_has_failed
+    world.now += 7 * 86400
+    assert not world.pod().ask().probe_has_failed
+
+
+def test_only_the_latest_failures_keep_their_traces(world):
+    for number in range(7):
+        pod = world.pod()
+        pod.ask(), pod.crash(f"Error{number}")
+    assert [start.trace for start in world.entries()[0].usage.starts] == ["", "", *(f"Error{n}" for n in range(2, 7))]

@@ -1,6 +1,7 @@
-"""`stored_v1/` is a store as release 0.1.0 wrote it. Later releases must open it whole, so it is never regenerated.
+"""`stored_v1/` and `stored_319630e/` are stores as earlier commits wrote them, so they are never regenerated.
 
-Its signing key was thrown away. `stored_v1.pub` is the public half.
+Later releases must open them whole. Their signing keys were thrown away, and the `.pub` files are the public halves.
+In the second, all free text has the word SECRET in it.
 """
 
 import json
@@ -10,39 +11,57 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from tests.core.world import FACTORS, TEAM, World, read_tree
-from warmstart.admin import actions
+from tests.core.world import OLD_FACTORS, TEAM, World, read_tree
+from warmstart.admin import actions, retention
 from warmstart.archive import manifest, restoring
+from warmstart.model.diagnoses import advice_for
 from warmstart.reasons import Outcome, Reason
+from warmstart.registry.paths import with_builds
 from warmstart.registry.signing import Keyring, new_private_key
 
-STORED = Path(__file__).parents[1] / "stored_v1"
 WRITTEN_AT = 1_800_000_000.0
 
 
-@pytest.fixture
-def world(tmp_path):
-    world = World(shutil.copytree(STORED, tmp_path / "store"))
+def opened(folder, name):
+    stored = Path(__file__).parents[1] / name
+    world = World(shutil.copytree(stored, folder / "store"))
     world.now = WRITTEN_AT + 60
-    world.keyring = Keyring(new_private_key(), [STORED.with_suffix(".pub").read_text()])
+    world.keyring = Keyring(new_private_key(), [stored.with_suffix(".pub").read_text()])
     world.configure()
     return world
 
 
-def holds(new, old):
-    """Whether all of `old` is in `new`, which may have more fields."""
-    if isinstance(old, dict):
-        return all(name in new and holds(new[name], value) for name, value in old.items())
-    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
+@pytest.fixture
+def world(tmp_path):
+    return opened(tmp_path, "stored_v1")
 
 
+@pytest.fixture
+def previous(tmp_path):
+    return opened(tmp_path, "stored_319630e")
+
+
+def lost(new, old, path=""):
+    """The paths of what `old` has and `new`, which may have more fields, lacks."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {each for name in old for each in lost(new.get(name, ...), old[name], f"{path}.{name}")}
+    if isinstance(old, list) and isinstance(new, list) and len(new) == len(old):
+        return {each for pair in zip(new, old, strict=True) for each in lost(*pair, path)}
+    return set() if new == old else {path}
+
+
+@pytest.mark.parametrize("name", ["stored_v1", "stored_319630e"])
 @pytest.mark.parametrize("kind", ["records", "usage", "workloads", "groups"])
-def test_every_field_of_every_document_is_understood(world, kind):
-    stored = {name: data for name, data in world.objects().items() if name.startswith(TEAM.folder(kind))}
+def test_every_field_of_every_document_is_understood(tmp_path, name, kind):
+    world = opened(tmp_path, name)
+    folders = tuple(scope.folder(kind) for scope in with_builds([TEAM]))
+    stored = {name: data for name, data in world.objects().items() if name.startswith(folders)}
     assert stored
-    for name, data in stored.items():
-        document = getattr(world.registry, kind).read(name)
-        assert holds(msgspec.to_builtins(document), json.loads(data)["body"])
+    # A failure's text and answers are no longer read, and no release has ever set `min_writer`.
+    dropped = (".min_writer", ".failure.error", ".failure.contradicted", ".failure.answer")
+    for path, data in stored.items():
+        document = msgspec.to_builtins(world.registry.documents()[kind].read(path))
+        assert [each for each in lost(document, json.loads(data)["body"]) if not each.endswith(dropped)] == []
 
 
 def test_every_entry_has_its_state_and_intact_data(world):
@@ -52,7 +71,7 @@ def test_every_entry_has_its_state_and_intact_data(world):
 
 
 def test_a_pod_finds_its_key_and_restores_the_tree(world, tmp_path):
-    pod = world.pod()
+    pod = world.pod(factors=OLD_FACTORS)
     assert len(pod.session.prefetch().offers) == 2
     assert pod.run().outcome is Outcome.HIT
     blobs, tree = pod.session.blobs(pod.grant.key, pod.grant.offer.generation), tmp_path / "tree"
@@ -67,5 +86,53 @@ def test_a_pod_finds_its_key_and_restores_the_tree(world, tmp_path):
 
 
 def test_a_groups_failure_is_remembered(world):
-    grant = world.pod(factors=FACTORS, group="0", member="1").ask()
+    grant = world.pod(factors=OLD_FACTORS, group="0", member="1").ask()
     assert (grant.reason, grant.suspect.reason) == (Reason.COLD_RETRY, Reason.WRONG_ANSWER)
+
+
+def views(world):
+    """The previous release's entries, by their batch size or their kind."""
+    found = [entry.view(world.now) for entry in world.registry.catalog.entries(with_builds([TEAM]))]
+    return {view.factors.get("config.scheduler_config.max_num_seqs", view.kind): view for view in found}
+
+
+def with_text(world):
+    return {name.split("/")[2] for name, data in world.objects().items() if b"SECRET" in data}
+
+
+def test_the_previous_releases_entries_open_whole(previous):
+    found = views(previous)
+    assert {name: (view.state, view.pinned) for name, view in found.items()} == {
+        "8": ("Validated", True),
+        "4": ("Quarantined", False),
+        "2": ("Candidate", False),
+        "bytecode": ("Validated", False),
+    }
+    assert "SECRET-prompt" in found["8"].evidence[-1].detail and found["8"].generations[0].strikes == 1
+    findings = actions.verify(previous.registry, previous.registry.catalog.entries(with_builds([TEAM])))
+    assert [finding.ok for finding in findings] == [True] * 4
+    assert previous.pod(factors=found["8"].factors).run().outcome is Outcome.HIT
+
+
+def test_gc_erases_the_previous_releases_text_and_keeps_all_else(previous):
+    before = views(previous)
+    assert with_text(previous) == {"records", "usage", "groups"}
+    done = retention.collect(previous.registry, [TEAM], dry_run=False)
+    after = views(previous)
+    assert [(each.action, each.key) for each in done] == [("erase", ""), ("expire", before["bytecode"].key)]
+    assert (with_text(previous), after["bytecode"].state) == (set(), "Empty")
+    for name in "842":
+        for field in ("key", "state", "pinned", "generations", "hits", "last_used"):
+            assert getattr(after[name], field) == getattr(before[name], field)
+    assert (after["8"].model, after["2"].model[:7], after["4"].evidence[-1].detail) == (
+        "tiny",
+        "sha256:",
+        "garbled output",
+    )
+    assert after["8"].factors["config.model_config.enforce_eager"] == "false"
+    assert after["8"].factors["env.VLLM_PLUGIN_PATH"] != after["4"].factors["env.VLLM_PLUGIN_PATH"]
+    assert "Inductor left a custom operator" in advice_for(after["8"].evidence[-1].detail)
+    assert retention.collect(previous.registry, [TEAM], dry_run=False) == []
+    old = before["8"].factors
+    assert previous.pod(factors=old).run().outcome is Outcome.HIT
+    assert previous.pod(factors=old, group="0", member="1").ask().reason is Reason.COLD_RETRY

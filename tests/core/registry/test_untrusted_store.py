@@ -106,10 +106,13 @@ def test_a_candidate_whose_pack_matches_its_name_and_is_no_pack_does_not_stay(wo
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_record_offers_nothing_and_is_replaced(world, damage):
+def test_a_damaged_record_offers_nothing_and_stays_while_a_new_one_is_published_beside_it(world, damage):
     world.validated()
-    damage(world.root / TEAM.record(KEY))
+    damage(path := world.root / TEAM.record(KEY))
+    before = path.lstat().st_ino
     assert_distrusted_then_healed(world)
+    assert path.lstat().st_ino == before
+    assert world.pod().run().key == keys.key_of({**FACTORS, "store.slot": "1"})
 
 
 @pytest.mark.parametrize("claims_our_key", [False, True])
@@ -146,7 +149,7 @@ def test_a_record_moved_to_another_key_or_namespace_offers_nothing(world, namesp
         world.store.put(name.replace(KEY, keys.key_of(factors)).replace("/team/", f"/{namespace}/"), data)
     assert (
         "altered or moved"
-        in world.registry.records.read_with_problems(Scope(namespace).record(keys.key_of(factors))).distrust
+        in world.registry.records.read_with_problems(Scope(namespace).record(keys.key_of(factors))).problem
     )
     assert_distrusted_then_healed(world, namespace=namespace, factors=factors)
 
@@ -159,6 +162,11 @@ def test_damaged_bookkeeping_costs_no_hit(world):
         world.store.put(name, b"junk")
     pod = world.pod(group="0")
     assert (pod.run().outcome, pod.load()) == (Outcome.HIT, FILES)
+    assert [world.objects()[name] for name in names] == [b"junk"] * 3
+    assert (world.entries()[0].usage.hits, len(pod.session.prefetch().offers)) == (1, 1)
+    failing = world.pod(group="0")
+    failing.ask(), failing.crash()
+    assert world.pod(group="0").ask().reason is Reason.COLD_RETRY
 
 
 @pytest.mark.parametrize("folder", ["v1/team", "v1/team/data", "v1/team/workloads"])

@@ -1,5 +1,8 @@
 """Many new pods on one Candidate."""
 
+import pytest
+
+from tests.core.world import FACTORS
 from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Reason
 
@@ -41,3 +44,24 @@ def test_a_limit_that_the_user_set_is_kept(world):
     world.configure(limits=Limits(max_trials=2))
     world.candidate()
     assert burst(world, 3)[1] == [True, True, False]
+
+
+@pytest.mark.parametrize("first", ["failure", "pass"])
+@pytest.mark.parametrize("ending", ["convicts", "fails too", "never reports"])
+def test_a_failed_trial_keeps_a_cache_from_use_whenever_another_passes(world, first, ending):
+    world.candidate()
+    (failing, lucky), _ = burst(world, 2)
+    for step in (failing.crash, lucky.serve)[:: 1 if first == "failure" else -1]:
+        step()
+    assert world.state() == ("Candidate" if first == "failure" else "Validated")
+    assert (world.pod().ask().reason, lucky.ask().offer) == (Reason.AWAITING_TRIAL, None)
+    assert world.pod(factors={**FACTORS, "config.batch": "1"}).borrow() == []
+    if ending == "convicts":
+        failing.run()
+    elif ending == "fails too":
+        failing.ask(), failing.crash()
+    else:
+        world.now += Limits().lease_seconds + 1
+    world.pod().run()
+    assert world.state() == ("Quarantined" if ending == "convicts" else "Validated")
+    assert bool(world.pod().ask().offer) is (ending != "convicts")

@@ -3,9 +3,8 @@
 import pytest
 
 from tests.core.world import FACTORS, FILES, KEY, TEAM
-from warmstart.admin import actions, retention
+from warmstart.admin import actions, gc_plan
 from warmstart.errors import DamageError, LimitError, RefusedError
-from warmstart.model.answers import Step
 from warmstart.model.messages import AcquireRequest, InUse, Timings
 from warmstart.model.records import State
 from warmstart.policy import Limits, Retention, Validation
@@ -145,7 +144,7 @@ def test_one_strike_quarantines_a_candidate_and_nobody_tries_it_meanwhile(world)
     pod.run()
     assert world.state() is State.QUARANTINED
     assert world.pod().ask().reason is Reason.QUARANTINED
-    assert world.record().evidence[-2].detail == "warm-crash: KeyError: 'graph'"
+    assert world.record().evidence[-2].detail == "warm-crash: KeyError\n  vllm.compilation:load:12"
 
 
 def test_two_strikes_quarantine_a_validated_cache(world):
@@ -212,9 +211,9 @@ def test_a_full_cache_gets_another_chance_while_the_reduced_one_serves(world, ho
 def test_an_engine_that_still_serves_keeps_its_entry_from_expiring(world):
     world.validated()
     world.now += 31 * DAY
-    assert retention.overdue(world.entries(), Retention(), world.now)
+    assert gc_plan.overdue(world.entries(), Retention(), world.now)
     world.pod().session.in_use(InUse(KEY))
-    assert not retention.overdue(world.entries(), Retention(), world.now)
+    assert not gc_plan.overdue(world.entries(), Retention(), world.now)
 
 
 def test_a_pod_never_gets_a_cache_that_has_failed_it(world):
@@ -239,16 +238,6 @@ def test_a_cold_retry_under_another_key_convicts_nothing(world):
     pod.factors = {**FACTORS, "config.batch": "4"}
     pod.run()
     assert world.pod().ask().offer
-
-
-def test_an_answer_that_a_cold_start_also_contradicts_is_dropped(world):
-    world.pod().publish(weights="w", answer=[Step("a", {"a": -0.1})])
-    pod = world.pod()
-    build = pod.ask().offer.build
-    pod.tell(Outcome.FAILED, Reason.WRONG_ANSWER, contradicted=build)
-    pod.ask()
-    pod.tell(Outcome.MISS, Reason.COLD_RETRY, proven=True, convicts=False)
-    assert world.pod().ask().offer.build.answer == []
 
 
 def test_a_candidate_that_the_engine_ignores_is_neither_validated_nor_struck(world):

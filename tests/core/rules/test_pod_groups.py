@@ -223,6 +223,8 @@ def test_a_cold_leader_s_bad_answer_ends_the_server_once_and_counts_against_its_
     leader, worker = server(world, "LeaderWorkerSet")
     worker.serve(), leader.tell(Outcome.MISS, Reason.NO_ENTRY, bad_answer=True)
     assert leader.receipt.end_engine
+    leader.resend()
+    assert leader.receipt.end_engine, "the first reply may have been lost"
     serve(server(world, "LeaderWorkerSet"))
     assert states(world)[1] is State.QUARANTINED
 
@@ -232,6 +234,8 @@ def test_a_headless_pod_s_cold_retry_convicts_nothing_if_its_leader_fails_cold_t
     server(world, "LeaderWorkerSet")[0].crash()
     leader, worker = server(world, "LeaderWorkerSet")
     worker.serve(), leader.tell(Outcome.MISS, Reason.COLD_RETRY, bad_answer=True)
+    assert not leader.receipt.end_engine
+    leader.resend()
     assert not leader.receipt.end_engine
     serve(server(world, "LeaderWorkerSet"))
     assert states(world) == [State.CANDIDATE] * 2

@@ -4,8 +4,12 @@ import json
 
 import pytest
 
+from tests.core.world import new_id, publish_bytecode
 from tests.support.control_plane import NAMESPACE
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
+from warmstart.errors import StoreError
+from warmstart.model.messages import Report
+from warmstart.reasons import Outcome, Reason
 from warmstart.registry.paths import Scope
 from warmstart_operator.api.crds import CACHES, ENTRIES
 
@@ -65,6 +69,7 @@ def test_a_spec_that_only_a_later_release_can_read_shows_in_the_status_and_on_po
         plane.kubectl("patch", "crd", f"{CACHES}.warmstart.dev", "--type=json", "-p", patch)
 
     cache = tenant.cache()
+    agent, report = tenant.agent(cache), Report(new_id(), Outcome.MISS, Reason.NO_ENTRY, factors={"a": "b"})
     change_crd(op="add", value="Later")
     try:
         change = ("patch", "compilecache", cache, "--type=merge", "-p", '{"spec": {"mode": "Later"}}')
@@ -73,8 +78,22 @@ def test_a_spec_that_only_a_later_release_can_read_shows_in_the_status_and_on_po
         change_crd(op="remove")
     assert "'Later'" in tenant.ready(cache, "SpecUnreadable")
     assert "cannot be read" in tenant.start_status(tenant.pod(cache))["message"]
+    with pytest.raises(StoreError, match="cannot be read"):  # An agent keeps such a report, and sends it again.
+        agent.client.report(report)
     tenant.kube.patch(CACHES, None, cache, {"spec": {"mode": "ReadWrite"}})
     tenant.ready(cache, "StoreWorks")
+
+
+def test_the_builds_entry_is_mirrored_and_counts_as_no_cache(tenant, controller):
+    cache = tenant.cache()
+    with controller.stopped():
+        tenant.validate(cache)
+        key = publish_bytecode(tenant.agent(cache).client.for_builds(), {"build.warmstart": "2"}).key
+    assert tenant.until(lambda: tenant.entry(key))["kind"] == "bytecode"
+    assert tenant.until(lambda: tenant.kube.get(CACHES, None, cache).get("status", {}).get("entries")) == 1
+    lines = controller.get("/metrics")[1].splitlines()
+    [counted] = [line for line in lines if line.startswith("warmstart_entries{") and f'"{cache}"' in line]
+    assert 'model="tiny"' in counted and counted.endswith(" 1.0")
 
 
 def test_the_store_is_kept_within_its_size(tenant, plane):

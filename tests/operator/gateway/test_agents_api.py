@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.core.world import new_id, publish_bytecode
 from warmstart.errors import GatewayError, RefusedError, StoreError
-from warmstart.model.messages import LeaseRequest, Report
+from warmstart.model.messages import AcquireRequest, Damage, InputsRequest, LeaseRequest, Report
 from warmstart.reasons import Outcome, Reason
+from warmstart.registry.paths import Scope
 from warmstart_operator.api.crds import CACHES
 
 pytestmark = [pytest.mark.apiserver, pytest.mark.s3]
@@ -129,3 +131,26 @@ def test_a_group_s_failure_on_a_read_only_bucket_outlives_the_gateway(tenant, pl
     with plane.gateway.stopped():
         pass
     assert tenant.agent(tenant.pod(cache, labels=labels)).acquire().reason is Reason.COLD_RETRY
+
+
+def test_inputs_loans_and_damage_go_through_the_gateway(tenant, plane):
+    cache = tenant.cache()
+    key, agent, builds = tenant.validate(cache), tenant.agent(cache), {"build.warmstart": "2"}
+    client = agent.client
+    assert client.lease(LeaseRequest(new_id(), agent.factors, inputs=["triton"])).refusal == "exists"
+    assert client.inputs(InputsRequest(agent.factors)).inputs == client.prefetch().inputs == ["triton"]
+    [loan] = client.borrow(AcquireRequest(new_id(), {**agent.factors, "config.batch": "2"})).loans
+    assert (loan.offer.key, loan.inputs) == (key, ["triton"])
+    scope = Scope(tenant.name)
+    for part, folder, factors in ((client, scope, agent.factors), (client.for_builds(), scope.for_builds(), builds)):
+        offer = loan.offer if part is client else publish_bytecode(part, builds)
+        plane.registry(cache).store.delete(folder.generation(offer.key, offer.generation) + offer.build.manifest)
+        part.damaged(Damage(offer.key, offer.generation, offer.build.manifest))
+        assert part.acquire(AcquireRequest(new_id(), factors)).offer is None
+
+
+def test_a_reason_that_this_release_does_not_know_is_shown_and_makes_no_series(tenant, plane):
+    agent = tenant.agent(tenant.cache())
+    agent.client.report(Report(new_id(), Outcome.MISS, Reason("borrowed-kernels"), factors=agent.factors))
+    assert tenant.start_status(agent.pod)["reason"] == "borrowed-kernels"
+    assert "borrowed-kernels" not in plane.gateway.get("/metrics")[1]

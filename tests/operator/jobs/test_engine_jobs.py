@@ -65,3 +65,12 @@ def test_a_job_proves_only_its_own_key_and_generation(expected, outcome, reason,
     start = {"outcome": outcome, "reason": reason, "message": "", "key": key, "generation": generation}
     job = engine_jobs.job_for(pod(), "job", "label", "Pod/p", 60, expected)
     assert engine_jobs.progress(job, [pod(annotations={"warmstart.dev/start": json.dumps(start)})]).stage is stage
+
+
+def test_the_kubelets_message_about_a_container_is_not_passed_on():
+    waiting = {"reason": "RunContainerError", "message": 'exec: "serve --api-key SECRET": not found'}
+    status = {"containerStatuses": [{"name": "engine", "state": {"waiting": waiting}}]}
+    body = {"metadata": {"name": "p", "creationTimestamp": "", "labels": {"warmstart.dev/injected": "true"}}}
+    body |= {"spec": {"containers": [{"name": "engine", "volumeMounts": [{"name": "warmstart"}]}]}, "status": status}
+    message = engine_jobs.progress({}, [body]).message
+    assert message == "The pod is starting: RunContainerError; `kubectl describe pod p` says why"
