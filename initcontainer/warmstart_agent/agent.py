@@ -4,6 +4,7 @@ import logging
 import re
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -233,7 +234,9 @@ class Agent:
         has_own = seen.applied is not None and seen.applied["has_own_graphs"]
         if (has_own and report.outcome is Outcome.FAILED) or report.reason is Reason.PROBE_FAILURE:
             self._worth_a_retry = plan.start
-        self._record(judged, report, may_have_loaded=has_own or (plan.staged and context.cache_was_read is not False))
+        self._record(
+            lambda _: judged, report, may_have_loaded=has_own or (plan.staged and context.cache_was_read is not False)
+        )
         self._send_to_hook(judged)
         workspace.clear(layout.STAGED)
 
@@ -255,19 +258,28 @@ class Agent:
         if seen.warm and not aftermath.is_over(start, seen, context):
             return
         report = aftermath.follow_up(start, seen, context) if seen.warm else None
-        task = start.publish_task
-        if report and (report.failure or report.stop):
-            task = None
+        has_failed = report is not None and bool(report.failure or report.stop)
+        if has_failed:
             self._workspace.release(start.plan.start)
-        elif task and task.due_at == memory.HELD:
-            task = replace(task, due_at=context.now)
-        self._record(replace(start, is_watched=False, publish_task=task), report)
 
-    def _record(self, start: StartState, report: Report | None, *, may_have_loaded: bool = False) -> None:
-        """One change, so that an agent that is killed has either both the verdict and the report, or neither."""
+        def watched(latest: StartState) -> StartState:
+            task = None if has_failed else latest.publish_task
+            if task and task.due_at == memory.HELD:
+                task = replace(task, due_at=context.now)
+            return replace(latest, is_watched=False, publish_task=task)
+
+        self._record(watched, report)
+
+    def _record(
+        self, update: Callable[[StartState], StartState], report: Report | None, *, may_have_loaded: bool = False
+    ) -> None:
+        """One change, so that an agent that is killed has either both the verdict and the report, or neither.
+
+        `update` gets the start as it is then, since a publish may have ended meanwhile.
+        """
 
         def change(state: AgentState) -> AgentState:
-            state = replace(state, start=start)
+            state = replace(state, start=state.start and update(state.start))
             return memory.with_report(state, report, time.time(), may_have_loaded=may_have_loaded) if report else state
 
         self._journal.update(change)

@@ -121,6 +121,7 @@ class Outbox:
             if queued.report:
                 receipt = self._receipt_for(queued.report)
                 self._show(queued.report, receipt)
+                self._journal.update_start(queued.report.start, lambda start: replace(start, key=receipt.key))
                 if receipt.end_engine:
                     with suppress(OSError):
                         self._workspace.start_folder(queued.report.start).write(layout.END_FOR_PEERS, b"")
@@ -142,7 +143,7 @@ class Outbox:
         with self._shown_lock:  # `close` may get here while the thread still runs.
             if report.is_shown and report.start not in self._shown:
                 self._shown.add(report.start)
-                self._listener(report, receipt)
+                self._listener(replace(report, key=receipt.key or report.key), receipt)
 
     def _show_unsent(self) -> None:
         for queued in self._journal.state.outbox:
@@ -160,7 +161,7 @@ class Outbox:
         if start and start.phase is Phase.JUDGED and start.plan.grant.key and now > self._in_use_at + _IN_USE_SECONDS:
             self._in_use_at = now
             with suppress(WarmstartError):  # The next time is soon enough.
-                self._registry.in_use(InUse(start.plan.grant.key))
+                self._registry.in_use(InUse(start.key or start.plan.grant.key))
 
     def _publish(self) -> None:
         for start in self._journal.state.all_starts():

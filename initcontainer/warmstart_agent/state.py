@@ -117,6 +117,8 @@ class StartState(Struct, frozen=True):
     # Set once the phase no longer awaits it.
     verdict: Verdict | None = None
     publish_task: PublishTask | None = None
+    # Its key as the registry has recorded it. See `Receipt.key`.
+    key: str = ""
     # Whether it was proven.
     has_worked: bool = False
     # Whether what becomes of the engine after its verdict still matters, and when it was first seen to be gone.

@@ -1,16 +1,19 @@
 """The agent's phases, and what it does between them."""
 
+import json
 import subprocess
 import sys
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from tests.agent import samples
 from tests.support.runs import TOY
 from tests.support.tools import eventually
+from warmstart.model.messages import PublisherInfo
 from warmstart_agent import oom_kills
-from warmstart_agent.state import Phase
+from warmstart_agent.state import Phase, PublishTask
 from warmstart_hook import layout, messages
 
 
@@ -78,3 +81,20 @@ def test_the_sidecar_loads_neither_boto3_nor_kopf():
     )
     assert "warmstart_agent" in loaded
     assert not loaded & {"boto3", "botocore", "kopf", "kubernetes", "aiohttp", "cryptography", "torch"}
+
+
+def test_the_end_of_a_watch_keeps_what_a_publish_has_changed_meanwhile(bench, monkeypatch):
+    start, _ = bench.begin({"identity": json.dumps(samples.request()).encode()})
+    bench.agent.step(), bench.agent.step()
+    journal = bench.agent._journal
+    task = PublishTask(PublisherInfo("0" * 64), "1" * 16, 0, None, due_at=9e10, factors={}, inputs=[])
+    journal.update_start(start, lambda each: replace(each, is_watched=True, publish_task=task))
+    published, look = replace(task, parent="2" * 16), bench.agent._look
+
+    def publish_and_look(*arguments, **options):
+        journal.update_start(start, lambda each: replace(each, publish_task=published))
+        return look(*arguments, **options)
+
+    monkeypatch.setattr(bench.agent, "_look", publish_and_look)
+    bench.agent.step()
+    assert (journal.state.start.is_watched, journal.state.start.publish_task) == (False, published)

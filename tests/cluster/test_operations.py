@@ -88,7 +88,7 @@ def test_a_pod_can_neither_read_nor_publish_nor_vote_outside_its_namespace(space
     for_kubernetes = owner.kubectl(
         "exec", "first", "-c", "engine", "--", "cat", "/var/run/secrets/kubernetes.io/serviceaccount/token"
     )
-    assert [call(owner, "guess", {}, token) for token in (unbound, for_kubernetes, "nonsense")] == [401] * 3
+    assert [call(owner, "prefetch", {}, token) for token in (unbound, for_kubernetes, "nonsense")] == [401] * 3
     assert owner.items("secrets") == []
 
 

@@ -85,7 +85,7 @@ def test_damaged_bytecode_is_found_by_verify_and_published_again(site, packages)
 
 def test_a_file_that_is_spoilt_in_the_pod_is_compiled_again(site, packages):
     start(site, packages, "a")
-    spoil = "for each in shared.glob('from-build/bytecode/*'): each.write_bytes(each.read_bytes().replace(b'VALUE', b'OTHER'))\n"
+    spoil = "for f in shared.glob('from-build/*/*'): f.write_bytes(f.read_bytes().replace(b'VALUE', b'OTHER'))\n"
     assert start(site, packages, "b", before=IMPORTS.replace("import heavy", spoil + "import heavy")) == COLD[:2]
 
 

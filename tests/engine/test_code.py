@@ -193,7 +193,7 @@ def test_two_images_keep_their_own_caches_and_an_upgrade_is_named_by_its_version
     assert [run.reports[0]["outcome"] for run in runs] == ["miss", "miss", "trial", "trial", "hit", "hit"]
     assert graph(runs[0].log) == graph(runs[4].log) != graph(runs[5].log) == graph(runs[1].log)
     explained = json.loads(site.command("explain", runs[1].reports[0]["key"]).stdout)["differences"]
-    assert [(each["factor"], each["theirs"][:3], each["ours"][:3]) for each in explained][0] == (
+    assert (explained[0]["factor"], explained[0]["theirs"][:3], explained[0]["ours"][:3]) == (
         "code.acme",
         "1.0",
         "1.1",

@@ -31,10 +31,10 @@ def test_six_equal_layers_miss_are_tried_and_hit_with_a_probe_that_counts(site, 
     [torch] = vllm(version).glob("lib/*/site-packages/torch-*.dist-info")
     record_starts("releases", version, runs, torch=torch.stem.partition("-")[2].partition("+")[0])
     assert_shared(*runs)
-    assert site.record().factors["config.model_config.hf_config.num_hidden_layers"] == "6"
+    assert {"config.model_config.hf_config", "code.vllm", "code.torch"} <= site.record().factors.keys()
     expected = {*patch_points.ANNOUNCEMENTS, "init_device", patch_points.WEIGHTS, patch_points.SERVE_HTTP}
     assert set(runs[2].reports[0]["reached"]) >= {*expected, patch_points.LOAD_MODEL, patch_points.WARM_UP}
-    assert site.record().evidence[-1].detail == "its answer agrees with the publisher's"
+    assert site.record().evidence[-1].detail == "its answers agree with a cold start's"
 
 
 @OLDER

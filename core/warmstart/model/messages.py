@@ -281,6 +281,8 @@ class Receipt(Struct, frozen=True):
     differences: list[Difference] = []
     # Whether the engine must be ended: it answers badly, and a peer in another pod has a restored cache.
     end_engine: bool = False
+    # The start's key. A cold start has another than its grant's if it has loaded more code since.
+    key: OptionalKey = ""
 
 
 class Loan(Struct, frozen=True):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
+from warmstart.model import keys
 from warmstart.model.messages import MAX_INPUTS
 from warmstart.model.records import InputList
 from warmstart.registry.paths import HINTS, Scope
@@ -16,11 +17,14 @@ def read(registry: Registry, scopes: Sequence[Scope], configuration: str) -> lis
     return _union(*(registry.inputs.read(scope.inputs(configuration)).inputs for scope in scopes))
 
 
-def add(registry: Registry, scope: Scope, configuration: str, inputs: list[str]) -> None:
-    """Adds to the configuration's list, and to the scope's hints. A path is of no use to another engine."""
+def add(registry: Registry, scope: Scope, factors: keys.Factors, inputs: list[str]) -> None:
+    """Adds to the configuration's list. The scope's hints get the names of all the code, and no paths."""
     if not inputs:
         return
-    hints = dict.fromkeys(name for name in inputs if not name.startswith("/"))
+    configuration, hints = (
+        keys.configuration(factors),
+        dict.fromkeys(filter(str.isidentifier, (*keys.code(factors), *inputs))),
+    )
 
     def newest_last(known: InputList) -> InputList:
         return InputList([*(name for name in known.inputs if name not in hints), *hints][-_HINTS_KEPT:])

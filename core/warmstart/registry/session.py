@@ -119,7 +119,7 @@ class Session:
             report = replace(report, key=keys.key_of(slots.own_factors(registry, scope, report.factors)))
         receipt = explaining.receipt_for(registry, scope, report)
         recorder = Recorder(registry, scope, self._others, self._caller, report, granted_key)
-        return replace(receipt, end_engine=recorder.record(receipt))
+        return replace(receipt, end_engine=recorder.record(receipt), key=report.key)
 
     def damaged(self, damage: Damage) -> None:
         if self._policy.mode is Mode.READ_WRITE:
@@ -148,7 +148,7 @@ class Session:
             scope.record(key), lambda record: lifecycle.lease(record, request, self._policy.limits, now)
         )
         if isinstance(given, Upload) or given is Publication.EXISTS:
-            input_lists.add(registry, scope, keys.configuration(factors), request.inputs)
+            input_lists.add(registry, scope, factors, request.inputs)
         return Lease(key, reduced=given.reduced) if isinstance(given, Upload) else Lease(key, given)
 
     def commit(self, commit: Commit) -> None:

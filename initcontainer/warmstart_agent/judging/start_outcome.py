@@ -179,10 +179,7 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
             reference=blame.next_reference(tested, cold) if cold and not convicts else cold,
             **({} if unproven else _proven(found)),
         )
-        # A start that tests a failure, or was granted a generation, must be recorded under the key of that.
-        factors = plan.factors if unproven or tested or offer else final_factors(plan, context.inspection)
-        key = grant.key if factors == plan.factors else keys.key_of(keys.relevant(factors, grant.ignored))
-        return replace(miss, key=key, factors=factors)
+        return miss if offer else replace(miss, factors=final_factors(plan, context.inspection))
     doubt = doubt or (found.why if found.lacks_reference and not offer.validated else "")
     if doubt and seen.probe and not offer.validated:
         failure = suspect(plan, Reason.UNCHECKED, doubt, answered=found.answered)
