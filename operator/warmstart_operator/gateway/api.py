@@ -130,7 +130,7 @@ class Api:
             outcome=report.outcome,
             reason=report.reason,
             message=receipt.message,
-            key=report.key,
+            key=receipt.key or report.key,
             start=report.start,
             at=round(time.time(), 3),
             differences=receipt.differences[:_DIFFERENCES_SHOWN],
