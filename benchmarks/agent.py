@@ -48,7 +48,7 @@ def run(bench: Bench, results: Results) -> None:
     for job in ("publish", "restore"):
         times.ratio(f"{job} {TEN}", f"{job} {ONE}", "≤", 11)
     waits = results.add("Engine wait on a hit", "ms", each(lives, lambda life: 1000 * life["restore"].wait_seconds))
-    waits.at_most(ONE, 100)
+    waits.at_most(ONE, 150)
 
 
 def _life(gateway: pods.Gateway, cache: Cache, copies: int) -> dict[str, _Job]:

@@ -16,7 +16,6 @@ def compile_by_copying(cache: Path, copies: int) -> None:
             target = Path(os.environ["TRITON_CACHE_DIR"], str(copy), path.relative_to(cache))
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(path.read_bytes().translate(shift))
-    Path(os.environ["VLLM_CACHE_ROOT"], "modelinfos/model.json").write_text("{}")
     os.sync()  # A compiler is slow enough for the disk to keep up.
 
 

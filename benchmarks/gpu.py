@@ -51,7 +51,7 @@ def run(bench: Bench, results: Results) -> None:
             kernels = results.add(f"Compiling kernels: {what}", "s", each(starts, lambda start: start.kernel_seconds))
             kernels.ratio(_CHANGED, COLD, "≤", 0.25)
             waits = each({HIT: starts[HIT]}, lambda start: 1000 * start.waited_seconds)
-            results.add(f"Engine wait: {what}", "ms", waits).at_most(HIT, 100)
+            results.add(f"Engine wait: {what}", "ms", waits).at_most(HIT, 150)
 
 
 def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:

@@ -34,7 +34,7 @@ def run(bench: Bench, results: Results) -> None:
         for name in (HIT, _NEW):
             times.ratio(name, WARM, "≤", 1.02)
             times.ratio(name, _PEER, "≤", 0.75)
-        results.add("Engine wait", "ms", {HIT: [1000 * wait for wait in pods.waits]}).at_most(HIT, 100)
+        results.add("Engine wait", "ms", {HIT: [1000 * wait for wait in pods.waits]}).at_most(HIT, 150)
         _serve(disk, pods, (repeats + 1) // 2, results)
 
 

@@ -41,7 +41,7 @@ class ProbeOptions(TypedDict):
 
     # Whether the model gives embeddings or scores, and no text.
     pooling: bool
-    logprobs: Count
+    max_logprobs: Count
     # The most tokens in a prompt and its answer, and the most requests in a batch.
     max_tokens: Count
     max_batch: Count

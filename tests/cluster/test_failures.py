@@ -86,7 +86,7 @@ def test_a_compile_failure_blames_no_cache_and_gives_the_remedy(space):
     assert space.run("broken", template)["reason"] == "compile-failure"
     described = space.kubectl("describe", "pod", "broken")
     assert "compile failure, not a cache fault" in described
-    assert "RuntimeError: name 'get_raw_stream' is not defined" in described
+    assert "RuntimeError at " in described
     assert "drop compile_sizes" in described
     assert space.items("compilecacheentries") == []
 

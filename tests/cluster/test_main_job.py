@@ -80,7 +80,8 @@ def test_an_annotated_vllm_deployment_misses_tries_and_then_hits(cluster, space,
     assert running["readinessProbe"]["httpGet"]["path"] == "/health"
 
     space.until(lambda: space.entry(starts[0]["key"]).get("hits") == 1, "the entry counts the hit")
-    heading, row = space.kubectl("get", "compilecacheentries").splitlines()
+    heading, *rows = space.kubectl("get", "compilecacheentries").splitlines()
+    [row] = [row for row in rows if "bytecode" not in row.lower()]
     assert set(heading.split()) >= {"MODEL", "GPU", "ROLE", "STATE", "SIZE", "HITS"}
     assert set(row.split()) >= {"CPU", "Validated", "MB", "1"}
     assert "hit (validated): Started from a validated cache" in space.kubectl("describe", "pod", name)

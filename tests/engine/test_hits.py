@@ -9,7 +9,7 @@ from tests.support.tools import program
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hits")]
 
-# The variables FIRST, BEFORE and DURING hold Python to run at each stage.
+# The variables FIRST, BEFORE, DURING and AFTER hold Python to run at each stage.
 ENGINE = """
 import ctypes, os, subprocess, sys, time
 from pathlib import Path
@@ -30,6 +30,7 @@ with start.warm_up():
             os.utime(write(folder, name), (moment, moment))
     exec(os.getenv("DURING", ""))
 start.ready([-1.0], weights="w")
+exec(os.getenv("AFTER", ""))
 """
 
 
@@ -103,7 +104,7 @@ def test_importing_vllm_after_the_start_began_keeps_the_restored_cache(validated
 @pytest.mark.parametrize("ahead", [3, 86400])
 def test_files_from_a_publisher_whose_clock_is_ahead_are_not_taken_for_new_ones(site, ahead):
     site.set_policy(limits={"growthSeconds": 1})
-    serving = site.start([sys.executable, "-c", ENGINE + "time.sleep(600)"], {"CLOCK": str(ahead)})
+    serving = site.start([sys.executable, "-c", ENGINE], {"CLOCK": str(ahead), "AFTER": "time.sleep(600)"})
     serving.until(lambda: site.state() == "Candidate")
     serving.stop()
 

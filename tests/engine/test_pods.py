@@ -12,6 +12,7 @@ import pytest
 from tests.support.runs import TOY
 from tests.support.tools import missing
 from warmstart.admin import actions
+from warmstart_hook import layout, messages
 from warmstart_hook.verdicts import ENDED_BY_HOOK
 
 pytestmark = [pytest.mark.slow, pytest.mark.s3, pytest.mark.apiserver]
@@ -161,7 +162,9 @@ def test_without_its_agent_a_trial_is_ended_and_a_hit_serves(fleet):
     for is_trial in (True, False):
         with fleet.pod() as pod:
             engine = pod.start_toy(weights_seconds=1, exit=0)
-            pod.until(lambda pod=pod: list(pod.shared.glob("cache/**/model.so")))
+            current = pod.shared / layout.CURRENT
+            pod.until(current.exists)
+            pod.until((pod.shared / layout.STARTS / current.read_text() / messages.APPLIED.name).exists)
             pod.agents[0].kill()
             assert (engine.wait(), bool(engine.served)) == ((ENDED_BY_HOOK, False) if is_trial else (0, True))
         with fleet.pod() as pod:

@@ -45,7 +45,7 @@ def test_a_second_engine_in_one_process_runs_on_its_own_folders_and_says_so(site
         run = site.program(after=second, TRITON_CACHE_DIR=tmp_path / "own")
         assert sorted(run.outcomes) == sorted([expected, "skipped second-engine"])
     assert f"{tmp_path}/own" in run.log
-    assert "it differs in model m → b" in run.log
+    assert "it differs in batch 1 → (absent), model m → b" in run.log
 
 
 def test_a_second_server_does_not_answer_for_the_first(site):

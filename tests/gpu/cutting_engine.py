@@ -1,4 +1,4 @@
-"""The transformer, as a healthy engine that leaves cut kernels on its disk. Its own are loaded already."""
+"""The transformer, which with CUT set is healthy but leaves cut kernels on its disk. Its own are loaded already."""
 
 import os
 import runpy
@@ -14,4 +14,4 @@ def cut_kernels(folder):
 
 if __name__ == "__main__":
     transformer = runpy.run_path(str(Path(__file__).with_name("transformer.py")))
-    transformer["main"](after_warm_up=lambda: cut_kernels(os.environ["TRITON_CACHE_DIR"]))
+    transformer["main"](after_warm_up=lambda: os.getenv("CUT") and cut_kernels(os.environ["TRITON_CACHE_DIR"]))

@@ -86,9 +86,10 @@ def test_cut_kernels_crash_a_plain_restart(runner, tmp_path):
 
 
 def test_cut_kernels_fail_their_trial_and_the_program_still_answers(runner, store):
-    publisher = ends(runner.shared(store, HERE / "cutting_engine.py"), "miss")
+    program = HERE / "cutting_engine.py"
+    publisher = ends(runner.shared(store, program, CUT="1"), "miss")
 
-    victim = ends(runner.shared(store), "failed", "miss")
+    victim = ends(runner.shared(store, program), "failed", "miss")
 
     crash, retry = victim.reports
     assert (crash["reason"], retry["reason"]) == ("warm-crash", "cold-retry")
@@ -96,7 +97,7 @@ def test_cut_kernels_fail_their_trial_and_the_program_still_answers(runner, stor
     assert victim.notes["logprobs"] == pytest.approx(publisher.notes["logprobs"], abs=0.1)
     [entry] = entries(store)
     assert crash["generation"] in [event.generation for event in entry.evidence if event.what == "quarantined"]
-    assert ends(runner.shared(store), "trial").reports[0]["generation"] != crash["generation"]
+    assert ends(runner.shared(store, program), "trial").reports[0]["generation"] != crash["generation"]
 
 
 def test_a_cache_from_another_gpu_model_is_refused(tmp_path, store, monkeypatch):

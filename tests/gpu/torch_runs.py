@@ -49,13 +49,12 @@ class Runner:
     def plain(self, caches: Path) -> Run:
         return self._run([], TRANSFORMER, {**local_caches(caches), "PYTHONPATH": str(ROOT / "initcontainer")})
 
-    def shared(self, store: Path, program: Path = TRANSFORMER) -> Run:
+    def shared(self, store: Path, program: Path = TRANSFORMER, **settings: str) -> Run:
         """As on a new machine: nothing is left of earlier runs but the store."""
         shutil.rmtree(self._scratch / "tmp", ignore_errors=True)
         options = ["--store", store, "--workdir", self._workdir, "--report", self._scratch / "reports", "--"]
-        return self._run(
-            [sys.executable, "-m", "warmstart_cli", "run", *options], program, temporary_files(self._scratch)
-        )
+        prefix = [sys.executable, "-m", "warmstart_cli", "run", *options]
+        return self._run(prefix, program, {**temporary_files(self._scratch), **settings})
 
     def _run(self, prefix: list[Any], program: Path, settings: dict[str, str]) -> Run:
         notes, reports = self._scratch / "notes", self._scratch / "reports"

@@ -116,11 +116,16 @@ class Engine:
 
 
 def agree(answers, tolerance=0):
-    """Bit for bit or, with a tolerance, in their tokens and within that in their log-probabilities."""
+    """Bit for bit or, with a tolerance, within that in their log-probabilities, up to a tie between two tokens."""
     first, *others = answers
     if not tolerance:
         return all(other == first for other in others)
-    return all(other[0] == first[0] and other[1] == pytest.approx(first[1], abs=tolerance) for other in others)
+
+    def is_near(tokens, logprobs):
+        same = next((at for at, token in enumerate(tokens) if token != first[0][at]), len(tokens))
+        return 2 * same >= len(tokens) and logprobs[: same + 1] == pytest.approx(first[1][: same + 1], abs=tolerance)
+
+    return all(is_near(*other) for other in others)
 
 
 def assert_shared(miss, trial, hit, proof="compared", tolerance=0):
@@ -159,6 +164,9 @@ def copy_with_damage(origin, key, folder, damage=lambda tree: None, factors=(), 
 
 def cut_and_expect_crash(engine, origin, folder, damage, error):
     with copy_with_damage(origin, origin.entry().key, folder, damage) as site:
-        report = engine.first_report(site)
-        assert (report["reason"], site.state()) == ("warm-crash", "Candidate")
-        assert error in report["error"]
+        run = engine.start(site).run
+        report = run.report(1, PATIENCE)
+        run.says(error)
+        run.kill()
+        assert (report["reason"], site.record().validated) == ("warm-crash", None)
+        assert " at " in report["error"]

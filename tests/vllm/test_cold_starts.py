@@ -52,11 +52,11 @@ def test_after_ctrl_c_in_mid_compile_under_warmstart_the_next_start_is_clean(sit
     [
         (
             "deepseek-v4-on-l20",
-            "AssertionError: auto_functionalized was not removed",
+            "AssertionError",
             "supports the model on this GPU",
         ),
-        ("vllm-24797", "AssertionError: (TensorBox(StorageBox(", "another all2all backend, or --enforce-eager"),
-        ("vllm-30905", "NameError: name 'get_raw_stream' is not defined", "torch 2.10, or drop compile_sizes"),
+        ("vllm-24797", "AssertionError", "another all2all backend, or --enforce-eager"),
+        ("vllm-30905", "NameError", "torch 2.10, or drop compile_sizes"),
     ],
     ids=["deepseek-v4-on-l20", "vllm-24797", "vllm-30905"],
 )
@@ -66,7 +66,7 @@ def test_a_compile_failure_publishes_nothing_and_blames_no_cache(site, fault, ro
     assert run.wait(PATIENCE) == 1
     assert (run.outcomes, site.entries()) == (["failed compile-failure"], [])
     [line] = [line for line in run.log.splitlines() if line.startswith("warmstart: failed")]
-    assert f"compile failure, not a cache fault: InductorError: {root}" in line
+    assert f"compile failure, not a cache fault: {root} at faults:" in line
     assert remedy in line
 
 

@@ -103,10 +103,10 @@ def test_batch_size_dtype_role_vector_isa_a_compile_variable_and_a_patched_file_
         "hardware.vector_isa",
         "env.VLLM_ENABLE_INDUCTOR_MAX_AUTOTUNE",
         "env.VLLM_PLUGIN_KERNEL",
-        "build.vllm.files",
+        "code.vllm",
     ):
         assert keys.key_of({**theirs, factor: ours[factor]}) != proven.key == keys.key_of(theirs), factor
-    assert ours["build.torch.files"] == theirs["build.torch.files"]
+    assert ours["code.torch"] == theirs["code.torch"]
 
 
 def test_a_bad_model_name_blames_no_cache(proven):
@@ -129,7 +129,7 @@ def test_vllm_24915_a_prefill_cache_that_kills_every_restart_is_never_validated(
     second = prefill.serve(site, starts=2)
 
     assert second.outcomes == ["failed warm-crash", "miss cold-retry"]
-    assert "increment_version expects each element of the iterable to be a tensor" in second.reports[0]["message"]
+    assert "diagnosis: increment-version" in second.reports[0]["error"]
     assert second.answer == first.answer
     [record] = [entry.record for entry in site.entries() if entry.key != proven.key]
     assert [each.what for each in record.evidence] == ["published", "strike", "quarantined", "published"]

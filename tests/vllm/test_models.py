@@ -10,7 +10,7 @@ import wave
 
 import pytest
 
-from tests.support.engines import Engine, assert_shared
+from tests.support.engines import Engine, assert_shared, copy_with_damage
 from tests.support.results import record_starts
 from tests.support.tools import model, vllm
 
@@ -53,7 +53,7 @@ SPEECH = ("--max-num-batched-tokens", "1500", "--max-num-seqs", "1")
 KINDS = {
     "Chat": ("SmolLM2-135M-Instruct", lambda: serving("chat", ask=chat), "compared"),
     "Mixture of experts": ("A tiny Qwen3-MoE", lambda: serving("experts"), "compared"),
-    "Embedding": ("all-MiniLM-L6-v2", lambda: serving("embedding", ask=embed), "warm-up"),
+    "Embedding": ("all-MiniLM-L6-v2", lambda: serving("embedding", ask=embed), "compared"),
     "Speech": ("whisper-tiny", lambda: serving("speech", *SPEECH, ask=transcribe), "warm-up"),
     "LoRA": (
         "The tiny Llama and an adapter, eager as vLLM has it on the CPU",
@@ -105,16 +105,34 @@ FINE_TUNES = (
 )
 
 
-def test_a_fine_tune_at_the_same_path_hits_and_is_never_ended_for_its_answer(site, tmp_path):
+def test_a_fine_tune_at_the_same_path_validates_nothing_by_itself_and_is_never_ended(site, tmp_path):
     folder = tmp_path / "model"
     shutil.copytree(vllm() / "model", folder)
     engine = Engine(settings=(("MODEL", str(folder)),))
-    base, tuned = engine.serve(site), []
-    for change in FINE_TUNES:
+
+    def serve(change):
         shutil.copy(vllm() / "model/model.safetensors", folder)
         subprocess.run([vllm() / "bin/python", "-c", TUNE, folder / "model.safetensors", change], check=True)
-        tuned.append(engine.serve(site))
+        return engine.serve(site)
 
-    assert [run.outcomes for run in tuned] == [["trial trial-passed"], ["hit validated"]]
-    assert [run.reports[0]["proof"] for run in tuned] == ["answered", "answered"]
-    assert base.answer[0] not in [run.answer[0] for run in tuned]
+    base, first, again, other = engine.serve(site), *map(serve, (FINE_TUNES[0], *FINE_TUNES))
+
+    assert [run.outcomes for run in (first, again, other)] == [
+        ["miss no-reference"],
+        ["trial trial-passed"],
+        ["hit validated"],
+    ]
+    assert [run.reports[0]["proof"] for run in (again, other)] == ["compared", "answered"]
+    assert base.answer[0] != first.answer[0] == again.answer[0] != other.answer[0]
+
+
+def test_twenty_good_trials_in_a_row_raise_no_false_alarm(site, tmp_path):
+    """Real weights in bfloat16, with batches whose make-up differs from run to run."""
+    engine = serving("chat", "--max-num-seqs", "16")
+    assert [engine.serve(site).outcomes for _ in range(2)] == [["miss no-entry"], ["trial trial-passed"]]
+    seen = []
+    for number in range(19):
+        with copy_with_damage(site, site.entry().key, tmp_path / str(number)) as fresh:
+            report = engine.first_report(fresh)
+        seen.append((report["reason"], report["proof"]))
+    assert seen == 19 * [("trial-passed", "compared")]

@@ -111,5 +111,6 @@ def _files(top: str) -> Iterable[str]:
 
 
 def libraries() -> set[str]:
-    with open("/proc/self/maps", errors="replace") as maps:
-        return {line.split(None, 5)[5].rstrip("\n") for line in maps if line.endswith(".so\n") or ".so." in line}
+    with open("/proc/self/maps", errors="replace", buffering=1 << 20) as maps:
+        paths = {line[line.find("/") :] for line in maps.read().split("\n") if ".so" in line}
+    return {path for path in paths if path.endswith(".so") or ".so." in path}

@@ -72,11 +72,14 @@ async def _ask(
     asking = Probe(Client(app), list(ranks.values()), engine["probe"], on_progress)
     result = await asking.ask_one_question()
     has_tokens = any(reply["steps"] for wave in result["waves"] for reply in wave["replies"])
-    if has_tokens and messages.DECISION.receive(folder)["ask_widely"]:
+    decision = messages.DECISION.receive(folder)
+    if has_tokens and decision["ask_widely"]:
         folder.write(layout.PROBING_WIDELY, b"")
         result = await asking.ask_widely(twice=not is_warm)
         if result["result"] != "failed":
             folder.remove(layout.PROBING_WIDELY)
+    elif has_tokens and is_warm and not decision["is_borrowed"]:
+        await asking.load_usual_kernels()
     return {**result, "ranks": list(ranks)}
 
 

@@ -59,6 +59,11 @@ class Probe:
             await self._ask(wave)
         return await self._ask_first()
 
+    async def load_usual_kernels(self) -> None:
+        """For a validated cache, which has answered the same before."""
+        for wave in questions.usual(self._tokens, self._options):
+            await self._ask(wave)
+
     async def _ask_first(self) -> ProbeResult:
         earlier = list(self._waves)
         for status, text in await self._ask(questions.first(self._tokens, self._options)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -27,11 +28,12 @@ _FILTERS: tuple[dict[str, Any], ...] = (
 _EXTRAS: tuple[dict[str, Any], ...] = (
     {"temperature": 0},
     {"top_k": 20, "top_p": 0.9, "presence_penalty": 0.5, "frequency_penalty": 0.5, "repetition_penalty": 1.1},
-    {"seed": 1, "logprobs": 1},
+    {"seed": 1},
     {"min_p": 0.05},
     {"logit_bias": {"11": 1}, "min_tokens": 1},
-    {"logprobs": 0},
 )
+# Each stands for a range of counts that share a kernel.
+_LOGPROBS = (0, 1, 2, 5, 10, 15, 20)
 
 
 class Questions(NamedTuple):
@@ -67,23 +69,29 @@ def compared(tokens: list[int], options: ProbeOptions) -> list[Questions]:
 def sampled(tokens: list[int], options: ProbeOptions, adapters: list[str]) -> list[Questions]:
     if options["pooling"]:
         return []
-
-    def wave(size: int, settings: tuple[dict[str, Any], ...]) -> Questions:
-        requests = [
-            {**_prompt(tokens, options, _SHORT + 3 * (at % 16)), "temperature": 0.8, "ignore_eos": True, **each}
-            for at, each in zip(range(size), itertools.cycle(settings))
-        ]
-        return Questions("sampled requests", _staggered(requests, options), are_compared=False)
-
-    sizes = _sizes(options)
+    wave, sizes = functools.partial(_sampled_wave, tokens, options), _sizes(options)
     plain: dict[str, Any] = {}
     return [
-        *(wave(sizes[-1], (each,)) for each in _FILTERS),
-        *(wave(sizes[0], (each,)) for each in _EXTRAS),
-        wave(sizes[-1], (*_FILTERS, *_EXTRAS)),
-        wave(1, ({"prompt_logprobs": 1},)),
-        *(wave(sizes[-1], each) for name in adapters[:1] for each in (({"model": name},), ({"model": name}, plain))),
+        *(wave(sizes[-1], each) for each in _FILTERS),
+        *(wave(sizes[0], each) for each in _EXTRAS),
+        *(wave(2, {"logprobs": min(count, options["max_logprobs"])}) for count in _LOGPROBS),
+        wave(sizes[-1], *_FILTERS, *_EXTRAS, {"logprobs": 1}),
+        wave(1, {"prompt_logprobs": 1}),
+        *(wave(sizes[-1], {"model": name}, *others) for name in adapters[:1] for others in ([], [plain])),
     ]
+
+
+def usual(tokens: list[int], options: ProbeOptions) -> list[Questions]:
+    """The sampling that most clients ask for. Its kernels take half a second to load, even from a cache."""
+    return [] if options["pooling"] else [_sampled_wave(tokens, options, _sizes(options)[0], _FILTERS[-1])]
+
+
+def _sampled_wave(tokens: list[int], options: ProbeOptions, size: int, *settings: dict[str, Any]) -> Questions:
+    requests = [
+        {**_prompt(tokens, options, _SHORT + 3 * (at % 16)), "temperature": 0.8, "ignore_eos": True, **each}
+        for at, each in zip(range(size), itertools.cycle(settings))
+    ]
+    return Questions("sampled requests", _staggered(requests, options), are_compared=False)
 
 
 def _sizes(options: ProbeOptions) -> list[int]:
@@ -112,7 +120,7 @@ def _greedy(tokens: list[int], options: ProbeOptions, length: int, begin: int = 
         "temperature": 0,
         "repetition_penalty": 1,
         "ignore_eos": True,
-        "logprobs": options["logprobs"],
+        "logprobs": min(options["max_logprobs"], 5),
         "return_tokens_as_token_ids": True,
     }
 

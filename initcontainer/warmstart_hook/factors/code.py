@@ -122,7 +122,8 @@ class Resolver:
     """Finds inputs on the baseline's path, which libraries may have added to since."""
 
     def __init__(self, root: str, found: Baseline) -> None:
-        self._search = found["search_path"]
+        # Python's finder would look at every folder for every name. An entry that lists nothing may be a zip file.
+        self._search = {entry: set(map(_name, distributions.names_in(entry))) for entry in found["search_path"]}
         self._copies = found["copies"]
         self._fallbacks = list(itertools.dropwhile(lambda finder: finder is not PathFinder, sys.meta_path))[1:]
         self._counted = {root, _HOOK, *found["paths"]}
@@ -130,12 +131,15 @@ class Resolver:
     def paths(self, inputs: Iterable[str]) -> list[str]:
         """Without those that count already, or lie within another."""
         named = {path for item in inputs for path in (self.locate(item) if item.isidentifier() else [item])}
-        found = {path for path in map(_existing, named) if path and not self.is_counted(path)}
+        new = (_existing(path) for path in named if not self.is_counted(path))
+        found = {path for path in new if path and not self.is_counted(path)}
         return sorted(path for path in found if not _is_within(os.path.dirname(path), found))
 
     def locate(self, name: str) -> list[str]:
         """Also asks the finders that Python falls back on, as for an editable install."""
-        spec = PathFinder.find_spec(name, self._search)
+        spec = PathFinder.find_spec(
+            name, [entry for entry, names in self._search.items() if name in names or not names]
+        )
         for finder in self._fallbacks:
             with suppress(Exception):
                 spec = spec or finder.find_spec(name, None)

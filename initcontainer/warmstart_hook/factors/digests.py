@@ -31,6 +31,7 @@ class Digests:
     """Measures paths, and keeps the results in `folder`. Each method raises TimeoutError after the deadline."""
 
     def __init__(self, folder: str, seconds: float = math.inf) -> None:
+        os.makedirs(folder, exist_ok=True)
         self._folder = folder
         self._deadline = time.monotonic() + seconds
         self._indexes: dict[str, Index] = {}
@@ -65,7 +66,6 @@ class Digests:
         return list(self._shared("variables", path, scan))
 
     def _shared(self, kind: str, path: str, compute: Callable[[str], Any]) -> Any:
-        os.makedirs(self._folder, exist_ok=True)
         with open(os.path.join(self._folder, kind + hashlib.sha256(os.fsencode(path)).hexdigest()), "a+") as file:
             while not _lock(file.fileno()):
                 self._check_time()

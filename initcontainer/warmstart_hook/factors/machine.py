@@ -25,7 +25,8 @@ _COMPILER_VARIABLES = matcher(
 )
 # Addresses differ from pod to pod, and Kubernetes makes such variables for every Service.
 PER_POD_VARIABLES = ("*_HOST", "*_HOSTNAME", "*_IP", "*_PORT", "*_PORT_*", "*_URL", "*_ADDR")
-_IGNORED_VARIABLES = matcher([*PER_POD_VARIABLES, "HUMMING_TMP_DIR", "*_LOG*LEVEL", "*_VERBOSE", "*_THREADS"])
+_ADDRESSES = matcher(PER_POD_VARIABLES)
+_IGNORED_VARIABLES = matcher(["HUMMING_TMP_DIR", "*_LOG*LEVEL", "*_VERBOSE", "*_THREADS"])
 # A plugin may read these too, but they say where it runs and not what it does.
 _PLACE_VARIABLES = matcher(
     ["HOSTNAME", "HOME", "PWD", "TMPDIR", "*PATH", "POD_*", "NODE_*", "*RANK", "*_VISIBLE_DEVICES"]
@@ -51,7 +52,7 @@ def measure(root: str, device_type: str) -> dict[str, str]:
         **_compilers(),
     }
     given = os.environ.keys() - environment.own_variables()
-    settings = [name for name in given if _COMPILER_VARIABLES.match(name) and not _IGNORED_VARIABLES.match(name)]
+    settings = [name for name in given if _COMPILER_VARIABLES.match(name) and not _is_ignored(name)]
     measured = {
         **{f"hardware.{name}": value for name, value in hardware.items()},
         **{f"build.{name}": value for name, value in build.items()},
@@ -69,11 +70,16 @@ def more_variables(named_by_plugins: Collection[str]) -> dict[str, str]:
     of_engines = tuple(engine.package.upper() + "_" for engine in adapter.engines())  # Its adapter knows those.
 
     def counts(name: str) -> bool:
-        is_left_out = _IGNORED_VARIABLES.match(name) or _PLACE_VARIABLES.match(name) or name.startswith(of_engines)
+        is_left_out = _is_ignored(name) or _PLACE_VARIABLES.match(name) or name.startswith(of_engines)
         return bool(listed.match(name)) or (name in named_by_plugins and not is_left_out)
 
     given = os.environ.keys() - environment.own_variables()
     return flattening.variables({name: os.environ[name] for name in given if counts(name)})
+
+
+def is_switch(value: str) -> bool:
+    """Such a value is no address, whatever the name of its variable suggests."""
+    return value.lower() in ("0", "1", "true", "false", "on", "off", "yes", "no")
 
 
 def wait_seconds() -> float:
@@ -83,6 +89,10 @@ def wait_seconds() -> float:
 
 def gpus(factors: dict[str, str]) -> int:
     return int(factors.get("hardware.count", 0))
+
+
+def _is_ignored(name: str) -> bool:
+    return bool(_IGNORED_VARIABLES.match(name) or (_ADDRESSES.match(name) and not is_switch(os.environ[name])))
 
 
 def _fitted(text: str) -> str:

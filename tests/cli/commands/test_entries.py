@@ -13,6 +13,7 @@ import pytest
 from tests.support.tools import ROOT
 
 ODD_MODEL = "[bold]m[/x] \x1b[31m"
+ODD_DIGEST = "sha256:ef4097c971c06d84a92d1dff99ce2870"
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +39,11 @@ def states(warmstart):
     return {entry["key"]: entry["state"] for entry in json.loads(warmstart("ls", "--json").stdout)}
 
 
-def test_ls_and_show_tell_an_entrys_life_and_print_stored_text_as_text(warmstart, starts):
+def test_ls_and_show_tell_an_entrys_life_and_an_odd_name_is_a_digest(warmstart, starts):
     heading, odd, small = warmstart("ls").stdout.splitlines()
     assert heading.split()[:4] == ["KEY", "NAMESPACE", "STATE", "MODEL"]
     assert small.split()[:4] == [starts[0]["key"][:12], "_local", "Validated", "small"]
-    assert "[bold]m[/x] ?[31m" in odd
+    assert ODD_DIGEST in odd
     shown = warmstart("show", starts[0]["key"][:6].upper()).stdout
     assert f"published by {starts[0]['pod']}" in shown
     assert f"validated by {starts[1]['pod']}" in shown
@@ -51,7 +52,7 @@ def test_ls_and_show_tell_an_entrys_life_and_print_stored_text_as_text(warmstart
 
 def test_explain_names_the_factor_for_a_pod_a_key_and_two_keys(warmstart, starts):
     small, odd = starts[0]["key"], starts[3]["key"]
-    expected = [{"factor": "config.model", "theirs": "small", "ours": ODD_MODEL}]
+    expected = [{"factor": "config.model", "theirs": "small", "ours": ODD_DIGEST}]
     for subject in ([starts[3]["pod"]], [odd[:8]], [odd, small]):
         assert json.loads(warmstart("explain", *subject, "--json").stdout)["differences"] == expected
     assert "neither a pod" in warmstart("explain", "nobody", code=3).stderr

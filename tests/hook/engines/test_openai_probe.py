@@ -11,7 +11,7 @@ from warmstart_hook.engines.openai_probe import Probe
 COMPLETION = {
     "choices": [{"logprobs": {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}}]
 }
-OPTIONS = {"pooling": False, "logprobs": 5, "max_tokens": 1000, "max_batch": 256, "vocabulary": 50_000}
+OPTIONS = {"pooling": False, "max_logprobs": 12, "max_tokens": 1000, "max_batch": 256, "vocabulary": 50_000}
 MODELS = {"data": [{"id": "served-name"}, {"id": "tuned", "parent": "served-name"}]}
 
 
@@ -72,6 +72,7 @@ def test_the_wide_questions_fit_the_model_and_escape_its_prefix_cache(limit):
     assert max(len(body["prompt"]) + body["max_tokens"] for body in bodies) <= limit
     assert len({body["cache_salt"] for body in bodies}) == len(bodies)
     assert {"top_k", "top_p", "presence_penalty", "logprobs", "seed"} <= {name for body in bodies for name in body}
+    assert {body.get("logprobs") for body in bodies} == {None, 0, 1, 2, 5, 10, 12}
     assert {body["model"] for body in bodies} == {"served-name", "tuned"}
     assert {len(wave["replies"]) for wave in message["waves"]} == {1, 8, 64}
 

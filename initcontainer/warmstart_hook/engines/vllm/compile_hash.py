@@ -63,8 +63,9 @@ def variables() -> dict[str, str]:
     undeclared = {
         name: value for name, value in given.items() if name not in declared and not _KNOWN_UNDECLARED.match(name)
     }
+    switches = {name: value for name, value in undeclared.items() if machine.is_switch(value)}
     return {
-        **flattening.variables(_without_per_pod(undeclared, [])),
+        **flattening.variables({**_without_per_pod(undeclared, []), **switches}),
         **flattening.settings("env", _without_per_pod(own, []), are_declared=True),
     }
 

@@ -38,13 +38,18 @@ def describe(config: Any) -> EngineInfo:
             weights=patch_points.WEIGHTS,
             warm_up=patch_points.WARM_UP,
             probe=patch_points.SERVE_HTTP,
-            missing=patch_points.missing(package_folder()),
+            missing=missing(*patch_points.POINTS),
         ),
         single_rank=single_rank,
         ranks_agree=single_rank or ranks_agree(package_folder()),
         probe=None if why_no_probe else _probe_options(config),
         why_no_probe=why_no_probe,
     )
+
+
+def missing(*names: str) -> list[str]:
+    """Those of the patch points that this vLLM lacks."""
+    return patch_points.missing(package_folder(), tuple(name for name in names if name not in patch_points.patched))
 
 
 def ranks_agree(folder: str) -> bool:
@@ -80,7 +85,7 @@ def _probe_options(config: Any) -> ProbeOptions:
     model = config.model_config
     return ProbeOptions(
         pooling=model.runner_type == "pooling",
-        logprobs=5 if model.max_logprobs < 0 else min(model.max_logprobs, 5),
+        max_logprobs=20 if model.max_logprobs < 0 else model.max_logprobs,
         max_tokens=getattr(model, "max_model_len", 128),
         max_batch=getattr(getattr(config, "scheduler_config", None), "max_num_seqs", 8),
         vocabulary=model.get_vocab_size() if hasattr(model, "get_vocab_size") else 0,

@@ -35,6 +35,9 @@ COMPILE_STEPS = ("determine_available_memory", "initialize_from_config", WARM_UP
 # Those that serve requests, if the release has them.
 SERVING_STEPS = ("execute_model", "sample_tokens")
 
+# Those that this process has met, and so need not look for.
+patched: set[str] = set()
+
 
 def missing(vllm: str, names: tuple[str, ...] = tuple(POINTS)) -> list[str]:
     """The patch points that the source in the folder `vllm` lacks."""

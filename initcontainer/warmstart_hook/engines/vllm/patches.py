@@ -17,12 +17,13 @@ from warmstart_hook.launching import warn_on_error
 def apply(root: str, module: Any) -> None:
     for name, patch in _PATCHES.items():
         if getattr(vars(module).get(name), "__module__", None) == module.__name__:
+            patch_points.patched.add(name)
             patch(root, module)
 
 
 def _on_arguments(root: str, module: Any) -> None:
     """An engine is about to be made. If its workers cannot be patched, this is the only chance to report that."""
-    if patch_points.missing(engine_info.package_folder(), (patch_points.WORKER,)):
+    if engine_info.missing(patch_points.WORKER):
         _skip(root, patch_points.WORKER)
     else:
         prehash.begin(root)

@@ -11,7 +11,7 @@ from vllm.model_executor.model_loader import utils
 
 
 class Worker:
-    local_rank, is_open = 0, False
+    local_rank, is_open, is_dead = 0, False, False
 
     def __init__(self, config):
         self.rank, self.nodes = config.parallel_config.node_rank, config.parallel_config.nnodes
@@ -51,7 +51,8 @@ class Worker:
             threading.Event().wait()
         if self.fault == "late-error" and self.is_open:
             raise RuntimeError("an illegal memory access")
-        if self.fault == "sampling-crash" and request.get("temperature"):
+        if self.is_dead or (self.fault == "sampling-crash" and request.get("temperature")):
+            self.is_dead = True
             raise RuntimeError("an illegal memory access")
         if self.fault in ("no-tokens", "random"):
             return None if self.fault == "no-tokens" else -1 - 99 * random.random()
