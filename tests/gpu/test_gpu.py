@@ -11,6 +11,7 @@ from tests.gpu.cutting_engine import cut_kernels
 from tests.gpu.torch_runs import Runner, require_torch
 from tests.support.tools import missing
 from warmstart.archive import manifest as manifests
+from warmstart.registry.catalog import CACHE
 from warmstart.registry.paths import LOCAL_SCOPE, Scope
 from warmstart.registry.signing import new_private_key
 from warmstart_cli.targets.base import StoreTarget
@@ -38,7 +39,8 @@ def store(tmp_path):
 
 
 def entries(store):
-    return StoreTarget(registry_at(str(store), None), None).entries()
+    found = StoreTarget(registry_at(str(store), None), None).entries()
+    return [entry for entry in found if entry.kind == CACHE]
 
 
 def stored_files(store):
