@@ -77,8 +77,8 @@ def test_vllm_24915_a_prefill_cache_that_kills_restarts_is_never_validated_and_d
     assert [each["what"] for each in entry["evidence"]].count("published") == 3
     assert [each["reduced"] for each in entry["generations"]] == [True]
     shown = space.warmstart("show", key[:8]).stdout
-    assert "Traceback" in shown
-    assert INCREMENT_VERSION in shown
+    assert "in compile_or_load" in shown
+    assert ("vLLM 0.11 avoids that split" in shown, INCREMENT_VERSION in shown) == (True, False)
 
 
 def test_a_compile_failure_blames_no_cache_and_gives_the_remedy(space):

@@ -122,7 +122,8 @@ class Space:
     def validate(self, template):
         """Leaves a Validated entry, and no pod."""
         name = secrets.token_hex(2)
-        assert self.run(f"build-{name}", template)["outcome"] == "miss"
+        built = self.run(f"build-{name}", template)
+        assert built["outcome"] == "miss", built
         assert self.publication(f"build-{name}") == "published"
         trial = self.run(f"trial-{name}", template)
         assert trial["reason"] == "trial-passed"
@@ -171,4 +172,5 @@ class Space:
             "import sys, urllib.request as u; headers = {'Content-Type': 'application/json'};"
             f"print(u.urlopen(u.Request('http://127.0.0.1:8000{path}', sys.argv[1].encode(), headers)).read().decode())"
         )
-        return json.loads(self.kubectl("exec", name, "-c", "warmstart", "--", "python", "-c", script, json.dumps(body)))
+        command = ("exec", name, "-c", "warmstart", "--", "python", "-c", script, json.dumps(body))
+        return json.loads(self.until(lambda: self.kubectl(*command, check=False), f"{name} serves"))

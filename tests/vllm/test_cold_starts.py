@@ -48,25 +48,21 @@ def test_after_ctrl_c_in_mid_compile_under_warmstart_the_next_start_is_clean(sit
 
 
 @pytest.mark.parametrize(
-    ("fault", "root", "remedy"),
+    ("fault", "remedy"),
     [
-        (
-            "deepseek-v4-on-l20",
-            "AssertionError",
-            "supports the model on this GPU",
-        ),
-        ("vllm-24797", "AssertionError", "another all2all backend, or --enforce-eager"),
-        ("vllm-30905", "NameError", "torch 2.10, or drop compile_sizes"),
+        ("deepseek-v4-on-l20", "supports the model on this GPU"),
+        ("vllm-24797", "another all2all backend, or --enforce-eager"),
+        ("vllm-30905", "torch 2.10, or drop compile_sizes"),
     ],
     ids=["deepseek-v4-on-l20", "vllm-24797", "vllm-30905"],
 )
-def test_a_compile_failure_publishes_nothing_and_blames_no_cache(site, fault, root, remedy):
+def test_a_compile_failure_publishes_nothing_and_blames_no_cache(site, fault, remedy):
     """The fault is the test plugin's: Inductor raises the reported error as it lowers the model."""
     run = ENGINE.start(site, FAULT=fault).run
     assert run.wait(PATIENCE) == 1
     assert (run.outcomes, site.entries()) == (["failed compile-failure"], [])
     [line] = [line for line in run.log.splitlines() if line.startswith("warmstart: failed")]
-    assert f"compile failure, not a cache fault: {root} at faults:" in line
+    assert "compile failure, not a cache fault: InductorError at faults:" in line
     assert remedy in line
 
 

@@ -10,7 +10,6 @@ import hashlib
 import itertools
 import os
 import sys
-import tempfile
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from importlib.machinery import PathFinder
@@ -174,7 +173,7 @@ def _is_within(path: str, folders: Collection[str]) -> bool:
 
 def _is_generated(path: str, found: Baseline) -> bool:
     """Whether this launch wrote it as a temporary file, whose name may be random."""
-    is_temporary = path.startswith((tempfile.gettempdir() + "/", "/tmp/"))
+    is_temporary = path.startswith((os.path.abspath(os.environ.get("TMPDIR") or "/tmp") + "/", "/tmp/"))
     return is_temporary and os.path.isfile(path) and os.stat(path).st_mtime >= found["launched_at"]
 
 

@@ -54,7 +54,7 @@ def test_a_start_reads_one_document_for_each_scope_and_lists_nothing(world, monk
 
 
 def test_the_list_keeps_its_first_names_and_the_hints_their_newest(world):
-    names = list(map(str, range(MAX_INPUTS + 10)))
+    names = [f"m{number}" for number in range(MAX_INPUTS + 10)]
     world.pod().publish(inputs=names[:MAX_INPUTS]), world.pod().publish(inputs=names[MAX_INPUTS:])
     assert (inputs(world), world.pod().session.prefetch().inputs) == (names[:MAX_INPUTS], names[-1500:])
 
