@@ -29,6 +29,7 @@ _MARGIN_SECONDS = 0.25
 _MAX_WAIT_SECONDS = 600.0
 _REPORT_SECONDS = 1.0
 _LOAN_SECONDS = 3.0
+_NO_INPUTS = "the list of the code that its cold start loaded is missing"
 
 
 def digest(plan: Plan, granted: StartState | None) -> str:
@@ -119,6 +120,8 @@ class Planner:
             )
             request = AcquireRequest(plan.start, plan.factors, restarted, state.next_start_cold, state.avoid)
             grant = in_background(lambda: self._registry.acquire(request)).result(deadline - time.time())
+            if grant.offer and not plan.inputs:
+                grant = replace(grant, offer=None, reason=Reason.DAMAGED, detail=_NO_INPUTS)
             plan = replace(plan, grant=grant, suspect=plan.suspect or grant.suspect, may_use_own=grant.may_use_own)
             plan = replace(plan, probe_has_failed=plan.probe_has_failed or grant.probe_has_failed)
             if grant.offer is None:

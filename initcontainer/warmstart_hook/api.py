@@ -2,7 +2,7 @@
 
     start = api.begin({"model": name, "batch": 8}, device="cuda")
     model = torch.compile(load(name))
-    with start.warm_up():
+    with start.warm_up(weights=revision):
         logits = model(example)
     start.ready(logits[0, -1].log_softmax(-1)[:16].tolist(), weights=revision)
 
@@ -62,15 +62,18 @@ class Start:
         return self._worker is not None and self._worker.restored
 
     @contextmanager
-    def warm_up(self) -> Iterator[None]:
+    def warm_up(self, *, weights: str = "") -> Iterator[None]:
         """Marks the code that compiles. On a restored cache, the process is ended if it hangs from here until `ready`.
 
-        The program may catch an error from it, and try again.
+        Give it the `weights` that `ready` gets: a Candidate that they cannot test is then removed, and the program
+        compiles. The program may catch an error from it, and try again.
         """
         if self._worker is None:
             yield
             return
         with warn_on_error("watch the warm-up"):
+            if weights:
+                self._worker.weights_loaded(weights)
             self._worker.begin_compiling()
         try:
             yield
@@ -89,7 +92,8 @@ class Start:
         """Says that the program works. On a restored cache it waits for the verdict, which may end the process.
 
         `logprobs` must be finite, and within 0.75 of those of a cold start with the same `weights`. If the cache is a
-        Candidate and no cold start has had those weights, they cannot be checked, and it is ended too.
+        Candidate and no cold start has had those weights, they cannot be checked: it is ended too, unless
+        `warm_up` was given them.
         Only the first 32 count. If several workers give any, they must give the same.
         The hook counts Inductor's graphs itself. `loaded` and `compiled` add those of another compiler.
         """
@@ -138,6 +142,5 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
 bootstrap.install()  # Another `sitecustomize` may have hidden ours.
 if os.environ.get(layout.ROOT_VARIABLE):
     with warn_on_error("begin to hash the installed code"):
-        prehash.folder(os.environ[layout.ROOT_VARIABLE], anew=True)
         launching.prepare(os.environ[layout.ROOT_VARIABLE])
         prehash.begin(os.environ[layout.ROOT_VARIABLE])

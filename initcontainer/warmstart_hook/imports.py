@@ -1,6 +1,7 @@
 """Notes the code that this process looks for and loads. Every Python process in the pod imports this.
 
-Each note is an *input*: a top-level module's name, a path, or ENTRY_POINTS followed by a group.
+Each note is an *input*: a top-level module's name, a path, ENTRY_POINTS followed by a group, or SEARCHED followed by
+a folder on Python's path.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 ENTRY_POINTS = "entry-points:"
+SEARCHED = "searched:"
 STDLIB = os.path.dirname(os.__file__)
 MAX_LOG_BYTES = 16 << 20
 # Names the file to which a worker, and every process that it starts, appends its inputs.
@@ -23,9 +25,11 @@ _LOG_VARIABLE = "WARMSTART_INPUTS_LOG"
 _NOT_STDLIB = (f"{STDLIB}/site-packages", f"{STDLIB}/dist-packages")
 
 noted: set[str] = set()
+_entries: set[str] = set()
 
 
 def install() -> None:
+    _entries.update(["", *sys.path])
     for name, module in list(sys.modules.items()):  # Those that .pth files have imported.
         note(package_root(name, attribute(module, "__file__") or ""))
     sys.meta_path.insert(0, _NotingFinder())
@@ -101,3 +105,7 @@ class _NotingFinder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         if name.isidentifier():
             note(name)
+            for entry in sys.path:
+                if isinstance(entry, str) and entry not in _entries:
+                    _entries.add(entry)
+                    note(SEARCHED + os.path.abspath(entry))

@@ -55,14 +55,19 @@ class Inspector:
 
     def _inspect(self, request: Inspect, found: Inspection) -> None:
         task, baseline, digests = request["task"], self._baseline, self._digests()
-        inputs, resolver = set(request["inputs"]), code.Resolver(self._root, baseline)
+        inputs = set(request["inputs"])
+
+        def paths_of(items: set[str]) -> list[str]:
+            return code.Resolver(self._root, baseline, items).paths(items)
+
         if task != "measure":
             found["open_files"] = _open_for_writing(os.path.join(self._root, layout.CACHE))
         if task == "check":
-            found["has_more_code"] = resolver.paths([*inputs, *self._loaded(digests)]) != resolver.paths(inputs)
+            found["has_more_code"] = paths_of({*inputs, *self._loaded(digests)}) != paths_of(inputs)
             return
-        inputs.update(self._loaded(digests) if task == "conclude" else ())
-        paths = resolver.paths(inputs)
+        if task == "conclude":  # No list is empty, so the agent can tell one that was lost.
+            inputs.update(self._loaded(digests) or ["sys"])
+        paths = paths_of(inputs)
         factors = code.lazy_factors(paths, inputs, baseline, digests)
         factors.update(code.rewritten(paths, baseline, digests) if task == "conclude" else {})
         found["factors"], found["inputs"], found["has_more_code"] = factors, sorted(inputs), False

@@ -36,6 +36,10 @@ SkipReason = Literal[
 ]
 
 
+# The question that stands for all sampled requests. It has a step if they were answered without an error.
+NO_ERROR = "sampled"
+
+
 class ProbeOptions(TypedDict):
     """What the engine's settings allow the probe to ask."""
 

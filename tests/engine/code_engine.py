@@ -34,8 +34,12 @@ def trace():
     spec.loader.exec_module(patch := importlib.util.module_from_spec(spec))
     yield patch.TEXT
     yield runpy.run_path(str(IMAGE / "mounted/script.py"))["TEXT"]
-    sys.path.append(str(IMAGE / "vendored"))
-    yield importlib.import_module("vendor").TEXT
+    yield from (runpy.run_path(str(path))["TEXT"] for path in sorted(IMAGE.glob("plugins.d/*.py")))
+    sys.path.insert(0, str(IMAGE / "vendored"))
+    yield from (importlib.import_module(name).TEXT for name in ("vendor", "overlaid"))
+    yield importlib.import_module("fast").TEXT if importlib.util.find_spec("fast") else ""
+    importlib.util.find_spec("wandb")
+    yield subprocess.check_output(f"cd {IMAGE} && env gcc -E -P -Icutlass site/lazy/op.c", shell=True, text=True)
     yield subprocess.check_output([sys.executable, "-c", "import helper; print(helper.TEXT)"], text=True)
     yield subprocess.check_output(["gcc", "-E", "-P", f"-I{IMAGE}/include", IMAGE / "csrc/direct.c"], text=True)
     build = Path(os.environ.get("TORCH_EXTENSIONS_DIR", "extensions"), "op")

@@ -18,6 +18,18 @@ from tests.support.tools import ROOT, program
 pytestmark = [pytest.mark.slow, pytest.mark.tools, pytest.mark.xdist_group("code")]
 
 PLUGIN = "import os\ndef register():\n    return 'plugin' + os.environ.get('ACME_MODE', '')\n"
+OPTIONAL = """
+import importlib.util, os, pathlib
+from warmstart_hook import api
+start = api.begin({"model": "m"}, device="cpu")
+with start.warm_up():
+    if not start.restored:
+        importlib.util.find_spec("optional")
+        pass
+        os.makedirs(kernel := pathlib.Path(os.environ["TRITON_CACHE_DIR"], "A"))
+        (kernel / "k.cubin").write_text("kernel")
+start.ready([-1.0])
+"""
 FILES = {
     "serve.py": Path(__file__).with_name("code_engine.py").read_text(),
     "settings.json": json.dumps({"model": "m", "extra": {"scale": 1}}),
@@ -31,6 +43,10 @@ FILES = {
     "site/acme-1.0.dist-info/entry_points.txt": "[vllm.general_plugins]\nacme = acme:register\n",
     "site/backend.py": "def name():\n    return 'backend'",
     "vendored/vendor/__init__.py": "TEXT = 'vendor'",
+    "site/overlaid.py": "TEXT = 'overlaid'",
+    "site/lazy/op.c": '#include "tile.h"',
+    "cutlass/tile.h": "tile",
+    "plugins.d/a.py": "TEXT = 'a'",
     "mounted/patch.py": "TEXT = 'patch'",
     "mounted/script.py": "TEXT = 'script'",
     "csrc/direct.c": '#include "direct.inl"\ndirect',
@@ -95,6 +111,10 @@ def add_backend(image, word):
     image.write(f"site/b{word}-1.dist-info/entry_points.txt", "[compiler.backends]\nb = backend:name\n")
 
 
+def adding(name):
+    return lambda image, word: image.write(name, f"TEXT = {word!r}")
+
+
 def editing(name):
     return lambda image, word: image.edit(name, word)
 
@@ -105,13 +125,14 @@ CHANGES = {
     "an early import": (editing("site/early/__init__.py"), "code.early"),
     "a header of a lazy import": (editing("site/lazy/include/gemm.h"), "lazy_code.lazy"),
     "a new file of a lazy import": (lambda image, word: image.write(f"site/lazy/gemm.{word}", word), "lazy_code.lazy"),
-    "a package that was looked for": (
-        lambda image, word: image.write("site/optional.py", f"TEXT = {word!r}"),
-        "lazy_code.optional",
-    ),
+    "a package that was looked for": (adding("site/optional.py"), "lazy_code.optional"),
     "a namespace package": (editing("site/space/member.py"), "lazy_code.space"),
     "a child process's import": (editing("site/helper.py"), "lazy_code.helper"),
     "a package on a path that is added later": (editing("vendored/vendor/__init__.py"), "lazy_code.vendor"),
+    "a patch on such a path": (adding("vendored/overlaid.py"), "lazy_code.overlaid"),
+    "a package that was looked for there": (adding("vendored/fast/__init__.py"), "lazy_code.fast"),
+    "a new module in a folder of plugins": (adding("plugins.d/b.py"), "/plugins.d/"),
+    "an outside header of a package's source": (editing("cutlass/tile.h"), "/cutlass/"),
     "a module loaded by its path": (editing("mounted/patch.py"), "/mounted/"),
     "a script run by its path": (editing("mounted/script.py"), "/mounted/"),
     "a library loaded by its path": (lambda image, word: image.library(1 + len(word)), "/mounted/"),
@@ -139,6 +160,7 @@ HARMLESS = {
         image.write("site/unused-1.dist-info/RECORD", "unused/__init__.py,,\n"),
         image.write("site/unused-1.dist-info/entry_points.txt", "[pytest11]\nunused = unused\n"),
     ],
+    "a tool's output in a folder of its name": lambda image, word: image.write("wandb/run.log", word),
     "a file beside a mounted one": lambda image, word: image.write("mounted/notes.txt", word),
     "another variable": lambda image, word: image.variables.update(POD_NAME=word, LOG_FORMAT=word),
 }
@@ -223,3 +245,29 @@ def test_code_that_takes_too_long_to_hash_costs_only_the_wait(site, tmp_path):
             sparse.truncate(200 << 20)
     site.set_policy(limits={"waitSeconds": 1})
     assert site.program(first="import slow", PYTHONPATH=tmp_path).outcomes == ["skipped slow-disk"]
+
+
+def test_a_lost_list_of_inputs_is_a_miss_that_restores_it(site):
+    program = [sys.executable, "-B", "-c", OPTIONAL]
+
+    def start():
+        run = site.start(program, {"PYTHONPATH": str(site.folder)})
+        assert run.wait() == 0, run.log
+        return run.outcomes
+
+    assert [start(), start()] == [["miss no-entry"], ["trial trial-passed"]]
+    shutil.rmtree(Path(site.location, "v1/_local/inputs"))
+    assert [start(), start()] == [["miss damaged-object"], ["hit validated"]]
+
+
+def test_a_program_that_reads_all_entry_points_misses_when_one_is_added(site):
+    reading = "from importlib import metadata; [each.entry_points for each in metadata.distributions()]"
+    program = [sys.executable, "-B", "-c", OPTIONAL.replace("pass", reading)]
+    outcomes = []
+    for group in ("console_scripts", "gui_scripts", "acme.passes"):
+        (site.folder / "p-1.dist-info").mkdir(exist_ok=True)
+        (site.folder / "p-1.dist-info/entry_points.txt").write_text(f"[{group}]\np = p:f\n")
+        run = site.start(program, {"PYTHONPATH": str(site.folder)})
+        run.wait()
+        outcomes += run.outcomes
+    assert outcomes == ["miss no-entry", "trial trial-passed", "miss no-entry"]

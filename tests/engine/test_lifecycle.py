@@ -154,6 +154,11 @@ def test_other_weights_share_a_validated_cache_though_they_answer_otherwise(site
     assert (run.outcomes, run.served[0]["answer"][0]) == (["hit validated"], -4.5)
 
 
+def test_a_program_that_names_other_weights_before_its_warm_up_is_not_ended_for_a_candidate(site):
+    runs = [site.program(WEIGHTS=weights, EARLY_WEIGHTS=weights) for weights in "abb"]
+    assert [run.outcomes for run in runs] == [["miss no-entry"], ["miss no-reference"], ["trial trial-passed"]]
+
+
 @pytest.mark.parametrize("fault", ["", "wrong"])
 def test_other_weights_test_a_candidate_against_a_cold_start_of_their_own(site, fault):
     site.toy()

@@ -30,6 +30,7 @@ def test_a_server_misses_is_tried_and_hits_with_its_answer_compared(site):
     [
         ({"fault": "wrong"}, "for a short prompt"),
         ({"fault": "long-prompts"}, "for a prompt of 2032 tokens"),
+        ({"fault": "one-length"}, "for a batch of 8"),
         ({"fault": "batches"}, "for a batch of 64"),
         ({"fault": "no-tokens"}, "the answer is empty"),
         ({"fault": "wrong", "runner": "pooling"}, "the embedding differs"),

@@ -26,7 +26,7 @@ stage("FIRST")
 start = api.begin({"model": model, "batch": int(os.environ.get("BATCH", 1))}, device="cpu")
 kernel = Path(os.environ.get("TRITON_CACHE_DIR", "own-cache"), model, "kernel.cubin")
 stage("BEFORE")
-with start.warm_up():
+with start.warm_up(weights=os.environ.get("EARLY_WEIGHTS", "")):
     loaded = kernel.exists()
     if not loaded:
         say(f"compiles {model}")

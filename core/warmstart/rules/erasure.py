@@ -12,6 +12,9 @@ from warmstart.model.keys import FactorName, Factors
 from warmstart.model.records import Evidence, EvidenceKind, PastStart, Record, Usage
 
 _HARMLESS = re.compile(r"|true|false|null|-?\d+(\.\d+)?(e[-+]?\d+)?|sha256:([0-9a-f]{16}){1,2}")
+# In a setting that vLLM does not declare, a long number may be a secret.
+_SHORT = re.compile(r"|true|false|null|-?[\d.]{1,5}|sha256:([0-9a-f]{16}){1,2}")
+_MODEL_NAME = re.compile(r"[\w ./+~-]+")
 _MODELS = (FactorName.VLLM_MODEL, FactorName.MODEL)
 # The field in which a group's failure held its error's text. It is no longer read, so any rewrite drops it.
 OLD_FAILURE_FIELD = b'"error":'
@@ -23,13 +26,15 @@ def storable(factors: Factors) -> Factors:
         return factors
     kept: Factors = {}
     folded: dict[str, Factors] = defaultdict(dict)
+    is_vllm = FactorName.VLLM_MODEL in factors
     for name, value in factors.items():
         if not name.startswith(("config.", "env.")):
             kept[name] = value
-        elif (declared := _declared_part(name, is_vllm=FactorName.VLLM_MODEL in factors)) != name:
+        elif (declared := _declared_part(name, is_vllm=is_vllm)) != name:
             folded[declared][name] = value
         else:
-            is_clear = _HARMLESS.fullmatch(value) or (name in _MODELS and "://" not in value)
+            harmless = _HARMLESS if is_vllm and name.startswith("config.") else _SHORT
+            is_clear = harmless.fullmatch(value) or (name in _MODELS and _MODEL_NAME.fullmatch(value))
             kept[name] = value if is_clear else keys.digest(value)
     return kept | {name: keys.digest(json.dumps(parts, sort_keys=True)) for name, parts in folded.items()}
 
@@ -38,7 +43,7 @@ def _declared_part(name: str, *, is_vllm: bool) -> str:
     """The name up to where it may come from an open mapping."""
     parts = name.split(".")
     is_section = is_vllm and parts[0] == "config" and parts[1].endswith("_config") and parts[1] != "additional_config"
-    return ".".join(parts[: 3 if is_section else 2])
+    return ".".join(parts[: 3 if is_section else 2]) if parts[1].isidentifier() else f"{parts[0]}.(others)"
 
 
 def erased_record(record: Record) -> Record:

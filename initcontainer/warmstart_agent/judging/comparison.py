@@ -1,5 +1,7 @@
 """Compares a start's answers with those of a cold start that had the same weights. Pure functions."""
 
+from collections import Counter
+
 import msgspec
 from msgspec import Struct
 
@@ -8,7 +10,7 @@ from warmstart.model.answers import Answer, Reference
 from warmstart.model.messages import Offer
 from warmstart.reasons import Proof
 from warmstart_agent.hook_messages import Observed
-from warmstart_hook.messages import Reply, Wave
+from warmstart_hook.messages import NO_ERROR, Reply, Wave
 
 _MAX_WEIGHTS_LENGTH = 300
 _MAX_QUESTIONS = 32
@@ -45,7 +47,7 @@ def known_weights(offer: Offer) -> list[str] | None:
 
 
 def reference(seen: Observed) -> Reference:
-    """A cold start's answers to the questions that it answered validly, and alike each time."""
+    """A cold start's answers to the questions that it answered validly, and alike each time. None, unless most are."""
     given: dict[str, list[Answer]] = {}
     for wave in _waves(seen):
         for reply in wave["replies"]:
@@ -55,7 +57,8 @@ def reference(seen: Observed) -> Reference:
         for question, (first, *others) in given.items()
         if first and not any(answers.defect(each) or answers.disagreement(first, each) for each in (first, *others))
     ]
-    return Reference(weights(seen), dict(repeated[:_MAX_QUESTIONS]))
+    is_by_chance = 2 * len(repeated) < len(given)
+    return Reference(weights(seen), {} if is_by_chance else dict(repeated[:_MAX_QUESTIONS]))
 
 
 def alone(seen: Observed) -> Comparison:
@@ -83,23 +86,34 @@ def compare(seen: Observed, offer: Offer) -> Comparison:
         lacks = has_answers or any(each.answers for each in references)
         return Comparison(own.proof, why, lacks_reference=lacks, answered=reference(seen) if has_answers else None)
     asked = [wave for wave in _waves(seen) if any(reply["question"] in expected.answers for reply in wave["replies"])]
-    if not asked:
-        return Comparison(own.proof, own.why or "a cold start's own answers did not repeat")
+    usually_off = _usually_off(asked, expected)
     for wave in asked:
-        if found := _fault(wave, expected):
+        if found := _fault(wave, expected, usually_off):
             # Where the weights are unknown, it may be a fine-tune. That is reason enough to end only a trial.
             is_excused = offer.validated and not expected.weights and found.answered
             return Comparison(own.proof, "its weights are unknown") if is_excused else found
+    if all(wave["replies"][0]["question"] == NO_ERROR for wave in asked):
+        return Comparison(own.proof, own.why or "a cold start's own answers did not repeat")
     return Comparison(Proof.COMPARED, expected=expected)
 
 
-def _fault(wave: Wave, expected: Reference) -> Comparison | None:
+def _usually_off(waves: list[Wave], expected: Reference) -> set[str]:
+    """The questions whose answers differ more often than not. Those are no outliers."""
+    votes = Counter[str]()
+    for reply in (reply for wave in waves for reply in wave["replies"] if reply["question"] in expected.answers):
+        votes[reply["question"]] += (
+            1 if answers.disagreement(expected.answers[reply["question"]], _answer(reply)) else -1
+        )
+    return set(+votes)
+
+
+def _fault(wave: Wave, expected: Reference, usually_off: set[str]) -> Comparison | None:
     given = [(reply["question"], _answer(reply)) for reply in wave["replies"] if reply["question"] in expected.answers]
     for _, answer in given:
         if invalid := answers.defect(answer) if answer else "the answer is empty":
             return Comparison(Proof.COMPARED, wrong=f"for {wave['name']}, {invalid}", expected=expected)
     off = [(name, answer) for name, answer in given if answers.disagreement(expected.answers[name], answer)]
-    if len(off) <= len(given) // _ONE_OUTLIER_IN:
+    if len(off) <= len(given) // _ONE_OUTLIER_IN and usually_off.isdisjoint(name for name, _ in off):
         return None
     wrong = f"for {wave['name']}, {answers.disagreement(expected.answers[off[0][0]], off[0][1])}"
     return Comparison(Proof.COMPARED, wrong=wrong, expected=expected, answered=Reference(expected.weights, dict(off)))

@@ -53,7 +53,8 @@ class StartContext(Struct, frozen=True):
 def decision_of(plan: Plan) -> Decision:
     offer = plan.grant.offer if plan.staged else None
     is_trial = offer is not None and not offer.validated
-    is_probed = plan.will_answer and plan.engine["probe"] is not None
+    has_answers = offer is not None and any(each.answers for each in offer.build.references)
+    is_probed = plan.will_answer and (plan.engine["probe"] is not None or has_answers)
     return Decision(
         staged=plan.start if plan.staged else None,
         may_use_own=plan.may_use_own,

@@ -79,7 +79,7 @@ async def _ask(
         if result["result"] != "failed":
             folder.remove(layout.PROBING_WIDELY)
     elif has_tokens and is_warm and not decision["is_borrowed"]:
-        await asking.load_usual_kernels()
+        result = await asking.load_usual_kernels()
     return {**result, "ranks": list(ranks)}
 
 

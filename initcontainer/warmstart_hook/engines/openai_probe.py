@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
+import os
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ from warmstart_hook import messages
 from warmstart_hook.engines import questions
 from warmstart_hook.engines.asgi_client import Client, Response
 from warmstart_hook.engines.questions import Questions
+from warmstart_hook.factors import digests
 from warmstart_hook.messages import ProbeOptions, ProbeResult, Reply, Step, Wave
 from warmstart_hook.shared_dir import finite, new_id
 
@@ -34,7 +36,7 @@ class Probe:
         self._on_progress = on_progress
         self._route = "/v1/embeddings" if options["pooling"] else "/v1/completions"
         self._models: list[str] = []
-        self._adapters: list[str] = []
+        self._adapters: dict[str, str] = {}
         self._tokens = questions.stand_in_tokens(options)
         self._waves: list[Wave] = []
 
@@ -42,7 +44,7 @@ class Probe:
         with suppress(*_MALFORMED):
             listed = json.loads((await self._client.call("/v1/models")).text)["data"]
             self._models = [each["id"] for each in listed[:1]]
-            self._adapters = [each["id"] for each in listed if each.get("parent")]
+            self._adapters = {each["id"]: str(each.get("root")) for each in listed if each.get("parent")}
         with suppress(*_MALFORMED):
             tokens = json.loads((await self._post("/tokenize", {"prompt": questions.PASSAGE}, {})).text)["tokens"]
             self._tokens = tokens if len(tokens) > 1 else self._tokens
@@ -55,22 +57,27 @@ class Probe:
     async def ask_widely(self, *, twice: bool) -> ProbeResult:
         """Follows `ask_one_question`, and ends with that again. A cold start is asked twice, to see what repeats."""
         compared = questions.compared(self._tokens, self._options)
-        for wave in (*compared, *questions.sampled(self._tokens, self._options, self._adapters), *compared * twice):
+        adapters = list(self._adapters)[:1]
+        for name in adapters:  # Its answer can be compared only if its weights are known.
+            if os.path.isdir(self._adapters[name]):
+                weights = await asyncio.to_thread(digests.of_files, self._adapters[name])
+                compared.append(questions.of_adapter(self._tokens, self._options, name, weights))
+        for wave in (*compared, *questions.sampled(self._tokens, self._options, adapters), *compared * twice):
             await self._ask(wave)
         return await self._ask_first()
 
-    async def load_usual_kernels(self) -> None:
-        """For a validated cache, which has answered the same before."""
+    async def load_usual_kernels(self) -> ProbeResult:
+        """Follows `ask_one_question`, for a validated cache."""
         for wave in questions.usual(self._tokens, self._options):
             await self._ask(wave)
+        return messages.answered(self._waves, _digest(self._tokens))
 
     async def _ask_first(self) -> ProbeResult:
         earlier = list(self._waves)
-        for status, text in await self._ask(questions.first(self._tokens, self._options)):
-            if status != 200:
+        for response in await self._ask(questions.first(self._tokens, self._options)):
+            if (status := response.status) != 200:
                 self._waves, why = earlier, f"{self._route} answered HTTP {status}"
-                # A NaN in the answer makes the server's JSON encoder fail. That has no status or code of its own.
-                if status == 500 or "Out of range float" in text:
+                if _is_error(response):
                     return messages.unanswered("failed", why)
                 is_refusal = status in (*range(400, 500), 501) and status not in _BUSY
                 return messages.unanswered("unsupported" if is_refusal else "inconclusive", why)
@@ -79,17 +86,24 @@ class Probe:
     async def _ask(self, wave: Questions) -> list[Response]:
         async def ask_rank(headers: dict[str, str]) -> list[Response]:
             responses = await asyncio.gather(*(self._post(self._route, each, headers) for each in wave.requests))
-            if wave.are_compared:
-                replies = [
-                    Reply(question=_digest(request["prompt"]), steps=self._steps(response))
-                    for request, response in zip(wave.requests, responses)
-                ]
-                self._waves.append(Wave(name=wave.name, replies=replies))
+            for at, request in enumerate(wave.requests):  # A server may limit its queue.
+                if responses[at].status in (*_BUSY, 503) and len(responses) > 1:
+                    responses[at] = await self._post(self._route, request, headers)
+            self._waves.append(Wave(name=wave.name, replies=self._replies(wave, responses)))
             return responses
 
         by_rank = await asyncio.gather(*map(ask_rank, self._ranks))
         self._on_progress()
         return [response for responses in by_rank for response in responses]
+
+    def _replies(self, wave: Questions, responses: list[Response]) -> list[Reply]:
+        if not wave.are_compared:
+            steps = [] if any(map(_is_error, responses)) else [Step(token="", top={"": 0.0}, vector=[])]
+            return [Reply(question=messages.NO_ERROR, steps=steps)]
+        return [
+            Reply(question=_digest([*request["prompt"], *filter(None, [wave.weights])]), steps=self._steps(response))
+            for request, response in zip(wave.requests, responses)
+        ]
 
     async def _post(self, route: str, request: dict[str, Any], headers: dict[str, str]) -> Response:
         body = {"model": self._models[0], **request} if self._models else dict(request)
@@ -120,6 +134,11 @@ class Probe:
             return []
 
 
+def _is_error(response: Response) -> bool:
+    """A NaN in the answer makes the server's JSON encoder fail. That has no status or code of its own."""
+    return response.status == 500 or (response.status != 200 and "Out of range float" in response.text)
+
+
 def _folded(vector: Any) -> list[float | None]:
     """Adds the numbers up in a few sums with fixed random signs, which keeps the distance between two vectors."""
     while isinstance(vector, list) and isinstance(vector[-1], list):  # One vector for each token.
@@ -135,5 +154,5 @@ def _rounded(value: float | None) -> float | None:
     return value and round(value, 4)
 
 
-def _digest(tokens: list[int]) -> str:
+def _digest(tokens: Sequence[object]) -> str:
     return hashlib.sha256(repr(tokens).encode()).hexdigest()[:12]

@@ -41,8 +41,10 @@ class Questions(NamedTuple):
 
     name: str
     requests: list[dict[str, Any]]
-    # Sampled answers are not.
+    # Sampled answers are not. They must only come without an error.
     are_compared: bool = True
+    # A digest of the adapter that answers them, if one does.
+    weights: str = ""
 
 
 def stand_in_tokens(options: ProbeOptions) -> list[int]:
@@ -64,6 +66,10 @@ def compared(tokens: list[int], options: ProbeOptions) -> list[Questions]:
 
     long = {len(each["prompt"]): each for each in (_greedy(tokens, options, length) for length in (_MEDIUM, _LONG))}
     return [*(Questions(f"a prompt of {n} tokens", [each]) for n, each in long.items()), *map(batch, _sizes(options))]
+
+
+def of_adapter(tokens: list[int], options: ProbeOptions, name: str, weights: str) -> Questions:
+    return Questions("a LoRA adapter", [{**_greedy(tokens, options, 40), "model": name}], weights=weights)
 
 
 def sampled(tokens: list[int], options: ProbeOptions, adapters: list[str]) -> list[Questions]:

@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import TypedDict
 
 from warmstart_hook import imports, layout
@@ -20,6 +20,7 @@ from warmstart_hook.factors import distributions, native_code, prehash
 from warmstart_hook.factors.digests import Digests
 
 _HOOK = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 
 
 class Baseline(TypedDict):
@@ -71,8 +72,13 @@ def plugin_variables(found: Baseline, digests: Digests, engines: Collection[str]
 
 def lazy_inputs(root: str, found: Baseline, log: bytes, digests: Digests) -> list[str]:
     """All that the start has looked for, loaded or compiled from, beyond its baseline. `log` is from `imports`."""
-    resolver = Resolver(root, found)
     logged = {os.fsdecode(item) for item in log.split(b"\0")[:-1]}
+    searched = [
+        imports.SEARCHED + folder
+        for folder in _searched(logged)
+        if not (folder in found["search_path"] or _is_within(folder, [root]) or _holds_generated(folder, found))
+    ]
+    resolver = Resolver(root, found, searched)
     logged |= native_code.ninja_inputs(os.path.join(root, layout.CACHE))
     # What PYTHONPATH lays over the image is there to be used, perhaps by a tool that the hook cannot see.
     for entry in set(map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))) & {
@@ -85,7 +91,7 @@ def lazy_inputs(root: str, found: Baseline, log: bytes, digests: Digests) -> lis
     by_name = {path for name in names for path in located[name]}
     paths = resolver.paths([*by_name, *(item for item in logged if item.startswith("/"))])
     files = [path for path in paths if path not in by_name and not _is_generated(path, found)]
-    return sorted([*names, *files, *(item for item in logged if item.startswith(imports.ENTRY_POINTS))])
+    return sorted([*names, *files, *searched, *(item for item in logged if item.startswith(imports.ENTRY_POINTS))])
 
 
 def lazy_factors(paths: list[str], inputs: Collection[str], found: Baseline, digests: Digests) -> dict[str, str]:
@@ -94,12 +100,18 @@ def lazy_factors(paths: list[str], inputs: Collection[str], found: Baseline, dig
     for path in paths:
         if path in inputs and os.path.isfile(path):  # A build reads hundreds of headers, so a folder's count as one.
             name, value = os.path.dirname(path) + "/", f"{os.path.basename(path)} {digests.of_file(path)}"
+            values.setdefault(name, []).extend(_modules_beside(path))
         else:
             name, value = _name(path), digests.of(path)
         values.setdefault(name, []).append(value)
     for item in (item for item in inputs if item.startswith(imports.ENTRY_POINTS)):
-        groups = (digests.index(entry)["entry_points"] for entry in found["search_path"])
-        points = {point for each in groups for point in each.get(item[len(imports.ENTRY_POINTS) :], [])}
+        points = {
+            point
+            for entry in found["search_path"]
+            for group, each in digests.index(entry)["entry_points"].items()
+            if item == imports.ENTRY_POINTS + group or (item == native_code.ALL_GROUPS and group not in _SCRIPT_GROUPS)
+            for point in each
+        }
         values[item] = [_digest(points)] if points else []
     return {f"lazy_code.{name[-240:]}": _joined(each) for name, each in values.items() if each}
 
@@ -118,11 +130,12 @@ def engine_dependencies(found: Baseline, digests: Digests, engines: Collection[s
 
 
 class Resolver:
-    """Finds inputs on the baseline's path, which libraries may have added to since."""
+    """Finds inputs on the baseline's path, and in the folders that `inputs` name as searched later."""
 
-    def __init__(self, root: str, found: Baseline) -> None:
+    def __init__(self, root: str, found: Baseline, inputs: Iterable[str] = ()) -> None:
         # Python's finder would look at every folder for every name. An entry that lists nothing may be a zip file.
         self._search = {entry: set(map(_name, distributions.names_in(entry))) for entry in found["search_path"]}
+        self._later = {entry: set(map(_name, distributions.names_in(entry))) for entry in _searched(inputs)}
         self._copies = found["copies"]
         self._fallbacks = list(itertools.dropwhile(lambda finder: finder is not PathFinder, sys.meta_path))[1:]
         self._counted = {root, _HOOK, *found["paths"]}
@@ -142,7 +155,8 @@ class Resolver:
         for finder in self._fallbacks:
             with suppress(Exception):
                 spec = spec or finder.find_spec(name, None)
-        return prehash.locations(spec)
+        later = (PathFinder.find_spec(name, [entry]) for entry, names in self._later.items() if name in names)
+        return [path for each in (spec, *later) for path in prehash.locations(each) if _is_package(path, each)]
 
     def is_counted(self, path: str) -> bool:
         return imports.is_stdlib(path) or _is_within(path, self._counted) or os.path.basename(path) in self._copies
@@ -152,9 +166,25 @@ def _without_a_file(found: Baseline, digests: Digests) -> dict[str, list[str]]:
     """The code of .pth files and of `python -c`. A process that multiprocessing spawns has a command of its own."""
     startup = [line for entry in found["search_path"] for line in digests.index(entry)["startup_code"]]
     line = getattr(sys, "orig_argv", [])
-    has_command = sys.argv[:1] == ["-c"] and "multiprocessing" not in "".join(line[-2:])
+    has_command = sys.argv[:1] == ["-c"] and not prehash.is_spawned()
     command = line[-len(sys.argv) :][:1] if has_command else []
     return {"(pth files)": [_digest(startup)] if startup else [], "__main__": [_digest(command)] if command else []}
+
+
+def _searched(inputs: Iterable[str]) -> list[str]:
+    return [item[len(imports.SEARCHED) :] for item in inputs if item.startswith(imports.SEARCHED)]
+
+
+def _is_package(path: str, spec: ModuleSpec | None) -> bool:
+    """To Python any folder is a namespace package, even a tool's output. One that code is loaded from is noted then."""
+    return bool(spec and spec.origin) or os.path.dirname(path).endswith("-packages")
+
+
+def _modules_beside(path: str) -> list[str]:
+    """A program that loads a module by its path may load all in that folder."""
+    folder = os.path.dirname(path)
+    names = distributions.names_in(folder) if path.endswith(".py") and folder not in _temporary_folders() else []
+    return [name for name in names if name.endswith(".py")]
 
 
 def _existing(path: str) -> str:
@@ -173,8 +203,17 @@ def _is_within(path: str, folders: Collection[str]) -> bool:
 
 def _is_generated(path: str, found: Baseline) -> bool:
     """Whether this launch wrote it as a temporary file, whose name may be random."""
-    is_temporary = path.startswith((os.path.abspath(os.environ.get("TMPDIR") or "/tmp") + "/", "/tmp/"))
+    is_temporary = _is_within(path, _temporary_folders())
     return is_temporary and os.path.isfile(path) and os.stat(path).st_mtime >= found["launched_at"]
+
+
+def _holds_generated(folder: str, found: Baseline) -> bool:
+    return any(_is_generated(f"{folder}/{name}", found) for name in distributions.names_in(folder))
+
+
+def _temporary_folders() -> tuple[str, str]:
+    """`tempfile` would raise where none is writable."""
+    return os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), "/tmp"
 
 
 def _name(path: str) -> str:

@@ -18,27 +18,30 @@ from warmstart_hook import imports
 from warmstart_hook.factors import distributions
 from warmstart_hook.factors.distributions import Index
 
-# A larger file is not read whole if its installer recorded its hash, and nothing has touched it since.
+# A larger binary file is not read whole if its installer recorded its hash, and nothing has touched it since.
 LARGE_BYTES = 1 << 20
 _HEAD_BYTES = 64 << 10
 # A file of this size that no installer recorded is most likely data, such as weights, and counts by samples.
 HUGE_BYTES = 256 << 20
 _SAMPLES = 256
 _QUOTED_VARIABLE = re.compile(rb"""["']([A-Z][A-Z0-9_]{2,})["']""")
+# A file's hash and size as its installer recorded them, and the status of that RECORD.
+_Recorded = tuple[str, int, os.stat_result]
 
 
 class Digests:
     """Measures paths, and keeps the results in `folder`. Each method raises TimeoutError after the deadline."""
 
     def __init__(self, folder: str, seconds: float = math.inf) -> None:
-        os.makedirs(folder, exist_ok=True)
+        if folder:
+            os.makedirs(folder, exist_ok=True)
         self._folder = folder
         self._deadline = time.monotonic() + seconds
         self._indexes: dict[str, Index] = {}
 
     def of(self, path: str) -> str:
         """The digest of a package or a file, after its distribution's version if it has one."""
-        return str(self._shared("contents", path, self._measure))
+        return str(self._shared("contents", path, self._stamp(path), self._measure))
 
     def of_file(self, path: str) -> str:
         """For a file that belongs to no package."""
@@ -50,7 +53,8 @@ class Digests:
 
     def index(self, folder: str) -> Index:
         if folder not in self._indexes:
-            self._indexes[folder] = self._shared("index", folder, distributions.index)
+            names = [name for name in distributions.names_in(folder) if name != "__pycache__"]
+            self._indexes[folder] = self._shared("index", folder, names, distributions.index)
         return self._indexes[folder]
 
     def variables(self, path: str) -> list[str]:
@@ -63,10 +67,18 @@ class Digests:
                     found.update(_QUOTED_VARIABLE.findall(file.read()))
             return [name.decode() for name in found]
 
-        return list(self._shared("variables", path, scan))
+        return list(self._shared("variables", path, self._stamp(path), scan))
 
-    def _shared(self, kind: str, path: str, compute: Callable[[str], Any]) -> Any:
-        with open(os.path.join(self._folder, kind + hashlib.sha256(os.fsencode(path)).hexdigest()), "a+") as file:
+    def _stamp(self, path: str) -> object:
+        """Changes when the path does. To look at each file of an installed package would take the engine too long."""
+        folder, name = os.path.split(path)
+        if path == imports.STDLIB or folder.endswith("-packages"):
+            return self.index(folder)["owners"].get(name)
+        return [(file, info.st_size, info.st_ctime_ns) for file, info in self._files(path)]
+
+    def _shared(self, kind: str, path: str, stamp: object, compute: Callable[[str], Any]) -> Any:
+        name = hashlib.sha256(ascii((kind, path, stamp)).encode()).hexdigest()
+        with open(os.path.join(self._folder, name), "a+") as file:
             while not _lock(file.fileno()):
                 self._check_time()
                 time.sleep(0.002)
@@ -87,13 +99,13 @@ class Digests:
         owners = self.index(folder)["owners"].get(name, [])
         recorded = {}
         for owner in owners:
-            installed_at = _touched_at(os.stat(os.path.join(folder, owner, "RECORD")))
+            record = os.stat(os.path.join(folder, owner, "RECORD"))
             for file, (digest, size) in distributions.recorded(folder, owner, LARGE_BYTES).items():
-                recorded[file] = (digest, size, installed_at)
+                recorded[file] = (digest, size, record)
         digest = self._hash(path, recorded)
         return f"{distributions.version(owners[0])[:100]} {digest}" if len(owners) == 1 else digest
 
-    def _hash(self, top: str, recorded: dict[str, tuple[str, int, int]]) -> str:
+    def _hash(self, top: str, recorded: dict[str, _Recorded]) -> str:
         hasher = hashlib.sha256()
         for path, info in self._files(top):
             hasher.update(b"%b\0%d\0" % (os.fsencode(path[len(top) :]), info.st_size))
@@ -107,13 +119,13 @@ class Digests:
                 os.close(fd)
         return hasher.hexdigest()[:32]
 
-    def _contents(self, fd: int, info: os.stat_result, recorded: tuple[str, int, int] | None) -> bytes:
+    def _contents(self, fd: int, info: os.stat_result, recorded: _Recorded | None) -> bytes:
         """The same for equal files, whether or not the recorded hash could be used."""
         size = info.st_size
         if size < LARGE_BYTES:
             return os.read(fd, size)
         head = os.pread(fd, _HEAD_BYTES, 0)
-        if recorded and recorded[1] == size and _touched_at(info) <= recorded[2]:
+        if recorded and recorded[1] == size and b"\0" in head and _is_no_newer(info, recorded[2]):
             return head + recorded[0].encode()
         step, length = (size // _SAMPLES, _HEAD_BYTES) if size >= HUGE_BYTES and not recorded else (LARGE_BYTES,) * 2
         hasher = hashlib.sha256()
@@ -142,8 +154,14 @@ class Digests:
             raise TimeoutError
 
 
-def _touched_at(info: os.stat_result) -> int:
-    return max(info.st_mtime_ns, info.st_ctime_ns)
+def of_files(path: str) -> str:
+    """The digest of a file or a folder, which no other process needs."""
+    return Digests("").of_file(path)
+
+
+def _is_no_newer(info: os.stat_result, record: os.stat_result) -> bool:
+    """Unpacking a layer keeps only the mtimes in order, and a copy with its old mtime changes only the ctime."""
+    return info.st_mtime_ns <= record.st_mtime_ns and info.st_ctime_ns <= record.st_ctime_ns
 
 
 def _lock(fd: int) -> bool:

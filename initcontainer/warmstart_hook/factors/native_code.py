@@ -8,6 +8,7 @@ import os
 import re
 import struct
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import metadata
@@ -17,6 +18,7 @@ from warmstart_hook import imports
 from warmstart_hook.cache import compiling, families
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
+ALL_GROUPS = imports.ENTRY_POINTS + "*"
 _NINJA_HEADER_BYTES = 16
 _MAX_SOURCE_BYTES = 8 << 20
 
@@ -33,9 +35,15 @@ def watch() -> None:
             imports.note(os.path.abspath(os.fsdecode(name)))
 
     def on_command(_: Any, args: Any, *__: Any, cwd: Any = None, **___: Any) -> None:
-        if compiling.is_compiler(command := compiling.words(args)):
-            _commands.append((command, os.path.abspath(cwd or ".")))
+        _commands.extend(_compiler_commands(compiling.words(args), os.path.abspath(cwd or ".")))
 
+    def on_entry_points(distribution: Any) -> Any:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("importlib."):
+            imports.note(ALL_GROUPS)  # The caller picks a group by itself.
+        return entry_points.__get__(distribution)
+
+    entry_points = vars(metadata.Distribution)["entry_points"]
+    metadata.Distribution.entry_points = property(on_entry_points)  # type: ignore[method-assign, assignment]
     imports.before(ctypes.CDLL, "__init__", on_library)
     imports.before(subprocess.Popen, "__init__", on_command)
     with suppress(AttributeError):  # Python 3.9 cannot select a group.
@@ -52,9 +60,10 @@ def note_libraries(search_path: list[str]) -> None:
 
 
 def note_sources(is_counted: Callable[[str], bool]) -> None:
-    """Notes what this process has given to a compiler. The headers of a source that counts already do too."""
+    """Notes what this process has given to a compiler."""
+    scanned: set[tuple[str, ...]] = set()
     while _commands:
-        for source in _sources(*_commands.pop(), is_counted):
+        for source in _sources(*_commands.pop(), is_counted, scanned):
             imports.note(source)
 
 
@@ -79,22 +88,39 @@ def _ninja_paths(data: bytes) -> Iterator[str]:
         at += 4 + (size & 0x7FFFFFFF)
 
 
-def _sources(command: list[str], cwd: str, is_counted: Callable[[str], bool]) -> list[str]:
+def _compiler_commands(words: list[str], cwd: str) -> Iterator[tuple[list[str], str]]:
+    """A compiler may stand behind a launcher such as `ccache`, or in a shell's line after `cd`."""
+    if len(words) > 2 and words[1] == "-c" and words[0].endswith("sh"):
+        words = compiling.words(words[2])
+    for at, word in enumerate(words):
+        if at and words[at - 1] == "cd":
+            cwd = os.path.join(cwd, word.strip("'\";"))
+        elif compiling.is_compiler([word]):
+            yield words[at:], cwd
+
+
+def _sources(
+    command: list[str], cwd: str, is_counted: Callable[[str], bool], scanned: set[tuple[str, ...]]
+) -> list[str]:
     """The files on a compiler's command line, and the headers that they include from its `-I` folders."""
     pairs = list(zip(command, command[1:]))
-    folders = [word[2:] for word in command if word.startswith("-I")] + [b for a, b in pairs if a in ("-I", "-isystem")]
+    given = [word[2:] for word in command if word.startswith("-I")] + [b for a, b in pairs if a in ("-I", "-isystem")]
+    folders = [os.path.normpath(os.path.join(cwd, folder)) for folder in given if folder]
+    # The headers of a source that counts already do too, unless a folder lies elsewhere.
+    are_counted = all(map(is_counted, folders))
     found: list[str] = []
 
     def add(*parts: str) -> None:
         path = os.path.normpath(os.path.join(cwd, *parts))
-        if path not in found and os.path.isfile(path):
+        if (path, *folders) not in scanned and os.path.isfile(path):
             found.append(path)
+        scanned.add((path, *folders))
 
     for flag, word in pairs:
         if flag not in (*compiling.OUTPUT_FLAGS, "-MF"):
             add(word)
     for source in found:
-        if not is_counted(source):
+        if not (are_counted and is_counted(source)):
             with suppress(OSError), open(source, "rb") as file:
                 for name in _INCLUDE.findall(file.read(_MAX_SOURCE_BYTES)):
                     for folder in (os.path.dirname(source), *folders):

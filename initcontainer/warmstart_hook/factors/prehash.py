@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import json
 import os
@@ -24,11 +25,16 @@ _FOLDER_VARIABLE = "WARMSTART_DIGESTS"
 _KEPT_SECONDS = 3600
 
 
-def folder(root: str, *, anew: bool = False) -> str:
-    """Where this launch keeps its digests. `anew` leaves those of a parent process, whose files may have changed."""
-    if anew or _FOLDER_VARIABLE not in os.environ:
+@functools.cache
+def folder(root: str) -> str:
+    """Where this launch keeps its digests. Only a worker of `multiprocessing` shares those of its parent."""
+    if not (is_spawned() and _FOLDER_VARIABLE in os.environ):
         os.environ[_FOLDER_VARIABLE] = os.urandom(8).hex()
     return os.path.join(root, layout.DIGESTS, os.environ[_FOLDER_VARIABLE])
+
+
+def is_spawned() -> bool:
+    return "from multiprocessing." in "".join(getattr(sys, "orig_argv", [])[-2:])
 
 
 def remove_old(root: str) -> None:

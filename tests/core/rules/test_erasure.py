@@ -36,9 +36,21 @@ def test_text_and_open_mappings_become_one_digest_that_still_tells_them_apart(ot
     assert first != second and storable(first) == first
 
 
+def test_what_this_release_would_not_store_is_erased_too():
+    given = {"config.account": "4111111111111111", "config.model": "me:SECRET@host/m", "config.SECRET name": "1"}
+    stored = storable(given)
+    assert stored.keys() == {"config.account", "config.model", "config.(others)"}
+    assert all(value.startswith("sha256:") for value in stored.values())
+    assert storable(stored) == stored
+
+
 def test_what_is_safe_stays_and_so_do_todays_factors():
     values = ("true", "null", "8", "-0.5", "1e-05", "sha256:" + "a" * 16)
-    safe = {**VLLM, "build.torch": "2.9", **{f"env.V{number}": value for number, value in enumerate(values)}}
+    safe = {
+        **VLLM,
+        "build.torch": "2.9",
+        **{f"config.cache_config.v{number}": value for number, value in enumerate(values)},
+    }
     todays = {**FACTORS, "config.model_config.dtype": "bfloat16"}
     assert (storable(safe), storable(todays)) == (safe, todays)
 

@@ -77,6 +77,33 @@ def test_the_wide_questions_fit_the_model_and_escape_its_prefix_cache(limit):
     assert {len(wave["replies"]) for wave in message["waves"]} == {1, 8, 64}
 
 
+def replies(message, name):
+    return [reply for wave in message["waves"] if wave["name"] == name for reply in wave["replies"]]
+
+
+def test_a_request_that_a_full_queue_refuses_is_asked_again():
+    statuses = iter([200, 200, 200, *4 * [200, 503]])
+    message, _ = ask(lambda _: ok(COMPLETION) if next(statuses, 200) == 200 else (503, b""), widely=True)
+    assert [bool(reply["steps"]) for reply in replies(message, "a batch of 8")] == 8 * [True]
+
+
+@pytest.mark.parametrize(("status", "has_step"), [(200, True), (400, True), (500, False)])
+def test_sampled_requests_must_only_come_without_an_error(status, has_step):
+    statuses = iter([*75 * [200], status])
+    message, _ = ask(lambda _: (next(statuses, 200), json.dumps(COMPLETION).encode()), widely=True)
+    assert all(reply["steps"] for reply in replies(message, "sampled requests")) is has_step
+
+
+def test_an_adapter_s_answer_is_filed_under_its_weights(tmp_path, monkeypatch):
+    monkeypatch.setitem(MODELS["data"][1], "root", str(tmp_path))
+    questions = []
+    for weights in ("a", "a", "b"):
+        (tmp_path / "adapter_model.safetensors").write_text(weights)
+        [reply] = replies(ask(ok(COMPLETION), widely=True)[0], "a LoRA adapter")
+        questions.append(reply["question"])
+    assert questions[0] == questions[1] != questions[2]
+
+
 def test_a_model_that_only_scores_is_asked_at_its_own_route():
     message, asked = ask(
         lambda path: ok({"data": [{"data": [0.25]}]}) if path == "/pooling" else (404, b""), pooling=True

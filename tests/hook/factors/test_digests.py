@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
@@ -54,6 +55,28 @@ def test_one_changed_byte_of_a_large_file_counts_though_its_size_and_mtime_are_a
     assert measure(tmp_path / "lib") != before
 
 
+@pytest.mark.parametrize(("data", "mtime"), [(LARGE, 4e9), (b"text" * digests.LARGE_BYTES, 1)], ids=["binary", "text"])
+def test_a_large_file_that_was_patched_before_its_layer_was_unpacked_counts(tmp_path, measure, data, mtime):
+    install(tmp_path, {"lib/large": data})
+    before, record = measure(tmp_path / "lib"), tmp_path / "lib-1.0.dist-info/RECORD"
+    (tmp_path / "lib/large").write_bytes(data[:-1] + b"!")
+    os.utime(tmp_path / "lib/large", (mtime, mtime))
+    os.utime(record, (2, 2))
+    assert measure(tmp_path / "lib") != before
+
+
+def test_a_digest_is_taken_again_after_an_edit_or_an_upgrade_in_the_same_launch(tmp_path):
+    def both():
+        return [Digests(str(tmp_path / "results")).of(str(path)) for path in (tmp_path / "own", site / "lib")]
+
+    site = tmp_path / "site-packages"
+    install(tmp_path, {"own/__init__.py": b"old"}, "own-1"), install(site, {"lib/__init__.py": b"old"})
+    before = both()
+    (tmp_path / "own/__init__.py").write_text("newer")
+    shutil.rmtree(site / "lib-1.0.dist-info"), install(site, {"lib/__init__.py": b"new"}, "lib-2.0")
+    assert not set(before) & set(both())
+
+
 def test_a_copy_elsewhere_with_other_times_and_bytecode_is_the_same(tmp_path, measure):
     install(tmp_path / "a", {"lib/__init__.py": b"x", "lib/include/gemm.h": b"y", "lib/core.so": LARGE})
     shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copy)
@@ -78,8 +101,9 @@ def test_a_config_map_counts_by_its_contents_and_a_link_that_loops_has_an_end(tm
 def test_a_digest_that_another_process_has_not_finished_in_time_is_not_waited_for(tmp_path):
     (tmp_path / "lib.py").touch()
     Digests(str(tmp_path / "results")).of(str(tmp_path / "lib.py"))
-    with next((tmp_path / "results").glob("contents*")).open() as result, pytest.raises(TimeoutError):
-        fcntl.flock(result, fcntl.LOCK_EX)
+    with ExitStack() as stack, pytest.raises(TimeoutError):
+        for result in (tmp_path / "results").iterdir():
+            fcntl.flock(stack.enter_context(result.open()), fcntl.LOCK_EX)
         Digests(str(tmp_path / "results"), 0.1).of(str(tmp_path / "lib.py"))
 
 

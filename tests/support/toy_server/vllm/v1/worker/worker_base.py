@@ -56,7 +56,8 @@ class Worker:
             raise RuntimeError("an illegal memory access")
         if self.fault in ("no-tokens", "random"):
             return None if self.fault == "no-tokens" else -1 - 99 * random.random()
-        is_hit = {"long-prompts": len(request.get("prompt", "")) > 1000, "batches": waiting > 30}.get(self.fault)
+        length = len(request.get("prompt", ""))
+        is_hit = {"long-prompts": length > 1000, "one-length": length == 54, "batches": waiting > 30}.get(self.fault)
         own = toy.load(self.model) - float(toy.setting("TOY_WEIGHTS", "0"))
         own += toy.error_in_answer("wrong" if is_hit else self.fault)
         if self.rank:
