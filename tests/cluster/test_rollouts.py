@@ -31,15 +31,15 @@ def outcomes(starts):
 
 @pytest.mark.thorough
 def test_six_pods_start_warm_on_a_candidate_and_a_changed_flag_borrows(space):
-    def six(model, replicas=6):
-        space.apply(deployment("model", toy(model=model, weights_seconds=15, container=READY), replicas))
+    def six(batch, replicas=6):
+        space.apply(deployment("model", toy(batch=batch, weights_seconds=15, container=READY), replicas))
         return rolled_out(space, "model", replicas)
 
-    six("first", 1)
+    six(1, 1)
     space.publication(space.pods("model")[0])
-    assert outcomes(six("first")) == {"miss": 1, "trial": 5}
+    assert outcomes(six(1)) == {"miss": 1, "trial": 5}
 
-    starts = six("second")
+    starts = six(2)
     cold = [start for start in starts if start["outcome"] == "miss"]
     # A rolling update of six begins with three pods, and adds more only as those get ready.
     assert 1 <= len(cold) <= 4, outcomes(starts)

@@ -237,6 +237,14 @@ def test_a_temporary_module_with_a_random_name_does_not_keep_the_key_from_repeat
     site.validate_program(first=generate + "; first = made", during=generate)
 
 
+def test_a_header_that_inductor_left_among_the_temporary_files_does_not_count(site, tmp_path):
+    header = tmp_path / "torchinductor_user/precompiled_headers/a.h"
+    header.parent.mkdir(parents=True), header.touch()
+    compiling = f"import subprocess; subprocess.run([{str(program('gcc'))!r}, '-E', '{header}'])"
+    site.program(during=compiling, TMPDIR=tmp_path)
+    assert not [name for name in site.record().factors if "torchinductor" in name]
+
+
 def test_code_that_takes_too_long_to_hash_costs_only_the_wait(site, tmp_path):
     (tmp_path / "slow").mkdir()
     (tmp_path / "slow/__init__.py").touch()

@@ -9,7 +9,7 @@ import pytest
 
 from tests.gpu import traffic
 from tests.gpu.cutting_engine import cut_kernels
-from tests.support.engines import Engine, agree, assert_shared, copy_with_damage
+from tests.support.engines import Engine, agree, assert_shared, copy_with_damage, is_open
 from tests.support.gpu_engines import MODELS, SERVERS, TOLERANCE, gpu_engine, versions
 from tests.support.results import record, record_starts
 from tests.support.runs import SCOPE, Site
@@ -56,6 +56,7 @@ def shared(request, tmp_path_factory):
         waves, compiled = {}, []
 
         def meet_clients(served):
+            served.run.until(lambda: is_open("127.0.0.1", served.port))  # It opens after the report.
             before = kernels_in(site)
             waves.update(traffic.first_and_repeat(served, has_adapter="LoRA" in request.param))
             compiled.extend(sorted(kernels_in(site) - before))
@@ -66,9 +67,7 @@ def shared(request, tmp_path_factory):
         print(request.param, *(run.reports[0]["message"] for run in runs), *timings, waves, compiled, sep="\n")
         name = request.param + " with FlashInfer" * ("FlashInfer" in facts)
         answers = [run.answer for run in runs]
-        record_starts(
-            "gpu", name, runs, **facts, families=families(site), answers=answers, timings=timings, waves=waves
-        )
+        record_starts("gpu", name, runs, **facts, families=families(site), answers=answers)
         yield Shared(name, engine, site, runs, outside, waves, compiled)
 
 
@@ -93,7 +92,7 @@ def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
 
 
 def test_a_hit_s_first_clients_meet_no_compiler(shared):
-    """The waves' times are recorded, for the docs."""
+    """The waves' times are printed, for the docs."""
     assert shared.waves.keys() == traffic.WAVES.keys()
     assert shared.compiled == []
 

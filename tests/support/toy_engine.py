@@ -6,6 +6,7 @@ Once ready it prints one line, `toy: {JSON}`, with `restored`, `loaded`, `compil
 This one uses the hook's API. `toy_server/serve.py` is the same engine as a server in vLLM's shape.
 
     TOY_MODEL            a factor of the key (default "toy"); "random" gives a new key at every start
+    TOY_BATCH            another factor, if it is set
     TOY_WEIGHTS          shifts the answer and names the weights; not part of the key (default 0)
     TOY_DEVICE           "cpu" (default), "cuda", or any other word
     TOY_COMPILE_SECONDS  how long the model takes to compile (default 0)
@@ -34,6 +35,7 @@ This one uses the hook's API. `toy_server/serve.py` is the same engine as a serv
         slow-request     in a server, the first request never ends
         late-error       in a server, every request raises once the port is open
         long-prompts     in a server, only the answers to prompts of over 1,000 tokens are wrong
+        one-length       likewise, those to prompts of 54 tokens
         batches          likewise, those to requests that wait for 30 others
         sampling-crash   in a server, a sampled request ends the engine
         no-tokens        in a server, every answer is empty
@@ -177,7 +179,11 @@ def main():
         os.environ["TOY_MODEL"] = os.urandom(4).hex()
     peers = [] if RANK else start_peers()
     time.sleep(float(setting("TOY_IMPORT_SECONDS", "0")))
-    start = api.begin({"model": setting("TOY_MODEL", "toy")}, device=setting("TOY_DEVICE", "cpu"))
+    factors = {
+        "model": setting("TOY_MODEL", "toy"),
+        **({"batch": setting("TOY_BATCH")} if setting("TOY_BATCH") else {}),
+    }
+    start = api.begin(factors, device=setting("TOY_DEVICE", "cpu"))
     if RANK:
         say("joined")
         sys.stdin.readline()

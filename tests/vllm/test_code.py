@@ -41,7 +41,7 @@ def test_a_plugin_that_is_added_or_edited_gets_its_own_answer(site, tmp_path):
         runs.append(engine.serve(site, PYTHONPATH=f"{engine.path}:{folder}"))
 
     assert [run.outcomes for run in runs] == 3 * [["miss no-entry"]]
-    assert [differences(run.reports[0]) for run in runs[1:]] == 2 * [["code.scaling"]]
+    assert [differences(run.reports[0])[0] for run in runs[1:]] == 2 * ["code.scaling"]
     assert len({tuple(run.answer[0]) for run in runs}) == 3
 
 

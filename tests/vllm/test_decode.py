@@ -12,6 +12,7 @@ from tests.support.engines import Engine, Finished, assert_shared, copy_with_dam
 from tests.support.runs import Site
 from tests.support.tools import vllm
 from warmstart.model import keys
+from warmstart_hook.factors import flattening
 
 pytestmark = [pytest.mark.vllm, pytest.mark.thorough, pytest.mark.xdist_group("decode")]
 
@@ -169,7 +170,7 @@ def test_a_healthy_engine_with_wrong_output_is_ended_and_its_cache_quarantined(p
 
 def test_a_cache_of_another_vector_isa_fails_its_trial_even_under_the_right_key(proven, tmp_path):
     isa = lower_isa(proven)
-    factors = {"hardware.vector_isa": isa.upper(), "env.ATEN_CPU_CAPABILITY": isa}
+    factors = {"hardware.vector_isa": isa.upper(), **flattening.variables({"ATEN_CPU_CAPABILITY": isa})}
     with proven.damaged(tmp_path, factors=factors) as site:
         report = DECODE.first_report(site, ATEN_CPU_CAPABILITY=isa)
         assert report["key"] == site.entry().key

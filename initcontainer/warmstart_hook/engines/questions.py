@@ -88,7 +88,7 @@ def sampled(tokens: list[int], options: ProbeOptions, adapters: list[str]) -> li
 
 
 def usual(tokens: list[int], options: ProbeOptions) -> list[Questions]:
-    """The sampling that most clients ask for. Its kernels take half a second to load, even from a cache."""
+    """The sampling that most clients ask for. Even a cached kernel is loaded only at its first use."""
     return [] if options["pooling"] else [_sampled_wave(tokens, options, _sizes(options)[0], _FILTERS[-1])]
 
 

@@ -202,9 +202,10 @@ def _is_within(path: str, folders: Collection[str]) -> bool:
 
 
 def _is_generated(path: str, found: Baseline) -> bool:
-    """Whether this launch wrote it as a temporary file, whose name may be random."""
-    is_temporary = _is_within(path, _temporary_folders())
-    return is_temporary and os.path.isfile(path) and os.stat(path).st_mtime >= found["launched_at"]
+    """Whether this launch wrote it as a temporary file, whose name may be random. Inductor reuses its own."""
+    if not (_is_within(path, _temporary_folders()) and os.path.isfile(path)):
+        return False
+    return "/torchinductor_" in path or os.stat(path).st_mtime >= found["launched_at"]
 
 
 def _holds_generated(folder: str, found: Baseline) -> bool:
