@@ -64,12 +64,13 @@ def _gpu() -> str:
     def row(name: str, result: dict[str, Any]) -> tuple[str, ...]:
         (tokens, logprobs), *others = result["answers"]
         gap = max(abs(a - b) for _, theirs in others for a, b in zip(logprobs, theirs, strict=True))
-        same = f"Same tokens, within {gap:.4f} nats" if gap else "Bit for bit"
+        others_chosen = max(sum(a != b for a, b in zip(tokens, theirs, strict=True)) for theirs, _ in others)
+        which = f"{len(tokens) - others_chosen} of {len(tokens)} tokens the same" if others_chosen else "Same tokens"
         return (
             name,
             f"vLLM {result['vLLM']}, {result['device']}",
             *_starts(result)[:2],
-            same if all(theirs == tokens for theirs, _ in others) else "**No**",
+            f"{which}, within {gap:.4f} nats" if gap or others_chosen else "Bit for bit",
             ", ".join(f"{family} {count}" for family, count in result["families"].items()),
         )
 
