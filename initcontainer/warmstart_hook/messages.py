@@ -50,6 +50,8 @@ class ProbeOptions(TypedDict):
     max_tokens: Count
     max_batch: Count
     vocabulary: Count
+    # Whether a request may sample with top-k.
+    top_k: bool
 
 
 class PatchPoints(TypedDict):

@@ -48,20 +48,18 @@ def test_0_11_fails_its_trial_without_its_graphs(site, tmp_path):
 
 @OLDER
 @pytest.mark.vllm
-def test_0_21_loads_its_cache_under_another_pod_ip_and_publishes_what_traffic_compiles(site):
-    """Its own hash takes in the pod's IP, and its first request that samples compiles a kernel."""
+def test_0_21_loads_its_cache_under_another_pod_ip_and_its_first_sampled_request_compiles_nothing(site):
+    """Its own hash takes in the pod's IP, and a plain server's first request that samples compiles a kernel."""
     engine = release("0.21.0")
-    site.set_policy(limits={"growthSeconds": 1})
     miss = engine.serve(site, VLLM_NIXL_SIDE_CHANNEL_HOST="127.0.0.5")
     trial = engine.start(site, VLLM_NIXL_SIDE_CHANNEL_HOST="127.0.0.6")
     assert (miss.outcomes, trial.report()["reason"]) == (["miss no-entry"], "trial-passed")
     assert (COMPILING in miss.log, COMPILING in trial.run.log) == (True, False)
     assert miss.answer == trial.ask()
 
+    kernels = sorted(site.workdir.glob("shared/cache/**/*.so"))
     trial.ask(temperature=0.8)
-
-    grown = trial.run.until(lambda: site.record().candidate)
-    assert grown.files > site.record().validated.files
+    assert kernels == sorted(site.workdir.glob("shared/cache/**/*.so")) != []
 
 
 def definitions(package, name):

@@ -93,6 +93,7 @@ def usual(tokens: list[int], options: ProbeOptions) -> list[Questions]:
 
 
 def _sampled_wave(tokens: list[int], options: ProbeOptions, size: int, *settings: dict[str, Any]) -> Questions:
+    settings = settings if options["top_k"] else tuple({**each, "top_k": -1} for each in settings)
     requests = [
         {**_prompt(tokens, options, _SHORT + 3 * (at % 16)), "temperature": 0.8, "ignore_eos": True, **each}
         for at, each in zip(range(size), itertools.cycle(settings))

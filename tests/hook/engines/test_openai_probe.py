@@ -11,7 +11,14 @@ from warmstart_hook.engines.openai_probe import Probe
 COMPLETION = {
     "choices": [{"logprobs": {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}}]
 }
-OPTIONS = {"pooling": False, "max_logprobs": 12, "max_tokens": 1000, "max_batch": 256, "vocabulary": 50_000}
+OPTIONS = {
+    "pooling": False,
+    "max_logprobs": 12,
+    "max_tokens": 1000,
+    "max_batch": 256,
+    "vocabulary": 50_000,
+    "top_k": True,
+}
 MODELS = {"data": [{"id": "served-name"}, {"id": "tuned", "parent": "served-name"}]}
 
 

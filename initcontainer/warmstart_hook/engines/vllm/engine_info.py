@@ -89,4 +89,6 @@ def _probe_options(config: Any) -> ProbeOptions:
         max_tokens=getattr(model, "max_model_len", 128),
         max_batch=getattr(getattr(config, "scheduler_config", None), "max_num_seqs", 8),
         vocabulary=model.get_vocab_size() if hasattr(model, "get_vocab_size") else 0,
+        # It crashes a vLLM that speculates on the CPU.
+        top_k=config.device_config.device_type != "cpu" or not getattr(config, "speculative_config", None),
     )
