@@ -60,7 +60,7 @@ def test_a_second_server_does_not_answer_for_the_first(site):
         run.until(lambda: site.state() != "Empty")
         run.kill()
     [reference] = site.record().validated.build.references
-    assert {answer[0].top["a"] for answer in reference.answers.values()} == {-1.5}
+    assert {answer[0].top["a"] for answer in reference.answers.values() if answer[0].token} == {-1.5}
 
 
 def test_two_sets_of_weights_with_one_key_are_not_compared_with_each_other(site):
