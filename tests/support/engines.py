@@ -10,7 +10,7 @@ import urllib3
 from msgspec.structs import replace
 
 from tests.support.runs import SCOPE, Run, Site
-from tests.support.tools import CPU_BUILD, ROOT, free_port, vllm
+from tests.support.tools import CPU_BUILD, ROOT, eventually, free_port, vllm
 from warmstart.archive import manifest as manifests
 from warmstart.archive.packing import pack
 from warmstart.archive.restoring import restore
@@ -19,6 +19,7 @@ from warmstart.model.messages import Caller, Commit, InputsRequest, LeaseRequest
 from warmstart.registry.paths import LOCAL_SCOPE
 from warmstart.registry.session import Session
 from warmstart_agent.open_mappings import folded
+from warmstart_cli.running import workdirs
 from warmstart_hook import layout, messages
 from warmstart_hook.shared_dir import new_id
 
@@ -112,7 +113,13 @@ class Engine:
         run = self.start(site, *flags, **settings).run
         found = run.report(1, PATIENCE)
         run.kill()
+        await_end(site)
         return found
+
+
+def await_end(site):
+    """A killed engine holds its work folder until its memory is freed."""
+    eventually(lambda: not workdirs._is_in_use(site.workdir))
 
 
 def agree(answers, tolerance=0):
@@ -168,5 +175,6 @@ def cut_and_expect_crash(engine, origin, folder, damage, error):
         report = run.report(1, PATIENCE)
         run.says(error)
         run.kill()
+        await_end(site)
         assert (report["reason"], site.record().validated) == ("warm-crash", None)
         assert " at " in report["error"]

@@ -8,12 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.engines import ON_THE_CPU, PATIENCE, Engine, Finished, assert_shared
+from tests.support.engines import ON_THE_CPU, PATIENCE, Engine, Finished, assert_shared, await_end
 from tests.support.results import record_starts
 from tests.support.runs import Site
-from tests.support.tools import eventually, free_port, program, vllm
-from warmstart_hook import layout
-from warmstart_hook.shared_dir import SharedDir
+from tests.support.tools import free_port, program, vllm
 
 pytestmark = [pytest.mark.vllm, pytest.mark.models]
 
@@ -32,7 +30,7 @@ class Program(Engine):
         finished = super().serve(site)
         # uvicorn ends by the signal itself, which orphans vLLM's engine process. A container's end would kill that.
         site.processes[-1].kill()
-        eventually(lambda: not SharedDir(str(site.workdir / layout.SHARED)).is_held(layout.USERS))
+        await_end(site)
         return finished
 
 
