@@ -47,7 +47,7 @@ def test_a_leader_and_a_headless_worker_each_miss_are_tried_and_hit(space):
     found = {}
     for role, starts in zip(("leader", "headless worker"), zip(*rounds, strict=True), strict=True):
         shown = space.warmstart("show", starts[0]["key"]).stdout
-        proof = "compared" if "agrees with the publisher's" in shown else "warm-up" * ("warm-up alone" in shown)
+        proof = "compared" if "agree with a cold start's" in shown else "warm-up" * ("warm-up alone" in shown)
         found[role] = ([start["outcome"] for start in starts], proof)
         record(
             "servers", f"Tensor parallel in a cluster, the {role}", starts=found[role][0], proof=proof, same_answer=same
