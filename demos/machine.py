@@ -11,6 +11,7 @@ from pathlib import Path
 import urllib3
 
 from demos.showing import QUESTION, TURNS, conclude, step
+from tests.support.engines import is_open
 from tests.support.isolation import isolate
 from tests.support.tools import DEV, free_port, vllm
 
@@ -31,7 +32,7 @@ def start(folder, model):
         ) as process,
     ):
         try:
-            while not report.read_text().endswith("\n"):
+            while not (report.read_text().endswith("\n") and is_open("127.0.0.1", port)):
                 if process.poll() is not None:
                     sys.exit(f"vLLM ended early:\n{log.read_text()[-3000:]}")
                 if time.monotonic() > told + 10:
