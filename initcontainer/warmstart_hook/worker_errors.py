@@ -19,12 +19,9 @@ _MESSAGE_CHARACTERS = 4000
 
 def describe(error: BaseException, *, is_fatal: bool = True) -> WorkerError:
     shown = _chain(error, suppressed=False)
-    frames = [
-        f"{frame.f_globals.get('__name__', '?')}:{line} in {frame.f_code.co_name}"
-        for each in shown
-        for frame, line in traceback.walk_tb(each.__traceback__)
-    ]
-    files = {frame.f_code.co_filename for each in shown for frame, _ in traceback.walk_tb(each.__traceback__)}
+    walked = [pair for each in shown for pair in traceback.walk_tb(each.__traceback__)]
+    frames = [f"{frame.f_globals.get('__name__', '?')}:{line} in {frame.f_code.co_name}" for frame, line in walked]
+    files = {frame.f_code.co_filename for frame, _ in walked}
     return WorkerError(
         at=time.time(),
         kind=_printable(type(shown[-1]).__name__, 200),

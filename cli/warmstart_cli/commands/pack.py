@@ -15,6 +15,7 @@ from warmstart.registry.paths import LOCAL_SCOPE, Scope
 from warmstart.stores.base import StoreBlobs
 from warmstart_cli.output import json_option, note, print_json, progress, say
 from warmstart_cli.targets import local
+from warmstart_cli.targets.policy_file import read_policy
 
 _TREES = Scope(LOCAL_SCOPE).folder("trees")
 
@@ -69,7 +70,7 @@ def unpack(digest: str, folder: Path, store: str | None, policy: str | None, as_
 
 
 def _limits(policy: str | None) -> Limits:
-    return local.read_policy(policy).limits if policy else Limits()
+    return read_policy(policy).limits if policy else Limits()
 
 
 def _summary(digest: str, manifest: Manifest) -> dict[str, object]:

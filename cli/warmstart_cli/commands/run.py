@@ -29,6 +29,7 @@ from warmstart_cli.running.processes import Signals
 from warmstart_cli.running.supervisor import Supervisor
 from warmstart_cli.running.workdirs import SetUpError
 from warmstart_cli.targets import local
+from warmstart_cli.targets.policy_file import read_policy
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -73,7 +74,7 @@ def run(
     handler.setFormatter(logging.Formatter("warmstart: %(message)s"))
     logging.getLogger("warmstart").addHandler(handler)
     logging.getLogger("warmstart").setLevel(logging.INFO)
-    rules = replace(local.read_policy(policy) if policy else Policy(), validation=Validation.CANARY)  # It has no Jobs.
+    rules = replace(read_policy(policy) if policy else Policy(), validation=Validation.CANARY)  # It has no Jobs.
     workload = "run/" + keys.key_of({"command": json.dumps(command), "role": role})[: keys.SHORT]
     caller = Caller(LOCAL_SCOPE, f"{socket.gethostname()}-{os.getpid()}", workload, group=ANY_RUN)
 

@@ -13,7 +13,7 @@ from warmstart.registry.registry import Registry
 from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.stores.base import Store
 from warmstart.stores.factory import open_store
-from warmstart_cli.targets.policy_file import read_policy as read_policy
+from warmstart_cli.targets.policy_file import read_policy
 
 STORE_VARIABLE = "WARMSTART_STORE"
 

@@ -83,7 +83,7 @@ def sampled(tokens: list[int], options: ProbeOptions, adapters: list[str]) -> li
         *(wave(2, {"logprobs": min(count, options["max_logprobs"])}) for count in _LOGPROBS),
         wave(sizes[-1], *_FILTERS, *_EXTRAS, {"logprobs": 1}),
         wave(1, {"prompt_logprobs": 1}),
-        *(wave(sizes[-1], {"model": name}, *others) for name in adapters[:1] for others in ([], [plain])),
+        *(wave(sizes[-1], {"model": name}, *others) for name in adapters for others in ([], [plain])),
     ]
 
 

@@ -134,8 +134,8 @@ class Resolver:
 
     def __init__(self, root: str, found: Baseline, inputs: Iterable[str] = ()) -> None:
         # Python's finder would look at every folder for every name. An entry that lists nothing may be a zip file.
-        self._search = {entry: set(map(_name, distributions.names_in(entry))) for entry in found["search_path"]}
-        self._later = {entry: set(map(_name, distributions.names_in(entry))) for entry in _searched(inputs)}
+        self._search = _names_by_folder(found["search_path"])
+        self._later = _names_by_folder(_searched(inputs))
         self._copies = found["copies"]
         self._fallbacks = list(itertools.dropwhile(lambda finder: finder is not PathFinder, sys.meta_path))[1:]
         self._counted = {root, _HOOK, *found["paths"]}
@@ -169,6 +169,10 @@ def _without_a_file(found: Baseline, digests: Digests) -> dict[str, list[str]]:
     has_command = sys.argv[:1] == ["-c"] and not prehash.is_spawned()
     command = line[-len(sys.argv) :][:1] if has_command else []
     return {"(pth files)": [_digest(startup)] if startup else [], "__main__": [_digest(command)] if command else []}
+
+
+def _names_by_folder(folders: Iterable[str]) -> dict[str, set[str]]:
+    return {folder: set(map(_name, distributions.names_in(folder))) for folder in folders}
 
 
 def _searched(inputs: Iterable[str]) -> list[str]:
