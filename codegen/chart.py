@@ -14,7 +14,7 @@ from codegen.values import Values
 
 _CACHE = (
     "The spec of the CompileCache `default`. Only what you set is written, so an upgrade keeps other fields "
-    "as `kubectl` left them. With no bucket, the chart runs an S3 server on a volume: see `store`."
+    "as `kubectl` left them. With no bucket, the chart runs the built-in store on a volume: see `store`."
 )
 
 
@@ -28,8 +28,11 @@ def values_schema() -> Schema:
     fields = cache["properties"]
     # An unquoted Off arrives as false, which can mean nothing else.
     fields["mode"] |= {"type": ["string", "boolean"], "enum": [*fields["mode"]["enum"], False]}
-    # With an empty bucket, the chart runs an S3 server of its own.
-    fields["store"]["properties"]["bucket"]["pattern"] += "|^$"
+    # The templates refuse these in words, and trim the lists' items.
+    for name in ("bucket", "endpoint"):
+        del fields["store"]["properties"][name]["pattern"]
+    for name in ("readNamespaces", "ignoreFactors", "trustedKeys"):
+        fields[name]["items"]["pattern"] = f"^ *{fields[name]['items']['pattern'][1:-1]} *$"
     schema = schema_of(Values, Dialect.VALUES)
     # Helm gives `global` to every subchart.
     schema["properties"] = {"cache": cache, **schema["properties"], "global": {"type": "object"}}
@@ -46,7 +49,7 @@ def values_yaml() -> str:
 
 def _cache(schema: Schema, indent: str, muted: str = "") -> Iterator[str]:
     """Required fields, then the others as comments."""
-    required = schema.get("required", [])
+    required = ["bucket", *schema.get("required", [])]
     for name, field in sorted(schema["properties"].items(), key=lambda pair: pair[0] not in required):
         mark = muted or ("" if name in required else "# ")
         yield from _comment(field.get("description", ""), indent)

@@ -37,6 +37,8 @@ def status(kind: type) -> Schema:
     schema = schema_of(kind, Dialect.STATUS)
     for name, field in schema["properties"].items():
         field["description"] = _STATUS_FIELDS[name]
+    if factors := schema["properties"].get("factors"):  # Or `managedFields` names each, and doubles the object.
+        factors["x-kubernetes-map-type"] = "atomic"
     return schema
 
 
@@ -52,7 +54,18 @@ def cache_spec(dialect: Dialect) -> Schema:
                 "rule": "self.kmsKeyId == '' || self.encryption == 'aws:kms'",
                 "message": "kmsKeyId needs encryption: aws:kms",
                 "fieldPath": ".kmsKeyId",
-            }
+            },
+            {
+                "rule": "self.builtin ? self.bucket == '' && self.endpoint == '' && self.credentialsSecret == '' "
+                ": self.bucket != ''",
+                "message": "give either a bucket, or builtin: true and at most a prefix",
+            },
+            # Argo CD cannot look the old value up, so only the API server sees that a bucket's value was lost.
+            {
+                "rule": "!self.builtin || oldSelf.builtin || oldSelf.endpoint.endsWith('.svc:8333')",
+                "message": "this would leave the bucket's caches behind; set the bucket again, or delete the "
+                "CompileCache first",
+            },
         ]
     return spec
 
@@ -62,7 +75,7 @@ def compile_cache() -> Schema:
         "CompileCache",
         crds.CACHES,
         "Cluster",
-        "An S3 bucket in which pods share vLLM's compile caches, and its settings.",
+        "A store in which pods share vLLM's compile caches, and its settings.",
         spec=cache_spec(Dialect.SPEC),
         status=status(crds.CacheStatus),
         subresources={"status": {}},

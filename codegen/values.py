@@ -51,15 +51,15 @@ class SecretName(Section):
 class Image(Section):
     repository: Annotated[
         str,
-        Meta(pattern=r"^[^\s@]+$", description="The image of the gateway, the controller and the agent."),
+        Meta(pattern=r"^\S+$", description="The image of the gateway, the controller and the agent."),
     ] = "warmstart"
     tag: Annotated[
         str,
         Meta(
             pattern=r"^(\w[\w.-]*(@sha256:[0-9a-f]{64})?)?$",
             description="Empty for the chart's appVersion. It may end in `@sha256:...`.",
-            # `--set image.tag=1` gives a number. A fraction is refused, since 1.10 would have become 1.1.
-            extra_json_schema={"type": ["string", "integer"]},
+            # `--set image.tag=1` gives a number. The templates refuse any other number in words.
+            extra_json_schema={"type": ["string", "number"]},
         ),
     ] = ""
     pull_policy: Annotated[
@@ -71,6 +71,12 @@ class Image(Section):
     ] = []
 
 
+class Variable(Section):
+    name: Annotated[str, Meta(min_length=1)]
+    value: str = ""
+    value_from: PassedOn = {}
+
+
 class Agent(Section):
     resources: Annotated[
         Resources, _about("Requests and limits of the sidecar that is added to each workload pod.")
@@ -78,6 +84,9 @@ class Agent(Section):
     pull_secrets: Annotated[
         list[SecretName],
         _about("As `- name: SECRET`. Added to each injected pod, so they must exist in its namespace."),
+    ] = []
+    extra_env: Annotated[
+        list[Variable], _about("Environment variables of each agent, such as a proxy other than the operator's.")
     ] = []
 
 
@@ -107,14 +116,11 @@ class Gateway(Component):
 
 
 class Store(Section):
-    image: Annotated[str, _about("SeaweedFS, the S3 server that runs if `cache.store.bucket` is empty.")] = (
-        "chrislusf/seaweedfs:4.18"
-    )
     size: Annotated[
-        str,
+        Any,
         Meta(
-            pattern=r"^[1-9][0-9]{0,5}[MGT]i$",
-            description="Of its volume, also an existing one. Retention keeps half, and publishing stops at 70%.",
+            extra_json_schema={"type": ["string", "number"]},
+            description="Of the built-in store's volume, and the most that it uses of an existing one.",
         ),
     ] = "20Gi"
     storage_class: Annotated[str, _about("Of the claim that the chart makes. Empty for the cluster's default.")] = ""
@@ -122,23 +128,20 @@ class Store(Section):
     pod_security_context: Annotated[
         PassedOn, _about("Added to its pod's. On OpenShift, set `runAsUser` and `fsGroup` to null.")
     ] = field(default_factory=lambda: {"runAsUser": 1000, "fsGroup": 1000, "fsGroupChangePolicy": "OnRootMismatch"})
-    resources: Annotated[Resources, _about("Requests and limits of its pod.")] = _resources("256Mi", "2Gi")
+    resources: Annotated[Resources, _about("Requests and limits of its pod.")] = _resources("64Mi", "512Mi")
     priority_class_name: Annotated[str, _about("As in a pod's spec.")] = ""
     node_selector: Annotated[Labels, _about("As in a pod's spec.")] = {}
     tolerations: Annotated[list[Toleration], _about("As in a pod's spec.")] = []
     affinity: Annotated[PassedOn, _about("As in a pod's spec.")] = {}
+    image: Annotated[
+        str, _about("SeaweedFS's image, to migrate a volume that it wrote. `helm upgrade` finds that by itself.")
+    ] = ""
 
 
 class ServiceAccount(Section):
     annotations: Annotated[
         Labels, _about("For both service accounts, such as `eks.amazonaws.com/role-arn` for IRSA.")
     ] = {}
-
-
-class Variable(Section):
-    name: Annotated[str, Meta(min_length=1)]
-    value: str = ""
-    value_from: PassedOn = {}
 
 
 class NetworkPolicy(Section):

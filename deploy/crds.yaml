@@ -46,7 +46,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: An S3 bucket in which pods share vLLM's compile caches, and its settings.
+        description: A store in which pods share vLLM's compile caches, and its settings.
         type: object
         required:
         - spec
@@ -166,14 +166,15 @@ spec:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: Maximum stored bytes over all namespaces. The least recently used caches are deleted first.
+                    description: Maximum stored bytes over all namespaces. The largest namespace loses its least recently
+                      used caches first. The built-in store also keeps to 70% of its volume.
                     default: 214748364800
                   fullBytes:
                     type: integer
                     format: int64
                     minimum: 0
                     description: Nothing is published while the store holds this many bytes, removed caches included. 0 for
-                      no such limit. It is for a store on a volume, since each publish then lists the store.
+                      no such limit. With one, each publish lists the store.
                     default: 0
                   graceSeconds:
                     type: integer
@@ -192,13 +193,12 @@ spec:
                 default: []
               store:
                 type: object
-                required:
-                - bucket
                 properties:
                   bucket:
                     type: string
-                    pattern: ^[a-zA-Z0-9][a-zA-Z0-9._-]{1,253}[a-zA-Z0-9]$
+                    pattern: ^([a-zA-Z0-9][a-zA-Z0-9._-]{1,253}[a-zA-Z0-9])?$
                     description: The bucket's name. It must exist.
+                    default: ''
                   prefix:
                     type: string
                     maxLength: 200
@@ -235,17 +235,26 @@ spec:
                     type: string
                     description: 'The KMS key to use with `encryption: aws:kms`.'
                     default: ''
+                  builtin:
+                    type: boolean
+                    description: Use the store that the chart runs on a volume. Of the other fields, only `prefix` applies.
+                    default: false
                   credentialsSecret:
                     type: string
                     pattern: ^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$
                     description: A Secret in the operator's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty
                       for the AWS SDK's default credentials, as with IRSA or EKS Pod Identity.
                     default: ''
-                description: The S3 bucket that holds the caches.
+                description: 'The S3 bucket that holds the caches, or `{builtin: true}`.'
                 x-kubernetes-validations:
                 - rule: self.kmsKeyId == '' || self.encryption == 'aws:kms'
                   message: 'kmsKeyId needs encryption: aws:kms'
                   fieldPath: .kmsKeyId
+                - rule: 'self.builtin ? self.bucket == '''' && self.endpoint == '''' && self.credentialsSecret == '''' : self.bucket
+                    != '''''
+                  message: 'give either a bucket, or builtin: true and at most a prefix'
+                - rule: '!self.builtin || oldSelf.builtin || oldSelf.endpoint.endsWith(''.svc:8333'')'
+                  message: this would leave the bucket's caches behind; set the bucket again, or delete the CompileCache first
               namespaces:
                 type: array
                 items:
@@ -575,6 +584,7 @@ spec:
                 additionalProperties:
                   type: string
                 description: The builds, hardware and settings that the key was computed from.
+                x-kubernetes-map-type: atomic
               problem:
                 type: string
                 description: Why the entry is Untrusted, if it is.

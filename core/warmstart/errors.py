@@ -19,6 +19,16 @@ class ConflictError(StoreError):
     """Another writer changed the object first."""
 
 
+class StoreFullError(StoreError):
+    """The store's volume has no room for a write."""
+
+    reason = Reason.STORE_FULL
+
+
+class UnreadableError(StoreError):
+    """The store has an object, and broke off while it sent that."""
+
+
 class NewerFormatError(StoreError):
     """A document has a trusted signature but cannot be read, so it is from a newer release."""
 

@@ -90,7 +90,8 @@ class Retention(Struct, rename="camel", frozen=True):
         int,
         Meta(
             ge=1,
-            description="Maximum stored bytes over all namespaces. The least recently used caches are deleted first.",
+            description="Maximum stored bytes over all namespaces. The largest namespace loses its least recently used "
+            "caches first. The built-in store also keeps to 70% of its volume.",
         ),
     ] = 200 * GIB
     full_bytes: Annotated[
@@ -98,7 +99,7 @@ class Retention(Struct, rename="camel", frozen=True):
         Meta(
             ge=0,
             description="Nothing is published while the store holds this many bytes, removed caches included. "
-            "0 for no such limit. It is for a store on a volume, since each publish then lists the store.",
+            "0 for no such limit. With one, each publish lists the store.",
         ),
     ] = 0
     grace_seconds: Annotated[

@@ -128,6 +128,11 @@ class Reason(OpenEnum):
         "A request to the store failed",
         "Check the bucket's name, endpoint and credentials with `warmstart doctor`.",
     )
+    STORE_FULL = (
+        "store-full",
+        "The store has no room",
+        "Raise `store.size`, or remove entries with `warmstart delete KEY`.",
+    )
     STORE_UNSAFE = (
         "store-unsafe",
         "The store ignores conditional writes, so nothing is published to it",
@@ -140,6 +145,11 @@ class Reason(OpenEnum):
         "Check the log of the `warmstart` container and the store's speed, or raise `limits.waitSeconds`.",
     )
     LOCAL_DISK = "local-disk", "Could not read or write the local cache folder", "Free some ephemeral storage."
+    AGENT_MEMORY = (
+        "agent-memory",
+        "The cache needs more memory than the agent may use",
+        "Raise its memory limit, with `agent.resources` or the annotation `warmstart.dev/agent-resources`.",
+    )
     AGENT_ERROR = (
         "agent-error",
         "warmstart had an internal error",
@@ -238,6 +248,11 @@ class Reason(OpenEnum):
         "The pod has no agent, because the namespace's limits leave no room for one",
         "Raise that limit, or ask for less with the annotation `warmstart.dev/agent-resources`.",
     )
+    LIMITS_UNKNOWN = (
+        "limits-unknown",
+        "The pod has no agent, because the API server was too slow to say whether its namespace has room for one",
+        "Delete the pod so that it is created again.",
+    )
     BAD_ANNOTATION = (
         "bad-annotation",
         "The pod has no agent, because one of its warmstart annotations cannot be read",
@@ -260,8 +275,8 @@ class Reason(OpenEnum):
     )
     INJECTION_PAUSED = (
         "injection-paused",
-        "Injection is paused because pods cannot pull the agent's image",
-        "Fix the image's name or `agent.pullSecrets`, then run `warmstart resume` or wait 15 minutes.",
+        "Injection is paused because pods cannot pull or run the agent's image",
+        "Fix the image's name, its platforms or `agent.pullSecrets`, then run `warmstart resume` or wait 15 minutes.",
     )
     WEBHOOK_MISSED = (
         "webhook-missed",

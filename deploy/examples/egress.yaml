@@ -16,7 +16,7 @@ spec:
       ports:
         - {protocol: UDP, port: 53}
         - {protocol: TCP, port: 53}
-    # The pods' ports, not the Services': the gateway, and the chart's own S3 server.
+    # The pods' ports, not the Services': the gateway, and the built-in store.
     - to:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: warmstart}

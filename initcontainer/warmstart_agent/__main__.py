@@ -1,4 +1,4 @@
-"""The agent as a pod's native sidecar. The webhook sets its environment."""
+"""The agent in a pod, as its supervisor runs it. The webhook sets its environment."""
 
 import logging
 import os
@@ -17,6 +17,8 @@ from warmstart_hook.shared_dir import new_id
 
 log = logging.getLogger("warmstart")
 _LAST_PUBLISH_SECONDS = 20
+# Each thread's whole stack counts towards the supervisor's cap on memory.
+_STACK_BYTES = 512 << 10
 
 
 def log_outcome(report: Report, receipt: Receipt) -> None:
@@ -28,6 +30,7 @@ def log_outcome(report: Report, receipt: Receipt) -> None:
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # Its warnings quote presigned URLs.
+    threading.stack_size(_STACK_BYTES)
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     settings, heap = os.environ, Heap()

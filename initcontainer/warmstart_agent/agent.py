@@ -102,7 +102,7 @@ class Agent:
         )
 
     def step(self) -> None:
-        """Does what is due. It never raises: a sidecar that exits makes its pod not Ready."""
+        """Does what is due. It never raises."""
         try:
             self._advance()
         except Exception as error:

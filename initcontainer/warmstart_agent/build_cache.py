@@ -125,5 +125,5 @@ class BuildCache:
 def _optional(what: str, work: Callable[[], None]) -> None:
     try:
         work()
-    except (WarmstartError, OSError) as error:
+    except (WarmstartError, OSError, MemoryError) as error:
         log.debug("could not %s the bytecode of these builds: %s", what, error)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from warmstart.errors import TYPED_REFUSALS, LimitError, RefusedError, UnsafeStoreError, WarmstartError
 from warmstart.model.messages import InUse, PublishReport, Receipt, RegistryClient, Report
-from warmstart.reasons import Publication
+from warmstart.reasons import Publication, Reason
 from warmstart_agent.background import in_background
 from warmstart_agent.build_cache import BuildCache
 from warmstart_agent.journal import Journal
@@ -28,7 +28,8 @@ Listener = Callable[[Report, Receipt], None]
 
 _REPORTS_KEPT = 64
 _POLL_SECONDS = 0.5
-_MAX_BACK_OFF_SECONDS = 30
+# After an outage, the controller waits a little longer than this before it takes a pod for silent.
+_MAX_BACK_OFF_SECONDS = 8
 _RECEIPT_SECONDS = 5
 _STALLED_SECONDS = 15
 _IN_USE_SECONDS = 6 * 3600
@@ -185,6 +186,8 @@ class Outbox:
                 error.reason.sentence(str(error)) if isinstance(error, WarmstartError) else error.strerror or str(error)
             )
             report = PublishReport(plan.start, plan.grant.key, Publication.ERROR, reason[:1000])
+        except MemoryError:
+            report = PublishReport(plan.start, plan.grant.key, Publication.ERROR, Reason.AGENT_MEMORY.sentence())
         result = report.result if report else None
         following = schedule.next_task(task, result, plan.grant.limits, time.time()) if can_retry else None
         if result is not Publication.ERROR or following is None:

@@ -136,6 +136,8 @@ class Planner:
             plan = replace(plan, damaged=error.digest or None if isinstance(error, DamageError) else None)
         except OSError as error:
             reason, detail = Reason.LOCAL_DISK, str(error)
+        except MemoryError:
+            reason, detail = Reason.AGENT_MEMORY, ""
         except Exception as error:
             log.exception("could not get a cache, so this start is cold")
             reason, detail = Reason.AGENT_ERROR, type(error).__name__
@@ -160,7 +162,7 @@ class Planner:
 
     def _borrow(self, plan: Plan, request: AcquireRequest, deadline: float) -> Plan:
         """If that fails, the start is the plain miss that it would have been."""
-        with suppress(TimeoutError, WarmstartError, OSError):
+        with suppress(TimeoutError, WarmstartError, OSError, MemoryError):
             soon = min(deadline, time.time() + _LOAN_SECONDS)
             offered = in_background(lambda: self._registry.borrow(request)).result(soon - time.time()).loans
             if loan := next((each for each in offered if self._has_code_of(each, plan, soon)), None):

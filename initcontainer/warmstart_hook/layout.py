@@ -18,8 +18,10 @@ KEY_FORMAT = "2"
 # Where the engine mounts the shared folder. Compiled artifacts embed this path, so it is part of every key.
 ENGINE_PATH = "/warmstart"
 
-# The agent's container. The webhook recognizes an injected pod by this command.
-AGENT_COMMAND = ("python", "-m", "warmstart_agent")
+# The agent's container.
+AGENT_COMMAND = ("python", "-m", "warmstart_agent.supervisor")
+# In bytes: the container's memory limit, or what it would be if the pod's QoS class allowed one.
+MEMORY_VARIABLE = "WARMSTART_MEMORY_LIMIT"
 # With Python's own allocator, an idle agent keeps about 10 MiB more of a large transfer's memory.
 AGENT_VARIABLES = {"PYTHONMALLOC": "malloc"}
 HOME_VARIABLE = "WARMSTART_HOME"

@@ -1,13 +1,9 @@
 """The operator's processes. Each imports only its own part."""
 
-import asyncio
 import logging
+import socket
 import sys
-import urllib.request
 
-import msgspec
-
-from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
 
 
@@ -18,29 +14,47 @@ def main(part: str = "", request: str = "") -> None:
     if part not in ("gateway", "controller", "admin", "selftest"):
         sys.exit("usage: python -m warmstart_operator gateway | controller | admin REQUEST | selftest")
     settings = Settings.from_environment()
+    if part == "admin":
+        _ask_controller(settings, request)
+    elif part == "selftest":
+        _selftest(settings)
+    else:
+        _serve(settings, part)
+
+
+def _serve(settings: Settings, part: str) -> None:
+    from warmstart_operator.kube.client import Kube
+
+    kube = Kube.from_kubeconfig(settings.kubeconfig) if settings.kubeconfig else Kube.in_cluster()
     if part == "gateway":
         import uvloop
 
         from warmstart_operator.gateway.server import Gateway
 
         # asyncio's own loop fills a buffer of 256 KiB for each TLS connection, and every pod of a fleet connects.
-        uvloop.run(Gateway(_connect(settings), settings).serve())
-    elif part == "controller":
+        uvloop.run(Gateway(kube, settings).serve())
+    else:
+        import asyncio
+
         from warmstart_operator.controller import process
 
-        asyncio.run(process.serve(_connect(settings), settings))
-    elif part == "admin":
-        from warmstart_operator import admin
-
-        sys.stdout.buffer.write(msgspec.json.encode(admin.perform(_connect(settings), settings, request)))
-    else:
-        url = f"http://{settings.name}-metrics.{settings.namespace}.svc:{settings.metrics_port}/healthz"
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
-            print(response.read().decode())
+        asyncio.run(process.serve(kube, settings))
 
 
-def _connect(settings: Settings) -> Kube:
-    return Kube.from_kubeconfig(settings.kubeconfig) if settings.kubeconfig else Kube.in_cluster()
+def _ask_controller(settings: Settings, request: str) -> None:
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(settings.admin_socket)
+        connection.sendall(request.encode())
+        connection.shutdown(socket.SHUT_WR)
+        sys.stdout.buffer.write(connection.makefile("rb").read())
+
+
+def _selftest(settings: Settings) -> None:
+    import urllib.request
+
+    url = f"http://{settings.name}-metrics.{settings.namespace}.svc:{settings.metrics_port}/healthz"
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as response:
+        print(response.read().decode())
 
 
 if __name__ == "__main__":

@@ -2,10 +2,14 @@
 
 import json
 import os
+import tempfile
 from dataclasses import dataclass, field
 from typing import Any
 
 DEFAULT_AGENT_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}
+# Within the built-in store's Secret.
+STORE_KEY = "key"
+_PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,10 @@ class Settings:
     # Secrets that an admin supplies. The operator never writes to them.
     supplied_signing_secret: str = ""
     supplied_tls_secret: str = ""
-    # The Secret to make for the chart's own S3 server, if there is one.
-    store_secret: str = ""
+    # The built-in store, if the chart runs it.
+    store_url: str = ""
+    # More variables for each agent, as in a container's spec.
+    agent_env: tuple[dict[str, Any], ...] = ()
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -46,7 +52,8 @@ class Settings:
             tuple(os.environ.get("WARMSTART_AGENT_PULL_SECRETS", "").split()),
             os.environ.get("WARMSTART_SIGNING_SECRET", ""),
             os.environ.get("WARMSTART_TLS_SECRET", ""),
-            os.environ.get("WARMSTART_STORE_SECRET", ""),
+            os.environ.get("WARMSTART_STORE_URL", ""),
+            _agent_env(json.loads(os.environ.get("WARMSTART_AGENT_ENV", "[]"))),
         )
 
     @property
@@ -73,9 +80,25 @@ class Settings:
         return self.supplied_tls_secret or f"{self.name}-tls"
 
     @property
+    def store_secret(self) -> str:
+        return f"{self.name}-store-key" if self.store_url else ""
+
+    @property
+    def admin_socket(self) -> str:
+        return f"{tempfile.gettempdir()}/{self.name}-{self.metrics_port}.sock"
+
+    @property
     def state_config_map(self) -> str:
         return f"{self.name}-state"
 
     @property
     def failures_config_map(self) -> str:
         return f"{self.name}-failures"
+
+
+def _agent_env(given: list[dict[str, Any]]) -> tuple[dict[str, Any], ...]:
+    """Agents get the operator's own proxy too, unless it has a password, which every tenant could then read."""
+    own = {name: os.environ.get(name.lower()) or os.environ.get(name, "") for name in _PROXY_VARIABLES}
+    named = {each["name"].upper() for each in given}
+    usable = {name: value for name, value in own.items() if value and "@" not in value and name not in named}
+    return (*({"name": name, "value": value} for name, value in usable.items()), *given)

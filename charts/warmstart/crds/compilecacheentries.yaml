@@ -264,6 +264,7 @@ spec:
                 additionalProperties:
                   type: string
                 description: The builds, hardware and settings that the key was computed from.
+                x-kubernetes-map-type: atomic
               problem:
                 type: string
                 description: Why the entry is Untrusted, if it is.

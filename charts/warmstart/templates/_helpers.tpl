@@ -4,19 +4,52 @@
 {{- end }}
 
 {{- define "warmstart.image" -}}
+{{- $repository := .Values.image.repository -}}
 {{- $tag := .Values.image.tag -}}
-{{- if not (kindIs "string" $tag) }}{{ $tag = $tag | int64 | toString }}{{ end -}}
-{{ .Values.image.repository }}:{{ $tag | default .Chart.AppVersion }}
+{{- if regexMatch "(:[^/]*$|@)" $repository }}
+{{- fail "image.repository holds a tag or a digest: move that to image.tag, as in 0.1.0 or 0.1.0@sha256:..." }}
+{{- end }}
+{{- if not (kindIs "string" $tag) }}
+{{- /* Only `--set` gives an int64. Reused values lose that type, and then name the image that is running. */}}
+{{- $isExact := kindIs "int64" $tag }}
+{{- $tag = $tag | int64 | toString }}
+{{- range (((include "warmstart.live" (list . "-controller") | fromJson).spec).template).spec.containers }}
+{{- $isExact = or $isExact (eq .image (printf "%s:%s" $repository $tag)) }}
+{{- end }}
+{{- if not $isExact }}{{ fail "image.tag was read as a number, which can change it, as 1.10 to 1.1: put it in quotes" }}{{ end }}
+{{- end -}}
+{{ $repository }}:{{ $tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{/* The user's own bucket. Empty if the chart runs an S3 server. */}}
+{{/* One of the release's Deployments as the cluster has it, in JSON. Takes (list ROOT SUFFIX). */}}
+{{- define "warmstart.live" -}}
+{{- $root := first . -}}
+{{- $found := dict -}}
+{{- if $root.Release.IsUpgrade -}}
+{{- $found = lookup "apps/v1" "Deployment" $root.Release.Namespace (printf "%s%s" (include "warmstart.name" $root) (last .)) -}}
+{{- end -}}
+{{- $found | default (dict "spec" (dict "template" (dict "spec" dict)) "status" dict) | toJson -}}
+{{- end }}
+
+{{/* The user's own bucket. Empty if the chart runs the built-in store. */}}
 {{- define "warmstart.bucket" -}}
 {{- ((.Values.cache).store).bucket | default "" -}}
 {{- end }}
 
-{{- define "warmstart.storeBytes" -}}
-{{- $unit := get (dict "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776) (regexFind "[MGT]i" .Values.store.size) -}}
-{{- mul (regexFind "[0-9]+" .Values.store.size) $unit -}}
+{{- define "warmstart.storeUrl" -}}
+http://{{ include "warmstart.name" . }}-store.{{ .Release.Namespace }}.svc:8333
+{{- end }}
+
+{{/* A quantity in bytes. Takes (list VALUE'S-NAME QUANTITY LEAST-IN-MiB). */}}
+{{- define "warmstart.bytes" -}}
+{{- $text := index . 1 | toJson | trimAll "\"" -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $number := regexFind "^[0-9]*\\.?[0-9]+([eE][0-9]+)?" $text -}}
+{{- $bytes := mulf ($number | default 0) (get $units (trimPrefix $number $text) | default 0) | int64 -}}
+{{- if lt $bytes (mul (last .) 1048576) -}}
+{{- fail (printf "%s is %s: give a size of at least %dMi, with a unit such as Mi, Gi or G" (first .) $text (last .)) -}}
+{{- end -}}
+{{- $bytes -}}
 {{- end }}
 
 {{- define "warmstart.selector" -}}
@@ -85,8 +118,9 @@ env:
     value: {{ include "warmstart.agentResources" . | quote }}
   {{- $pullSecrets := list }}
   {{- range .Values.agent.pullSecrets }}{{ $pullSecrets = append $pullSecrets .name }}{{ end }}
-  {{- $store := ternary (printf "%s-store" (include "warmstart.name" .)) "" (not (include "warmstart.bucket" .)) }}
-  {{- range $name, $value := dict "AGENT_PULL_SECRETS" (join " " $pullSecrets) "SIGNING_SECRET" .Values.signingSecret "TLS_SECRET" .Values.tlsSecret "STORE_SECRET" $store }}
+  {{- $store := ternary (include "warmstart.storeUrl" .) "" (not (include "warmstart.bucket" .)) }}
+  {{- $agentEnv := ternary (toJson .Values.agent.extraEnv) "" (not (empty .Values.agent.extraEnv)) }}
+  {{- range $name, $value := dict "AGENT_PULL_SECRETS" (join " " $pullSecrets) "SIGNING_SECRET" .Values.signingSecret "TLS_SECRET" .Values.tlsSecret "STORE_URL" $store "AGENT_ENV" $agentEnv }}
   {{- if $value }}
   - name: WARMSTART_{{ $name }}
     value: {{ $value | quote }}
@@ -103,6 +137,7 @@ env:
 {{/* JSON in which every quantity is a string, even `cpu: 1`. */}}
 {{- define "warmstart.agentResources" -}}
 {{- $resources := dict -}}
+{{- with (.Values.agent.resources.limits).memory }}{{ $_ := include "warmstart.bytes" (list "agent.resources.limits.memory" . 64) }}{{ end -}}
 {{- range $kind, $quantities := .Values.agent.resources -}}
   {{- $strings := dict -}}
   {{- range $name, $quantity := $quantities }}{{ $_ := set $strings $name (toJson $quantity | trimAll "\"") }}{{ end -}}

@@ -1,37 +1,42 @@
 {{- $spec := deepCopy (.Values.cache | default dict) }}
 {{- $store := $spec.store | default dict }}
 {{- if not $store.bucket }}
-{{- $name := printf "%s-store" (include "warmstart.name" .) }}
-{{- range $field, $value := omit $store "prefix" }}
+{{- range $field, $value := omit $store "prefix" "builtin" }}
 {{- if $value }}
-{{- fail (printf "cache.store.%s needs a bucket: add --set cache.store.bucket=NAME, or leave both out to have the chart run an S3 server" $field) }}
+{{- fail (printf "cache.store.%s needs a bucket: add --set cache.store.bucket=NAME, or leave both out to use the built-in store" $field) }}
 {{- end }}
 {{- end }}
-{{- $own := dict "bucket" "warmstart" "endpoint" (printf "http://%s.%s.svc:8333" $name .Release.Namespace) "region" "us-east-1" "pathStyle" true "credentialsSecret" $name }}
-{{- /* An upgrade that forgot its values must not quietly leave a bucket's caches behind. */}}
+{{- /* The CRD refuses this too, but only after Helm has changed the other objects. */}}
 {{- if and .Release.IsUpgrade (.Capabilities.APIVersions.Has "warmstart.dev/v1alpha1") }}
 {{- with (lookup "warmstart.dev/v1alpha1" "CompileCache" "" "default").spec }}
-{{- if ne (.store.endpoint | default "") $own.endpoint }}
+{{- if not (or .store.builtin (eq (.store.endpoint | default "") (include "warmstart.storeUrl" $))) }}
 {{- fail (printf "this release uses the bucket %s: add --reset-then-reuse-values to keep it, or delete the CompileCache default to leave it" .store.bucket) }}
 {{- end }}
+{{- if not (hasKey .store "builtin") }}
+{{- fail "the cluster has the previous release's CRDs: run `kubectl apply -f deploy/crds.yaml` first" }}
 {{- end }}
 {{- end }}
-{{- $_ := set $spec "store" (merge $own $store) }}
-{{- /* The rest is for uploads under way, and for deleted data that SeaweedFS has yet to compact. */}}
-{{- $bytes := include "warmstart.storeBytes" . | int64 }}
-{{- $fit := dict "maxBytes" (div $bytes 2) "fullBytes" (div (mul $bytes 7) 10) "graceSeconds" 300 }}
-{{- $_ := set $spec "retention" (merge ($spec.retention | default dict) $fit) }}
-{{- if gt (int64 $spec.retention.maxBytes) (int64 $spec.retention.fullBytes) }}
-{{- fail "cache.retention.maxBytes is more than the volume can hold: lower it, or raise store.size" }}
 {{- end }}
+{{- $_ := set $spec "store" (merge (dict "builtin" true) (pick $store "prefix")) }}
+{{- else if $store.builtin }}
+{{- fail "cache.store.builtin and cache.store.bucket exclude each other: leave one out" }}
+{{- else if not (regexMatch "^[a-zA-Z0-9][a-zA-Z0-9._-]{1,253}[a-zA-Z0-9]$" $store.bucket) }}
+{{- fail "cache.store.bucket is the bucket's name alone: for s3://NAME/FOLDER, set it to NAME and cache.store.prefix to FOLDER" }}
+{{- end }}
+{{- if not (regexMatch "^(https?://[^@ ]+)?$" ($store.endpoint | default "")) }}
+{{- fail "cache.store.endpoint must begin with https:// or http://, and hold no password: put that in cache.store.credentialsSecret" }}
 {{- end }}
 {{- if and $store.kmsKeyId (ne ($store.encryption | default "") "aws:kms") }}
 {{- fail "cache.store.kmsKeyId needs cache.store.encryption=aws:kms" }}
 {{- end }}
+{{- /* `--set 'list={a, b}'` keeps the space. */}}
+{{- range $field, $items := pick $spec "namespaces" "readNamespaces" "ignoreFactors" "trustedKeys" }}
+{{- $trimmed := list }}
+{{- range $items }}{{ $trimmed = append $trimmed (trim .) }}{{ end }}
+{{- $_ := set $spec $field $trimmed }}
+{{- end }}
 {{- /* YAML reads an unquoted Off as false. */}}
 {{- if kindIs "bool" $spec.mode }}{{ $_ := set $spec "mode" "Off" }}{{ end -}}
-{{- /* Helm keeps the CRD of the first install, whose default for this may be 1. */}}
-{{- $_ := set $spec "limits" (merge ($spec.limits | default dict) (dict "maxTrials" 100)) -}}
 apiVersion: warmstart.dev/v1alpha1
 kind: CompileCache
 metadata:

@@ -2,6 +2,15 @@
 {{- $name := printf "%s-store" (include "warmstart.name" .) }}
 {{- $store := .Values.store }}
 {{- $selector := dict "app.kubernetes.io/name" "warmstart-store" "app.kubernetes.io/instance" .Release.Name }}
+{{- $size := include "warmstart.bytes" (list "store.size" $store.size 32) }}
+{{- /* An upgrade takes SeaweedFS's image from the pod that ran it, until the built-in store has been Ready. */}}
+{{- $seaweedfs := $store.image }}
+{{- $live := include "warmstart.live" (list . "-store") | fromJson }}
+{{- $before := $live.spec.template.spec }}
+{{- range concat ($before.containers | default list) (ternary list ($before.initContainers | default list) (not (empty $live.status.availableReplicas))) }}
+{{- if eq .name "seaweedfs" }}{{ $seaweedfs = $seaweedfs | default .image }}{{ end }}
+{{- end }}
+{{- $locked := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) | toJson }}
 {{- if not $store.existingClaim }}
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -17,7 +26,7 @@ spec:
   {{- end }}
   resources:
     requests:
-      storage: {{ $store.size }}
+      storage: {{ $store.size | quote }}
 ---
 {{- end }}
 apiVersion: apps/v1
@@ -47,69 +56,59 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- with include "warmstart.scheduling" $store | trim }}{{ . | nindent 6 }}{{ end }}
-      containers:
+      {{- if $seaweedfs }}
+      {{- $roomy := dict "requests" (dict "cpu" "50m" "memory" "256Mi") "limits" (dict "memory" "2Gi") }}
+      {{- $resources := mergeOverwrite (deepCopy $store.resources) $roomy | toJson }}
+      initContainers:
         - name: seaweedfs
-          image: {{ $store.image | quote }}
-          workingDir: /data
-          command:
-            - weed
-            - server
-            - -dir=.
-            # Master, volume and filer have no authentication, so only S3 listens outside the pod.
-            - -ip=127.0.0.1
-            - -master.peers=none
-            - -master.telemetry=false
-            - -master.garbageThreshold=0.1
-            - -master.volumeSizeLimitMB=64
-            - -volume.max={{ add (div (include "warmstart.storeBytes" . | int64) 67108864) 32 }}
-            - -volume.preStopSeconds=0
-            - -s3
-            - -s3.ip.bind=$(POD_IP)
-            - -s3.port=8333
-            - -s3.port.iceberg=0
-          env:
-            - name: POD_IP
-              valueFrom:
-                fieldRef: {fieldPath: status.podIP}
-            # The gateway makes the Secret. Its keys are named one by one, because without them anyone would be let in.
-            {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
-            - name: {{ . }}
-              valueFrom:
-                secretKeyRef: {name: {{ $name }}, key: {{ . }}}
-            {{- end }}
-          ports:
-            - {name: s3, containerPort: 8333}
-          # Makes the bucket, so that the pod is not Ready without it.
-          startupProbe:
-            exec:
-              command:
-                - sh
-                - -c
-                - >-
-                  run() { echo "$1" | timeout 10 weed shell -master=127.0.0.1:9333; };
-                  run 's3.bucket.create -name warmstart'; run s3.bucket.list | grep -qw warmstart
-            periodSeconds: 3
-            timeoutSeconds: 25
-            failureThreshold: 100
-          readinessProbe:
-            tcpSocket: {port: s3}
-            periodSeconds: 3
-          resources:
-            {{- toYaml $store.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          image: {{ $seaweedfs | quote }}
+          command: [sh, -c, 'if [ -e /data/filerldb2 ]; then cp "$(command -v weed)" /tmp/weed; else : >/tmp/weed; fi']
+          resources: {{ $resources }}
+          securityContext: {{ $locked }}
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
+        - name: migrate
+          image: {{ include "warmstart.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [sh, -c, "python -m warmstart_operator.store migrate /data /tmp/weed && rm /tmp/weed"]
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources: {{ $resources }}
+          securityContext: {{ $locked }}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: tmp, mountPath: /tmp}
+      {{- end }}
+      containers:
+        - name: store
+          image: {{ include "warmstart.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [python, -m, warmstart_operator.store, serve, /data, --size={{ $size }}, --key-file=/var/run/warmstart/key]
+          terminationMessagePolicy: FallbackToLogsOnError
+          ports:
+            - {name: http, containerPort: 8333}
+          startupProbe:
+            tcpSocket: {port: http}
+            periodSeconds: 1
+            failureThreshold: 600
+          resources:
+            {{- toYaml $store.resources | nindent 12 }}
+          securityContext: {{ $locked }}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: key, mountPath: /var/run/warmstart, readOnly: true}
       volumes:
         - name: data
           persistentVolumeClaim:
             claimName: {{ $store.existingClaim | default $name | quote }}
+        # The gateway makes this Secret.
+        - name: key
+          secret: {secretName: {{ $name }}-key}
+        {{- if $seaweedfs }}
+        # In memory, since a node may mount the other emptyDirs noexec.
         - name: tmp
-          emptyDir: {medium: Memory, sizeLimit: 64Mi}
+          emptyDir: {medium: Memory, sizeLimit: 512Mi}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -119,19 +118,5 @@ spec:
   selector:
     {{- toYaml $selector | nindent 4 }}
   ports:
-    - {name: s3, port: 8333, targetPort: s3}
----
-# Closes the gRPC port that the S3 server also opens. Agents call from every namespace.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  {{- include "warmstart.metadata" (list . "-store") | nindent 2 }}
-spec:
-  podSelector:
-    matchLabels:
-      {{- toYaml $selector | nindent 6 }}
-  policyTypes: [Ingress]
-  ingress:
-    - ports:
-        - {protocol: TCP, port: 8333}
+    - {name: http, port: 8333, targetPort: http}
 {{- end }}

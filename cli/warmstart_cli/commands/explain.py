@@ -79,8 +79,7 @@ def explain(target: Target, subject: str, other: str | None, as_json: bool) -> N
 
 
 def _explain(target: Target, subject: str, other: str | None) -> Explanation:
-    entries = target.entries()
-    is_key = any(entry.key.startswith(subject) for entry in entries) and len(subject) >= 4
+    is_key = re.fullmatch(r"[0-9a-f]{4,64}", subject) and target.entries(subject)
     may_be_pod = not is_key and re.fullmatch(r"[\w.-]+", subject)
     if may_be_pod and (standing := target.standing_of(subject)):
         return Explanation(subject, "", standing.message, [], [], standing.outcome, standing.reason)
@@ -101,6 +100,7 @@ def _explain(target: Target, subject: str, other: str | None) -> Explanation:
             start.cold,
             start.trace,
         )
+    entries = target.entries()
     if not started and not any(entry.key.startswith(subject) for entry in entries):
         raise WarmstartError(f"{subject!r} is neither a pod nor an entry's key; for a pod, give its namespace with -n")
     ours = pick(entries, started[0] if started else subject)

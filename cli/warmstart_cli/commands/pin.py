@@ -13,7 +13,7 @@ from warmstart_cli.targets.options import with_target
 @json_option
 def pin(target: Target, key: str, as_json: bool) -> None:
     """Keep an entry, however old it is and however full the store."""
-    entry = pick(target.entries(), key)
+    entry = pick(target.entries(key), key)
     target.pin(entry, True)
     _done(entry, "pinned", as_json)
 
@@ -24,7 +24,7 @@ def pin(target: Target, key: str, as_json: bool) -> None:
 @json_option
 def unpin(target: Target, key: str, as_json: bool) -> None:
     """Let retention expire an entry again."""
-    entry = pick(target.entries(), key)
+    entry = pick(target.entries(key), key)
     target.pin(entry, False)
     _done(entry, "unpinned", as_json)
 
@@ -36,7 +36,7 @@ def unpin(target: Target, key: str, as_json: bool) -> None:
 @json_option
 def delete(target: Target, key: str, force: bool, as_json: bool) -> None:
     """Delete an entry with its files and history, whoever signed it. The next start compiles."""
-    entry = pick(target.entries(), key)
+    entry = pick(target.entries(key), key)
     target.delete(entry, force)
     _done(entry, "deleted", as_json)
 

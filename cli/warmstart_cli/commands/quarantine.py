@@ -16,7 +16,7 @@ def quarantine(target: Target, key: str, reason: str, as_json: bool) -> None:
 
     Caches that hold kernels borrowed from it are discarded.
     """
-    entry = pick(target.entries(), key)
+    entry = pick(target.entries(key), key)
     target.quarantine(entry, reason[:1000])
     if as_json:
         print_json({"key": entry.key, "action": "quarantined"})
@@ -31,7 +31,7 @@ def quarantine(target: Target, key: str, reason: str, as_json: bool) -> None:
 @json_option
 def release(target: Target, key: str, discard: bool, as_json: bool) -> None:
     """Lift an entry's quarantine, and reset its count of failures."""
-    entry = pick(target.entries(), key)
+    entry = pick(target.entries(key), key)
     target.release(entry, discard)
     if as_json:
         print_json({"key": entry.key, "action": "released"})

@@ -18,7 +18,7 @@ from warmstart_cli.targets.options import with_target
 @json_option
 def show(target: Target, key: str, factors: bool, as_json: bool) -> None:
     """Show an entry's history: who published, validated and used it."""
-    entry = pick(target.entries(), key)
+    entry = pick(target.entries(key), key)
     if as_json:
         print_json(entry)
         return

@@ -12,7 +12,7 @@ from warmstart_cli.targets.options import with_target
 def verify(target: Target, key: str | None, as_json: bool) -> None:
     """Check every signature and byte of one entry, or of all."""
     with progress("Reading every byte"):
-        findings = target.verify(None if key is None else pick(target.entries(), key))
+        findings = target.verify(None if key is None else pick(target.entries(key), key))
     if not findings:
         note("there is no cache to verify")
     print_findings(findings, as_json)

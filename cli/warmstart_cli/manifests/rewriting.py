@@ -1,4 +1,7 @@
-"""Writes changed documents back into their YAML, with its comments, quotes, anchors and order."""
+"""Writes changed documents back into their YAML, with its comments, quotes, anchors and order.
+
+The text of every other document stays as it is.
+"""
 
 import copy
 import io
@@ -6,6 +9,7 @@ import json
 import re
 import warnings
 from difflib import SequenceMatcher
+from itertools import islice
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -19,6 +23,9 @@ from warmstart_cli.manifests import yaml_files, yaml_types
 
 # Text that no YAML parser takes for another type.
 _SAFE_UNQUOTED = re.compile(r"[A-Za-z/][\w./-]*", re.ASCII)
+# YAML allows this at the start of a line nowhere else, not even within a value.
+_DOCUMENT_START = re.compile(r"^(?=---(?:\s|\Z))", re.MULTILINE)
+_START_LINE = re.compile(r"---[ \t]*(#.*)?\n")
 _INDENTED_LIST = re.compile(r"^( *)[^ #-].*:\n\1 +- ", re.MULTILINE)
 
 
@@ -35,14 +42,26 @@ class _Untyped(VersionedResolver):
 
 def rewrite(text: str, documents: list[Any]) -> str | None:
     """`documents` are those of the text, after changes. None if the result would not mean just that."""
-    before = yaml_files.documents_in(text, "")
+    written, changed = [], iter(documents)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = [node for node in _library(text).load_all(text) if node is not None]
-        written = _dump(text, [_changed(*each) for each in zip(nodes, before, documents, strict=True)])
-        return written if yaml_files.documents_in(written, "") == documents else None
+        for part in _DOCUMENT_START.split(text):
+            before = yaml_files.documents_in(part, "")
+            after = list(islice(changed, len(before)))
+            written.append(part if before == after else _rewritten(part, before, after))
     except (YAMLError, ValueError, LookupError, TypeError, WarmstartError):
         return None
+    return "".join(written)
+
+
+def _rewritten(part: str, before: list[Any], after: list[Any]) -> str:
+    start = found[0] if (found := _START_LINE.match(part)) else "---\n" * part.startswith("---")
+    body = part[found.end() :] if found else part
+    with warnings.catch_warnings(action="ignore"):
+        nodes = [node for node in _library(body).load_all(body) if node is not None]
+    written = start + _dump(body, [_changed(*each) for each in zip(nodes, before, after, strict=True)])
+    if yaml_files.documents_in(written, "") != after:
+        raise ValueError("its meaning has changed")
+    return written
 
 
 def write_anew(documents: list[Any]) -> str:

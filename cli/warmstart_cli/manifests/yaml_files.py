@@ -14,6 +14,7 @@ from warmstart_cli.manifests.yaml_types import Loader
 
 MAX_BYTES = 4 << 20
 _MAX_VALUES = 500_000
+_BLANKS = (("\t", "a tab"), ("\xa0", "a no-break space"))
 
 
 def read_documents(name: str) -> list[dict[str, Any]]:
@@ -41,7 +42,7 @@ def documents_in(text: str, name: str) -> list[dict[str, Any]]:
     try:
         documents = [document for document in _parse(text) if document is not None]
     except (yaml.YAMLError, ValueError) as error:
-        raise WarmstartError(f"{name} is not valid YAML or JSON: {_where(error)}") from error
+        raise WarmstartError(f"{name} is not valid YAML or JSON: {_where(error, text)}") from error
     if not all(isinstance(document, dict) for document in documents):
         raise WarmstartError(f"{name} holds a document that is not a mapping of fields")
     if any(count > _MAX_VALUES or depth > 100 for count, depth in enumerate(_depths(documents))):
@@ -74,8 +75,11 @@ def _depths(documents: list[Any]) -> Iterator[int]:
             waiting += [(part, depth + 1) for part in (value.values() if isinstance(value, dict) else value)]
 
 
-def _where(error: Exception) -> str:
+def _where(error: Exception, text: str) -> str:
     """Leaves out the quoted line, which may be a Secret's."""
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"{error.problem}, at line {error.problem_mark.line + 1}, column {error.problem_mark.column + 1}"
+        line, column = error.problem_mark.line, error.problem_mark.column
+        near = "".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        hints = "".join(f"; there is {name} at or before that, so use spaces" for odd, name in _BLANKS if odd in near)
+        return f"{error.problem}, at line {line + 1}, column {column + 1}{hints}"
     return str(error)

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 class Target(Protocol):
     """What the commands need of a store or a cluster."""
 
-    def entries(self) -> list[EntryView]: ...
+    def entries(self, prefix: str = "") -> list[EntryView]:
+        """Those whose key starts with the prefix."""
 
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
         """The key and the latest start of a pod."""
@@ -55,9 +56,9 @@ class StoreTarget:
         self._registry = registry
         self._namespace = namespace
 
-    def entries(self) -> list[EntryView]:
-        found = self._registry.catalog.entries(with_builds(self._scopes()))
-        return [entry.view(self._registry.clock()) for entry in found if entry.is_listed]
+    def entries(self, prefix: str = "") -> list[EntryView]:
+        found, now = self._registry.catalog.entries(with_builds(self._scopes())), self._registry.clock()
+        return [entry.view(now) for entry in found if entry.is_listed and entry.key.startswith(prefix.lower())]
 
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
         return latest_start(pod, [(e.key, e.usage.starts) for e in self._registry.catalog.entries(self._scopes())])

@@ -1,5 +1,6 @@
 """A cluster as a target. Reading needs only a namespace's view rights; changing needs exec on the controller."""
 
+from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from warmstart.admin.actions import Finding, attempt
 from warmstart.admin.gc_plan import Removal
 from warmstart.errors import WarmstartError
+from warmstart.model import keys
 from warmstart.model.records import PastStart
 from warmstart.registry.catalog import EntryView
 from warmstart_cli.targets import kubeconfig, pod_exec, pod_standing, reachability
@@ -45,9 +47,13 @@ class ClusterTarget:
         self._cache = cache or ""
         self._listed: list[tuple[EntryView, str]] = []
 
-    def entries(self) -> list[EntryView]:
-        found = [each for each in self._items(ENTRIES, self._namespace) if self._cache in ("", each["spec"]["cache"])]
-        self._listed = [(msgspec.convert(each["status"], EntryView), each["spec"]["cache"]) for each in found]
+    def entries(self, prefix: str = "") -> list[EntryView]:
+        found = self._named(prefix.lower()) if prefix else self._items(ENTRIES, self._namespace)
+        self._listed = [
+            (msgspec.convert(each["status"], EntryView), each["spec"]["cache"])
+            for each in found
+            if self._cache in ("", each["spec"]["cache"]) and each["spec"]["key"].startswith(prefix.lower())
+        ]
         return [entry for entry, _ in self._listed]
 
     def start_of(self, pod: str) -> tuple[str, PastStart] | None:
@@ -123,16 +129,23 @@ class ClusterTarget:
         cache = next(cache for listed, cache in self._listed if listed is entry)
         return cache, entry.namespace, entry.key, entry.scope.of_builds
 
-    def _items(self, resource: str, namespace: str | None) -> list[Json]:
+    def _named(self, prefix: str) -> Iterator[Json]:
+        """Reads only the entries whose name, which ends with the start of their key, fits the prefix."""
+        for each in self._items(ENTRIES, self._namespace, metadata_only=True):
+            namespace, name = each["metadata"]["namespace"], each["metadata"]["name"]
+            if name[-keys.SHORT :].startswith(prefix[: keys.SHORT]):
+                yield from filter(None, [self._kube.get(ENTRIES, namespace, name)])
+
+    def _items(self, resource: str, namespace: str | None, *, metadata_only: bool = False) -> Iterator[Json]:
         try:
-            return list(self._kube.items(resource, namespace))
+            yield from self._kube.items(resource, namespace, metadata_only=metadata_only)
         except KubeError as error:
             if error.status != 404:
                 raise
             raise WarmstartError(f"this cluster has no {resource}, so warmstart is not installed") from error
 
     def _check_resources(self) -> str:
-        self._items(ENTRIES, "default")
+        next(self._items(ENTRIES, "default", metadata_only=True), None)
         found = [each["metadata"]["name"] for each in self._items(CACHES, None)]
         if not found:
             raise WarmstartError("there is no CompileCache")

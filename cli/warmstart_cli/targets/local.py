@@ -32,7 +32,7 @@ def store_at(location: str | None) -> Store:
 
 
 def registry_at(location: str | None, policy: str | None) -> Registry:
-    return Registry(store_at(location), keyring(), read_policy(policy) if policy else Policy())
+    return Registry(store_at(location), keyring(), Policy() if policy is None else read_policy(policy))
 
 
 def keyring() -> Keyring:

@@ -15,6 +15,8 @@ from warmstart_cli.manifests.yaml_types import Loader
 
 def read_policy(name: str) -> Policy:
     text, defaults = read_text(name), msgspec.to_builtins(Policy())
+    if not text.strip():
+        raise WarmstartError(f"{name} is empty; for the defaults, leave out --policy")
     documents = documents_in(text, name) or [{}]
     if len(documents) > 1:
         raise WarmstartError(f"{name} holds {len(documents)} documents, and a policy is one")

@@ -106,6 +106,9 @@ def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
 
     def presign() -> str:
         name, data, transfers = folder + secrets.token_hex(8), CHECK_CONTENTS[-1], Transfers()
+        if not registry.writes:
+            transfers.get(lambda: store.link("GET", name, 0))
+            return "a download's URL is accepted"
         try:
             transfers.put(lambda: store.link("PUT", name, len(data)), data)
             if transfers.get(lambda: store.link("GET", name, 0)) != data:
@@ -118,8 +121,9 @@ def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
     if findings[0].ok and registry.writes:
         remedy = "Allow writes under the prefix, on a store that honours If-Match and If-None-Match."
         findings.append(attempt("conditional writes", remedy, write_conditionally))
-        if links:
-            findings.append(attempt("presigned URLs", "Check the region, the clock and the bucket's policy.", presign))
+    if findings[0].ok and links:
+        remedy = "Check the region, the clock, the bucket's policy, and HTTPS_PROXY and NO_PROXY."
+        findings.append(attempt("presigned URLs", remedy, presign))
     return findings
 
 

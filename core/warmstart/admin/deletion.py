@@ -60,7 +60,7 @@ def delete_entry(registry: Registry, scope: Scope, key: str, *, force: bool) -> 
             raise WarmstartError("this entry was changed while its files were deleted; run the command again")
     for usage in slot_names(scope.usage(key)):
         found, stored = registry.usage.load(usage)
-        if stored and (loaded.problem or not found.problem):
+        if (stored or found.problem) and (loaded.problem or not found.problem):
             store.delete(usage)
     store.delete(name)
 

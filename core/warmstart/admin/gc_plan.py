@@ -4,12 +4,14 @@ It deletes only what is provably ours: a document whose signature was verified, 
 record, and our own checks. All else stays and is listed, unless a person asks for what cannot be verified to go.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmstart.admin.inventory import Document, Inventory
 from warmstart.model import keys
@@ -19,7 +21,10 @@ from warmstart.registry.catalog import Entry
 from warmstart.registry.paths import HINTS, Scope
 from warmstart.rules import borrowing, lifecycle
 from warmstart.rules.blame import DAY
-from warmstart.stores.base import Item
+from warmstart.stores.base import LINK_SECONDS, Item, Space
+
+# The rest is for uploads, and for removed caches in their grace period.
+_VOLUME_SHARE = 0.7
 
 
 class Action(StrEnum):
@@ -69,20 +74,47 @@ def plan(inventories: Sequence[Inventory], retention: Retention, now: float, *, 
     return steps
 
 
+def fitted(retention: Retention, inventories: Sequence[Inventory], space: Space | None) -> Retention:
+    """The retention for a store whose volume is filling up. Each user of the volume gives up the same share."""
+    if space is None or space.used <= (room := int(space.capacity * _VOLUME_SHARE)):
+        return retention
+    own = sum(
+        _size(items)
+        for inventory in inventories
+        for key, record in inventory.records().items()
+        if not record.loaded.problem
+        for items in inventory.data.get(key, {}).values()
+    )
+    return replace(
+        retention,
+        max_bytes=min(retention.max_bytes, max(room * own // max(space.used, 1), 1)),
+        grace_seconds=min(retention.grace_seconds, LINK_SECONDS),
+    )
+
+
 def overdue(entries: Sequence[Entry], retention: Retention, now: float) -> list[tuple[Entry, str]]:
-    """The entries to expire, each with why: those unused for too long, then the least recently used."""
-    chosen, total = [], sum(entry.stored for entry in entries if entry.record.pinned)
-    unpinned = (entry for entry in entries if entry.record.live() and not entry.record.pinned)
-    for entry in sorted(unpinned, key=lambda entry: -entry.last_used):
-        if entry.scope.of_builds and keys.FactorName.FORMAT not in entry.record.factors:
+    """The entries to expire, each with why: those unused for too long, then the largest namespace's least used."""
+    chosen, too_much = [], f"the store is over {retention.max_bytes} bytes"
+    sizes = Counter[str]()
+    # By namespace, the most recently used first.
+    removable = defaultdict[str, list[Entry]](list)
+    for entry in sorted((entry for entry in entries if entry.record.live()), key=lambda entry: -entry.last_used):
+        if entry.record.pinned:
+            sizes[entry.scope.name] += entry.stored
+        elif entry.scope.of_builds and keys.FactorName.FORMAT not in entry.record.factors:
             chosen.append((entry, "bytecode of the previous release, which may include private packages"))
-            continue
-        if entry.stored <= retention.max_bytes:  # An entry larger than the whole limit must not evict others.
-            total += entry.stored
-        if entry.last_used < now - retention.max_age_days * DAY:
+        elif entry.last_used < now - retention.max_age_days * DAY:
             chosen.append((entry, f"unused for over {retention.max_age_days} days"))
-        elif max(total, entry.stored) > retention.max_bytes:
-            chosen.append((entry, f"the store is over {retention.max_bytes} bytes"))
+        elif entry.stored > retention.max_bytes:  # An entry larger than the whole limit must not evict others.
+            chosen.append((entry, too_much))
+        else:
+            sizes[entry.scope.name] += entry.stored
+            removable[entry.scope.name].append(entry)
+    while sizes.total() > retention.max_bytes and any(removable.values()):
+        largest = max((name for name in removable if removable[name]), key=sizes.__getitem__)
+        entry = removable[largest].pop()
+        sizes[largest] -= entry.stored
+        chosen.append((entry, too_much))
     return chosen
 
 

@@ -22,15 +22,15 @@ def collect(registry: Registry, scopes: Sequence[Scope], *, dry_run: bool, untru
         registry.require_writes()
     now = registry.clock()
     inventories = [inventory.take(registry, scope) for scope in with_builds(scopes)]
-    removals = []
-    for step in gc_plan.plan(inventories, registry.policy.retention, now, untrusted=untrusted):
+    removals, retention = [], gc_plan.fitted(registry.policy.retention, inventories, registry.store.space())
+    for step in gc_plan.plan(inventories, retention, now, untrusted=untrusted):
         with suppress(*UNUSABLE_DOCUMENT):  # A record that has become so since the listing is left alone.
-            if dry_run or _carry_out(registry, step, now):
+            if dry_run or _carry_out(registry, step, now, now - retention.grace_seconds):
                 removals.append(step.removal)
     return removals
 
 
-def _carry_out(registry: Registry, step: Step, now: float) -> bool:
+def _carry_out(registry: Registry, step: Step, now: float, past_grace: float) -> bool:
     """Returns False if the step no longer applies."""
     match step.removal.action:
         case Action.EXPIRE if step.entry:
@@ -41,7 +41,7 @@ def _carry_out(registry: Registry, step: Step, now: float) -> bool:
             for document in step.documents:  # One that is being written to is left to the next run.
                 registry.documents()[document.kind].rewrite(document.item.name, inventory.erased)
         case Action.DELETE if step.entry and step.generation:
-            return _delete_generation(registry, step, step.entry, now)
+            return _delete_generation(registry, step, step.entry, past_grace)
         case Action.DELETE:
             if not all(_may_still_go(registry, step, document) for document in step.documents):
                 return False
@@ -63,8 +63,8 @@ def _expire(registry: Registry, entry: Entry, why: str, now: float) -> bool:
     return registry.records.decide(entry.scope.record(entry.key), rule)
 
 
-def _delete_generation(registry: Registry, step: Step, entry: Entry, now: float) -> bool:
-    name, past_grace = entry.scope.record(entry.key), now - registry.policy.retention.grace_seconds
+def _delete_generation(registry: Registry, step: Step, entry: Entry, past_grace: float) -> bool:
+    name = entry.scope.record(entry.key)
     found = registry.records.read_with_problems(name)
     is_ours = found.is_verified and not found.problem
     if not is_ours or not gc_plan.is_garbage(found.document, step.generation, step.items, past_grace):
@@ -84,4 +84,6 @@ def _may_still_go(registry: Registry, step: Step, document: inventory.Document) 
     if document.kind == "records" and not step.is_unverified:
         return deletion.take_lease(registry, name, lambda record: record == document.loaded.document)
     loaded, stored = registry.documents()[document.kind].load(name)
-    return loaded == document.loaded and not (step.is_unverified and stored and inventory.says_pinned(stored.data))
+    if stored is None or loaded != document.loaded:
+        return False
+    return not (step.is_unverified and inventory.says_pinned(stored.data))

@@ -1,10 +1,11 @@
 """A key is the digest of named factors. The factors are kept, so that any two keys can be compared."""
 
+import fnmatch
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
@@ -67,8 +68,10 @@ class Subject(Struct, frozen=True):
 
 
 def relevant(factors: Mapping[str, str], ignored: Iterable[str]) -> Factors:
-    patterns = list(ignored)
-    return {name: value for name, value in factors.items() if not any(fnmatchcase(name, p) for p in patterns)}
+    if not (pattern := "|".join(map(fnmatch.translate, ignored))):
+        return dict(factors)
+    is_ignored = re.compile(pattern).match
+    return {name: value for name, value in factors.items() if not is_ignored(name)}
 
 
 def key_of(factors: Mapping[str, str]) -> str:
@@ -119,10 +122,15 @@ def differences(theirs: Mapping[str, str], ours: Mapping[str, str]) -> list[Diff
     return [Difference(name, theirs.get(name, ABSENT), ours.get(name, ABSENT)) for name in names]
 
 
+def distance(theirs: Mapping[str, str], ours: Mapping[str, str]) -> int:
+    """How many factors differ."""
+    return len({name for name, _ in theirs.items() ^ ours.items()})
+
+
 def nearest(ours: Mapping[str, str], others: Mapping[str, Factors]) -> tuple[str, list[Difference]] | None:
     """The other key with the fewest differing factors, and those factors."""
-    compared = [(key, differences(theirs, ours)) for key, theirs in sorted(others.items())]
-    return min(compared, key=lambda pair: len(pair[1]), default=None)
+    key = min(sorted(others), key=lambda key: distance(others[key], ours), default=None)
+    return None if key is None else (key, differences(others[key], ours))
 
 
 def summarize(found: list[Difference], most: int = 4) -> str:

@@ -48,6 +48,8 @@ class Caller(Struct, frozen=True):
     # Set if a failure replaces the pod. Its agent is then gone too, so the registry must remember the failure.
     group: str = ""
     is_job: bool = False
+    # For a pod whose workload runs once, as a Job does: its engine's image.
+    one_off_image: str = ""
 
 
 class Timings(Struct, frozen=True):
@@ -374,6 +376,8 @@ class Link(Struct, frozen=True):
     url: str
     headers: dict[str, str] = {}
     ca_pem: str = ""
+    # Whether its server is part of warmstart, and so is never reached through a proxy.
+    direct: bool = False
 
 
 class Problem(Struct, frozen=True):

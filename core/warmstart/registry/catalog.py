@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from warmstart.model.keys import Factors, Subject
 from warmstart.model.records import Evidence, PastStart, Record, Usage
-from warmstart.registry.paths import DOCUMENT_PATTERN, KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope, slot_names
+from warmstart.registry.paths import DOCUMENT_PATTERN, KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope, slot_names, with_builds
 from warmstart.registry.signed_documents import D, Documents, Loaded
 from warmstart.registry.signing import Keyring
 from warmstart.stores.base import Item, Store
@@ -134,7 +135,7 @@ class DocumentCache(Generic[D]):
         self._store = store
         self._documents = documents
         self._names = names
-        self._lock = threading.Lock()
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._known: dict[str, dict[str, tuple[str, Loaded[D]]]] = {}
 
     def read(self, folder: str, listing: Iterable[Item] | None = None) -> dict[str, Loaded[D]]:
@@ -142,13 +143,13 @@ class DocumentCache(Generic[D]):
         items = self._store.items(folder) if listing is None else listing
         listed = {item.name.removeprefix(folder): item.stamp for item in items}
         stamps = {key: stamp for key, stamp in listed.items() if self._names.fullmatch(key)}
-        with self._lock, ThreadPoolExecutor(self._store.readers) as pool:
+        with self._locks[folder], ThreadPoolExecutor(self._store.readers) as pool:
             known = {key: pair for key, pair in self._known.get(folder, {}).items() if pair[0] == stamps.get(key)}
             stale = [key for key in stamps if key not in known]
             read_each = pool.map if self._store.readers > 1 else map  # Handing over to one thread only adds time.
             loaded = read_each(self._documents.load, [folder + key for key in stale])
-            for key, (found, _) in zip(stale, loaded, strict=True):
-                known[key] = stamps[key], found
+            for key, (found, stored) in zip(stale, loaded, strict=True):
+                known[key] = stamps[key] if stored and stored.data else "", found  # It may be readable next time.
             self._known[folder] = known
         return {key: found for key, (_, found) in known.items()}
 
@@ -164,10 +165,13 @@ class Catalog:
     def scopes(self) -> list[Scope]:
         return [Scope(name) for name in self._store.folders(ROOT) if SCOPE_PATTERN.fullmatch(name)]
 
-    def factors(self, scope: Scope, *, leased: bool = False) -> dict[str, Factors]:
-        """The factors of each published key and, with `leased`, of each whose first upload has begun."""
-        records = self.records(scope)
-        return {key: each.factors for key, each in records.items() if each.factors and (leased or each.evidence)}
+    def signers(self, scope: Scope) -> set[str]:
+        """The trusted keys that have signed the scope's records and usage."""
+        found = set[str]()
+        for part in with_builds([scope]):
+            found.update(each.signer for each in self.record_cache.read(part.folder("records")).values())
+            found.update(each.signer for each in self.usage_cache.read(part.folder("usage")).values())
+        return found - {""}
 
     def records(self, scope: Scope) -> dict[str, Record]:
         return {key: found.document for key, found in self.record_cache.read(scope.folder("records")).items()}

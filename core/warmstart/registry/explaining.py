@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from warmstart.model import keys
 from warmstart.model.messages import Caller, Receipt, Report
+from warmstart.model.records import Record
 from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
 from warmstart.registry.registry import Registry
@@ -18,9 +19,12 @@ def receipt_for(registry: Registry, scope: Scope, report: Report) -> Receipt:
     """The report's message. For a new key it names the factors that differ from the nearest entry's."""
     if report.reason is not Reason.NO_ENTRY or report.follow_up:
         return Receipt(report.message())
-    others = registry.catalog.factors(scope)
-    others.pop(report.key, None)
-    found = _nearest(keys.relevant(report.factors, registry.policy.ignore_factors), others)
+
+    def search(records: Mapping[str, Record], _: float) -> tuple[str, list[keys.Difference]] | None:
+        others = {key: each.factors for key, each in records.items() if each.evidence and key != report.key}
+        return _nearest(keys.relevant(report.factors, registry.policy.ignore_factors), others)
+
+    found = registry.searches.run(scope, ("nearest", report.key), search)
     if found is None or not found[1]:
         return Receipt(report.message())
     detail = f"it differs from {found[0][: keys.SHORT]} in {keys.summarize(found[1])}"
@@ -30,14 +34,18 @@ def receipt_for(registry: Registry, scope: Scope, report: Report) -> Receipt:
 
 def varying_factors(registry: Registry, scope: Scope, caller: Caller, factors: keys.Factors) -> str:
     """Names the factors that vary, if this workload's key has been new at too many starts in a row."""
-    workload = registry.workloads.read(scope.workload(caller))
+    workload = registry.workloads.read(scope.series(caller, factors))
     if workload.novel <= workload_history.NOVEL_KEYS_PUBLISHED:
         return ""
     if workload_history.has_repeated(registry.usage.read(scope.usage(keys.key_of(factors)))):
         return ""
-    stored = registry.catalog.factors(scope, leased=True)
-    # The published keys may all have dropped out of the recent ones. Then every stored key is compared.
-    found = _nearest(factors, {key: stored[key] for key in workload.recent_keys if key in stored} or stored)
+
+    def search(records: Mapping[str, Record], _: float) -> tuple[str, list[keys.Difference]] | None:
+        stored = {key: each.factors for key, each in records.items() if each.factors}
+        # The published keys may all have dropped out of the recent ones. Then every stored key is compared.
+        return _nearest(factors, {key: stored[key] for key in workload.recent_keys if key in stored} or stored)
+
+    found = registry.searches.run(scope, ("varying", keys.key_of(factors)), search)
     if not found or not found[1]:
         return ""
     names = ", ".join(difference.factor for difference in found[1][:8])
@@ -46,8 +54,7 @@ def varying_factors(registry: Registry, scope: Scope, caller: Caller, factors: k
 
 def _nearest(ours: keys.Factors, others: Mapping[str, keys.Factors]) -> tuple[str, list[keys.Difference]] | None:
     def shown(factors: keys.Factors) -> keys.Factors:
-        found = dict(erasure.storable(factors))
-        found.pop(keys.FactorName.SLOT, None)
-        return found
+        found = erasure.storable(factors)
+        return keys.relevant(found, [keys.FactorName.SLOT]) if keys.FactorName.SLOT in found else found
 
-    return keys.nearest(shown(ours), {key: shown(theirs) for key, theirs in others.items()})
+    return keys.nearest(shown(ours), {key: shown(theirs) for key, theirs in others.items() if theirs})

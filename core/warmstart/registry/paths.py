@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from warmstart.errors import WarmstartError
+from warmstart.model.keys import Factors, Subject
 from warmstart.model.messages import Caller
 
 ROOT = "v1/"
@@ -50,6 +51,15 @@ class Scope:
 
     def workload(self, caller: Caller) -> str:
         return self.folder("workloads") + _digest(caller.namespace, caller.workload, caller.member)
+
+    def series(self, caller: Caller, factors: Factors) -> str:
+        """Where new keys are counted. Workloads that run once count together if they have one image and model."""
+        if not caller.one_off_image:
+            return self.workload(caller)
+        subject = Subject.of(factors)
+        return self.folder("workloads") + _digest(
+            caller.namespace, "", caller.one_off_image, subject.model, subject.role
+        )
 
     def group(self, caller: Caller) -> str:
         return self.folder("groups") + _digest(caller.namespace, caller.workload, caller.group)

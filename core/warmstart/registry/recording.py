@@ -120,10 +120,10 @@ class Recorder:
         registry, report, caller = self._registry, self._report, self._caller
         if not report.follow_up:
             placeless = keys.placeless(self._factors)
-            registry.workloads.change(
-                self._scope.workload(caller),
-                lambda known: workload_history.after_start(known, caller, report, placeless),
-            )
+            for name in {self._scope.workload(caller), self._scope.series(caller, self._factors)}:
+                registry.workloads.change(
+                    name, lambda known: workload_history.after_start(known, caller, report, placeless)
+                )
         start = PastStart(self._now, caller.pod, report.outcome, report.reason, receipt.message, receipt.differences)
         start = replace(start, trace=report.error, worded=True)
         if report.timings.phases():

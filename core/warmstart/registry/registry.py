@@ -9,12 +9,16 @@ from warmstart.errors import RefusedError
 from warmstart.model.messages import Caller
 from warmstart.model.records import Group, InputList, Record, Usage, Workload
 from warmstart.policy import Mode, Policy
-from warmstart.registry.catalog import Catalog
+from warmstart.reasons import Reason
+from warmstart.registry.catalog import Catalog, Entry
 from warmstart.registry.group_memory import FailuresInMemory, GroupMemory, RecentFailures
 from warmstart.registry.paths import ROOT, Scope
+from warmstart.registry.searches import Searches
 from warmstart.registry.signed_documents import Documents
 from warmstart.registry.signing import Keyring
 from warmstart.stores.base import Store, StoreBlobs, check_conditional_writes
+
+_LEAST_ROOM_BYTES = 1 << 20
 
 
 class Registry:
@@ -31,6 +35,7 @@ class Registry:
         self.groups = Documents(store, keyring, Group, moves_on=True)
         self.inputs = Documents(store, keyring, InputList, moves_on=True)
         self.catalog = Catalog(store, keyring)
+        self.searches = Searches(self.catalog, clock)
         self.recent_failures: RecentFailures = FailuresInMemory(clock)
         self._conditional_writes_work = False
 
@@ -59,10 +64,16 @@ class Registry:
 
     def why_full(self) -> str:
         """Returns why the store is full, or an empty string."""
+        if (space := self.store.space()) and space.used + _LEAST_ROOM_BYTES > space.capacity:
+            return Reason.STORE_FULL.sentence(f"its volume holds {space.used} bytes")
         most = self.policy.retention.full_bytes
         if not most or (stored := sum(item.size for item in self.store.items(ROOT))) < most:
             return ""
         return f"the store holds {stored} bytes, and `retention.fullBytes` is {most}; enlarge it, or delete entries"
+
+    def entry(self, scope: Scope, key: str) -> Entry:
+        record = self.records.read_with_problems(scope.record(key))
+        return Entry(scope, key, record.document, self.usage.read(scope.usage(key)), record.problem)
 
     def group_memory(self, scope: Scope, caller: Caller) -> GroupMemory:
         return GroupMemory(self.groups if self.writes else None, self.recent_failures, scope.group(caller), caller)

@@ -1,6 +1,6 @@
 """Applies the rules to a store, on behalf of one agent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -91,20 +91,21 @@ class Session:
 
     def borrow(self, request: AcquireRequest) -> Loans:
         """The nearest lenders, for the first start of a new key. A Job builds a cache, and so borrows nothing."""
-        registry, scope, policy, now = self._registry, self._scope, self._policy, self._registry.clock()
+        registry, scope, policy = self._registry, self._scope, self._policy
         if not policy.borrow_kernels or policy.mode not in _MODES_THAT_LOAD:
             return Loans()
         if request.cold or self._is_restart(request) or self._caller.is_job:
             return Loans()
         factors = slots.own_factors(registry, scope, request.factors)
         key = keys.key_of(factors)
-        records = registry.catalog.records(scope) if borrowing.may_borrow(registry.usage.read(scope.usage(key))) else {}
-        lenders = borrowing.lenders(factors, records, now)
-        if lenders:
+        if not borrowing.may_borrow(registry.usage.read(scope.usage(key))):
+            return Loans()
+        loans = registry.searches.run(scope, ("loans", key), lambda records, at: self._loans(factors, records, at))
+        if loans:
             # If the server then fails, this pod's kernels are among the suspects.
             group = registry.group_memory(scope, pod_groups.placed(self._caller, factors))
-            group.granted(request.start, factors, _offer(key, lenders[0][1], validated=False))
-        return Loans([self._loan(lender, records[lender].factors, generation) for lender, generation in lenders])
+            group.granted(request.start, factors, replace(loans[0].offer, key=key, validated=False))
+        return Loans(loans)
 
     def for_builds(self) -> "Session":
         return Session(self._registry, self._scope.for_builds(), replace(self._caller, group=""))
@@ -237,14 +238,18 @@ class Session:
         reason = Reason.VALIDATED if offer.validated else Reason.TRIAL_PASSED
         return replace(grant, reason=reason, offer=offer, wants_full=offer.validated and lifecycle.wants_full(record))
 
-    def _loan(self, key: str, factors: keys.Factors, generation: Generation) -> Loan:
-        return Loan(
-            offer=_offer(key, generation, validated=True),
-            workload=f"{generation.namespace}/{generation.workload}"[:300],
-            code=keys.code(factors),
-            inputs=self._inputs(keys.configuration(factors)),
-            lenders=borrowing.lineage(key, generation, self._registry.clock()),
-        )
+    def _loans(self, factors: keys.Factors, records: Mapping[str, Record], at: float) -> list[Loan]:
+        """A loan dates from the listing, so that a lender which was withdrawn since then recalls it."""
+        return [
+            Loan(
+                offer=_offer(key, generation, validated=True),
+                workload=f"{generation.namespace}/{generation.workload}"[:300],
+                code=keys.code(records[key].factors),
+                inputs=self._inputs(keys.configuration(records[key].factors)),
+                lenders=borrowing.lineage(key, generation, at),
+            )
+            for key, generation in borrowing.lenders(factors, records, at)
+        ]
 
     def _likely_offers(self) -> list[Offer]:
         if not (key := self._last_key()):

@@ -5,10 +5,19 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
-from warmstart.errors import ConflictError, LimitError, NewerFormatError, RefusedError, StoreError, UntrustedError
+from warmstart.errors import (
+    ConflictError,
+    LimitError,
+    NewerFormatError,
+    RefusedError,
+    StoreError,
+    UnreadableError,
+    UntrustedError,
+)
 from warmstart.reasons import Reason
 from warmstart.registry.paths import slot_names
 from warmstart.registry.signing import Keyring
@@ -30,8 +39,12 @@ class Loaded(Generic[D]):
     document: D
     # Why it can be neither used nor replaced.
     problem: str = ""
-    # Whether its signature was accepted. With a problem, that means that a newer release wrote it.
-    is_verified: bool = False
+    # The trusted key whose signature it has. With a problem, a newer release wrote it.
+    signer: str = ""
+
+    @property
+    def is_verified(self) -> bool:
+        return bool(self.signer)
 
     def error(self) -> UntrustedError | NewerFormatError:
         return (NewerFormatError if self.is_verified else UntrustedError)(self.problem)
@@ -50,7 +63,7 @@ class Documents(Generic[D]):
         self._moves_on = moves_on
         self._queue_lock = threading.Lock()
         self._queued: dict[str, list[tuple[Callable[[D], tuple[D, Any]], Future[Any]]]] = {}
-        self._name_locks = [threading.Lock() for _ in range(64)]
+        self._name_locks = WeakValueDictionary[str, threading.Lock]()
 
     def read(self, name: str) -> D:
         return self.read_with_problems(name).document
@@ -59,11 +72,11 @@ class Documents(Generic[D]):
         return self._find(name)[1]
 
     def load(self, name: str) -> tuple[Loaded[D], Versioned | None]:
-        """The object of exactly this name, and its bytes. A bad one is read again, in case the reply was garbled."""
-        loaded = self._open(name, stored := self._store.get(name, MAX_DOCUMENT_BYTES))
-        if loaded.problem and not loaded.is_verified:
-            loaded = self._open(name, stored := self._store.get(name, MAX_DOCUMENT_BYTES))
-        return loaded, stored
+        """The object of exactly this name, and its bytes. One that the store cannot send has only a problem."""
+        try:
+            return self._load(name)
+        except UnreadableError as error:
+            return Loaded(self._kind(), str(error)), None
 
     def change(self, name: str, rule: Callable[[D], D]) -> None:
         """As `decide`, for a rule that returns only the next document."""
@@ -79,7 +92,8 @@ class Documents(Generic[D]):
         result: Future[R] = Future()
         with self._queue_lock:
             self._queued.setdefault(name, []).append((rule, result))
-        with self._name_locks[hash(name) % len(self._name_locks)]:
+            lock = self._name_locks.setdefault(name, threading.Lock())
+        with lock:
             if not result.done():
                 self._run_queued(name)
         return result.result()
@@ -96,7 +110,7 @@ class Documents(Generic[D]):
         loaded, stored = self.load(name)
         if stored is None or not loaded.is_verified:
             return False
-        return self._swap(name, self._keyring.seal(name, self._keyring.open(name, stored.data)), stored)
+        return self._swap(name, self._keyring.seal(name, self._keyring.open(name, stored.data).body), stored)
 
     def _swap(self, name: str, data: bytes, stored: Versioned) -> bool:
         """Returns False if there is nothing to change, or another writer came first."""
@@ -151,19 +165,27 @@ class Documents(Generic[D]):
     def _find(self, name: str) -> tuple[str, Loaded[D], Versioned | None]:
         """The first slot that is absent or usable, or else the last."""
         for slot in slot_names(name) if self._moves_on else [name]:
-            loaded, stored = self.load(slot)
+            loaded, stored = self._load(slot)
             if not loaded.problem:
                 break
         return slot, loaded, stored
+
+    def _load(self, name: str) -> tuple[Loaded[D], Versioned | None]:
+        """A bad object is read again, in case the reply was garbled."""
+        loaded = self._open(name, stored := self._store.get(name, MAX_DOCUMENT_BYTES))
+        if loaded.problem and not loaded.is_verified:
+            loaded = self._open(name, stored := self._store.get(name, MAX_DOCUMENT_BYTES))
+        return loaded, stored
 
     def _open(self, name: str, stored: Versioned | None) -> Loaded[D]:
         if stored is None:
             return Loaded(self._kind())
         try:
-            return Loaded(msgspec.json.decode(self._keyring.open(name, stored.data), type=self._kind), is_verified=True)
+            signer, body = self._keyring.open(name, stored.data)
         except UntrustedError as error:
             return Loaded(self._kind(), str(error))
+        try:
+            return Loaded(msgspec.json.decode(body, type=self._kind), signer=signer)
         except msgspec.ValidationError as error:
             # A trusted signer writes only what it can read, so it must be a newer release.
-            problem = f"{name} was written by a newer warmstart ({error}); upgrade this one"
-            return Loaded(self._kind(), problem, is_verified=True)
+            return Loaded(self._kind(), f"{name} was written by a newer warmstart ({error}); upgrade this one", signer)

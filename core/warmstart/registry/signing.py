@@ -1,7 +1,9 @@
 """Ed25519 envelopes. A signature covers the document's name too, so a document cannot be moved."""
 
 import base64
+import sys
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -17,6 +19,13 @@ class _Envelope(msgspec.Struct):
     signer: str
     signature: bytes
     body: msgspec.Raw
+
+
+class Opened(NamedTuple):
+    """A document whose signature holds."""
+
+    signer: str
+    body: bytes
 
 
 def new_private_key() -> bytes:
@@ -44,7 +53,7 @@ class Keyring:
     def seal(self, name: str, body: bytes) -> bytes:
         return msgspec.json.encode(_Envelope(self.public, self._private.sign(_signed(name, body)), msgspec.Raw(body)))
 
-    def open(self, name: str, data: bytes) -> bytes:
+    def open(self, name: str, data: bytes) -> Opened:
         envelope = _envelope(name, data)
         if envelope.signer not in self._trusted:
             raise UntrustedError(f"{name} is signed by {envelope.signer[:60]!r}, which is not a trusted key")
@@ -53,14 +62,16 @@ class Keyring:
             self._trusted[envelope.signer].verify(envelope.signature, _signed(name, body))
         except InvalidSignature as error:
             raise UntrustedError(f"{name} was altered or moved after it was signed") from error
-        return body
+        return Opened(sys.intern(envelope.signer), body)
 
 
 def _envelope(name: str, data: bytes) -> _Envelope:
     try:
         return msgspec.json.decode(data, type=_Envelope)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise UntrustedError(f"{name} is not a signed document") from error
+        raise UntrustedError(
+            f"{name} is not a signed document" if data else f"{name} is empty or unreadable"
+        ) from error
 
 
 def _signed(name: str, body: bytes) -> bytes:

@@ -35,7 +35,7 @@ def lenders(factors: keys.Factors, records: Mapping[str, Record], now: float) ->
         and keys.compiler_inputs(record.factors) == inputs
         and all(code.get(name, value) == value for name, value in keys.code(record.factors).items())
     ]
-    able.sort(key=lambda pair: (len(keys.differences(records[pair[0]].factors, factors)), pair[0]))
+    able.sort(key=lambda pair: (keys.distance(records[pair[0]].factors, factors), pair[0]))
     return able[:_MOST_LOANS]
 
 

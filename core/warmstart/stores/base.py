@@ -8,6 +8,7 @@ from warmstart.archive.manifest import MAX_OBJECT_BYTES
 from warmstart.errors import ConflictError, UnsafeStoreError
 from warmstart.model.messages import Link
 
+LINK_SECONDS = 300
 # All that a test of the store ever writes.
 CHECK_CONTENTS = (b"first", b"second", b"third", b"fourth", b"warmstart")
 
@@ -27,6 +28,13 @@ class Item(NamedTuple):
     modified: float
     # Changes whenever the object does.
     stamp: str
+
+
+class Space(NamedTuple):
+    """The bytes on a volume, under all prefixes, and the most that uploads may bring them to."""
+
+    used: int
+    capacity: int
 
 
 class Store(Protocol):
@@ -52,6 +60,9 @@ class Store(Protocol):
 
     def link(self, method: str, name: str, size: int) -> Link:
         """A short-lived URL that allows one method on one object."""
+
+    def space(self) -> Space | None:
+        """None unless the store has a volume to itself."""
 
 
 class StoreBlobs:

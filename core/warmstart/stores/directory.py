@@ -7,16 +7,22 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from warmstart.archive.manifest import digest_of
-from warmstart.errors import ConflictError, StoreError
+from warmstart.errors import ConflictError, StoreError, StoreFullError
 from warmstart.model.messages import Link
 from warmstart.stores.base import Item, Versioned
 
 # A document begins with its signature, so its first bytes tell its versions apart.
 _VERSIONED_BYTES = 4096
+# Errors that are about one object: a symlink, a folder in its place, its mode, and the disk's damage to it.
+_UNREADABLE = (errno.ELOOP, errno.EISDIR, errno.EACCES, errno.EIO, errno.EBADMSG, errno.EUCLEAN)
+# The version with which a write replaces whatever is there.
+ANY = "*"
+DRAFT_SUFFIX = ".tmp"
 
 
 class DirectoryStore:
@@ -31,45 +37,52 @@ class DirectoryStore:
         return str(self._root)
 
     def get(self, name: str, max_bytes: int) -> Versioned | None:
+        """An unreadable object reads as empty, so that it fails verification as a torn one does."""
         with self._errors():
             try:
-                with open(self._path(name), "rb", opener=_unfollowed) as file:
+                with open(self.path(name), "rb", opener=_unfollowed) as file:
                     data = file.read(min(max_bytes + 1, os.fstat(file.fileno()).st_size))
             except FileNotFoundError:
                 return None
             except OSError as error:
-                if error.errno != errno.ELOOP:
+                if error.errno not in _UNREADABLE or not os.path.lexists(self.path(name)):
                     raise
-                data = b""  # Read a symlink as empty, so that it fails verification.
-        return Versioned(data, _version(data))
+                data = b""
+        return Versioned(data, version_of(data))
 
     def put(self, name: str, data: bytes) -> None:
-        path = Path(self._path(name))
-        temporary = path.with_name(f".{secrets.token_hex(8)}.tmp")
+        with self.writing(name) as file:
+            file.write(data)
+
+    def compare_and_swap(self, name: str, data: bytes, version: str | None) -> None:
+        with self.writing(name, version) as file:
+            file.write(data)
+
+    @contextmanager
+    def writing(self, name: str, version: str | None = ANY) -> Iterator[BinaryIO]:
+        """Yields a draft. Once the block has ended without an error, that is the object, and is on the disk."""
+        path = Path(self.path(name))
+        draft = path.with_name(f".{secrets.token_hex(8)}{DRAFT_SUFFIX}")
         with self._errors():
             self._make_folders(name.rpartition("/")[0])
             try:
-                with open(temporary, "xb") as file:
+                with open(draft, "xb") as file:
                     self._share(file.fileno(), 0o066)
-                    file.write(data)
-                temporary.replace(path)
+                    yield file
+                    file.flush()
+                    os.fsync(file)
+                with nullcontext() if version == ANY else self._unchanged(name, version):
+                    draft.replace(path)
+                sync_folder(path.parent)
             finally:
-                temporary.unlink(missing_ok=True)
-
-    def compare_and_swap(self, name: str, data: bytes, version: str | None) -> None:
-        with self._errors():
-            self._root.mkdir(parents=True, exist_ok=True)
-            with open(self._root / ".lock", "a", opener=_unfollowed) as lock:
-                self._share(lock.fileno(), 0o066)
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                current = self.get(name, _VERSIONED_BYTES)
-                if (current.version if current else None) != version:
-                    raise ConflictError(f"{name} has changed")
-                self.put(name, data)
+                draft.unlink(missing_ok=True)
 
     def delete(self, name: str) -> None:
         with self._errors():
-            Path(self._path(name)).unlink(missing_ok=True)
+            path = Path(self.path(name))
+            with suppress(FileNotFoundError):
+                path.unlink()
+                sync_folder(path.parent)
         if "/data/" in name or "/build-data/" in name:
             with suppress(OSError):
                 (self._root / name).parent.rmdir()
@@ -96,7 +109,24 @@ class DirectoryStore:
             return [entry.name for entry in self._entries(folder) if entry.is_dir(follow_symlinks=False)]
 
     def link(self, method: str, name: str, size: int) -> Link:
-        raise StoreError(f"{self} is a folder and has no URLs; a cluster needs an S3 store")
+        raise StoreError(f"{self} is a folder and has no URLs; a cluster needs a bucket or the built-in store")
+
+    def space(self) -> None:
+        return None
+
+    def path(self, name: str) -> str:
+        folder, _, last = name.rpartition("/")
+        return f"{self._folder(folder)}/{last}"
+
+    @contextmanager
+    def _unchanged(self, name: str, version: str | None) -> Iterator[None]:
+        with open(self._root / ".lock", "a", opener=_unfollowed) as lock:
+            self._share(lock.fileno(), 0o066)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            current = self.get(name, _VERSIONED_BYTES)
+            if (current.version if current else None) != version:
+                raise ConflictError(f"{name} has changed")
+            yield
 
     def _make_folders(self, folder: str) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
@@ -110,6 +140,7 @@ class DirectoryStore:
                     self._share(made, 0o077)
                 finally:
                     os.close(made)
+                sync_folder(path.parent)
 
     def _share(self, fd: int, bits: int) -> None:
         """Whoever may write to the root folder may write to what is made in it, whatever this user's umask."""
@@ -118,10 +149,6 @@ class DirectoryStore:
         if wanted & ~mode:
             with suppress(PermissionError):  # It is another user's lock, or the file system has no modes.
                 os.fchmod(fd, mode | wanted)
-
-    def _path(self, name: str) -> str:
-        folder, _, last = name.rpartition("/")
-        return f"{self._folder(folder)}/{last}"
 
     def _folder(self, folder: str) -> str:
         """Others may write to a shared store. Their symlinks must not send a write or a delete outside it."""
@@ -143,12 +170,22 @@ class DirectoryStore:
         try:
             yield
         except OSError as error:
-            raise StoreError(f"the store folder {self} cannot be used: {error.strerror}") from error
+            kind = StoreFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else StoreError
+            raise kind(f"the store folder {self} cannot be used: {error.strerror}") from error
+
+
+def sync_folder(path: Path) -> None:
+    """Writes a folder's list of names to the disk."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
 
 
 def _unfollowed(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
 
 
-def _version(data: bytes) -> str:
+def version_of(data: bytes) -> str:
     return digest_of(data[:_VERSIONED_BYTES])

@@ -4,17 +4,20 @@ import re
 import ssl
 import threading
 from collections.abc import Callable
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 
 from warmstart.archive.manifest import MAX_OBJECT_BYTES
-from warmstart.errors import StoreError
+from warmstart.errors import StoreError, StoreFullError
 from warmstart.model.messages import Link
 from warmstart.stores.retries import retrying
 
 _ATTEMPTS = 4
 _FIRST_PAUSE_SECONDS = 0.3
+_TIMEOUT = urllib3.Timeout(connect=3, read=15)
 _ERROR_CODE = re.compile(rb"<Code>([A-Za-z.]{1,60})</Code>")
 
 
@@ -52,23 +55,38 @@ class Transfers:
                 response.close()
             response.release_conn()
         except urllib3.exceptions.HTTPError as error:
+            host = f"{host} through the proxy" if isinstance(error, urllib3.exceptions.ProxyError) else host
             raise _TransferError(f"{method} to {host} failed ({type(error).__name__})") from None
         if response.status == 200:
             return data
+        if response.status == 507:
+            raise StoreFullError(f"{host} refused an upload")
         code = found[1].decode() if (found := _ERROR_CODE.search(data[:1000])) else ""
         if response.status == 404 and method == "GET" and code != "NoSuchBucket":
             return None
         raise _TransferError(f"{method} to {host} was answered with HTTP {response.status} {code}".rstrip())
 
     def _pool(self, link: Link) -> urllib3.PoolManager:
-        secure = link.url.startswith("https:")
+        url = urlsplit(link.url)
+        proxy = "" if link.direct or proxy_bypass(url.netloc) else getproxies().get(url.scheme, "")
         with self._lock:
-            name = f"{secure}{link.ca_pem}"
+            name = f"{url.scheme} {proxy} {link.ca_pem}"
             if name not in self._pools:
-                try:
-                    context = ssl.create_default_context(cadata=link.ca_pem or None) if secure else None
-                except (ssl.SSLError, TypeError) as error:
-                    raise StoreError("the store's caBundle must hold PEM certificates and nothing else") from error
-                timeout = urllib3.Timeout(connect=3, read=15)
-                self._pools[name] = urllib3.PoolManager(maxsize=8, retries=False, timeout=timeout, ssl_context=context)
+                self._pools[name] = _connect(url.scheme == "https", proxy, link.ca_pem)
             return self._pools[name]
+
+
+def _connect(secure: bool, proxy: str, ca_pem: str) -> urllib3.PoolManager:
+    try:
+        context = ssl.create_default_context(cadata=ca_pem or None) if secure else None
+    except (ssl.SSLError, TypeError) as error:
+        raise StoreError("the store's caBundle must hold PEM certificates and nothing else") from error
+    options: dict[str, Any] = {"maxsize": 8, "retries": False, "timeout": _TIMEOUT, "ssl_context": context}
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    try:
+        address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        headers = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
+        return urllib3.ProxyManager(address.url, proxy_headers=headers, **options)
+    except ValueError:  # Its text may quote a password.
+        raise StoreError("HTTPS_PROXY or HTTP_PROXY is not of the form http://HOST:PORT") from None

@@ -14,14 +14,14 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 from msgspec import Meta, Struct
 
-from warmstart.errors import ConflictError, StoreError
+from warmstart.errors import ConflictError, StoreError, UnreadableError
 from warmstart.model.messages import Link
-from warmstart.stores.base import Item, Versioned
+from warmstart.stores.base import LINK_SECONDS, Item, Versioned
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-LINK_SECONDS = 300
+BUCKET_PATTERN = "[a-zA-Z0-9][a-zA-Z0-9._-]{1,253}[a-zA-Z0-9]"
 # S3 answers 409 when two conditional writes overlap, and 404 for If-Match on an object that was deleted.
 _CONFLICTS = {"PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"}
 _ENCRYPTION_HEADERS = {
@@ -36,10 +36,7 @@ _SECRETS = re.compile(r"(?<=//)\S*(?=@)|(?<=header value ).*", re.DOTALL)
 class S3Settings(Struct, rename="camel", frozen=True):
     """Where a bucket is, and how to connect to it."""
 
-    bucket: Annotated[
-        str,
-        Meta(pattern=r"^[a-zA-Z0-9][a-zA-Z0-9._-]{1,253}[a-zA-Z0-9]$", description="The bucket's name. It must exist."),
-    ]
+    bucket: Annotated[str, Meta(pattern=f"^{BUCKET_PATTERN}$")]
     prefix: Annotated[str, Meta(max_length=200, description="Key prefix (a folder) within the bucket.")] = ""
     region: Annotated[
         str, Meta(pattern=r"^[a-zA-Z0-9-]*$", description="The bucket's region. Empty for the AWS SDK's default.")
@@ -107,7 +104,10 @@ class S3Store:
                 if "ETag" not in response:
                     raise StoreError(f"{self} does not answer as S3 does; check the endpoint and its port")
                 whole = response.get("ContentLength", max_bytes + 1) <= max_bytes
-                return Versioned(body.read(None if whole else max_bytes + 1), response["ETag"])
+                try:
+                    return Versioned(body.read(None if whole else max_bytes + 1), response["ETag"])
+                except BotoCoreError as error:
+                    raise UnreadableError(f"{self} broke off while it sent {name} ({type(error).__name__})") from None
 
     def put(self, name: str, data: bytes) -> None:
         with self._errors():
@@ -155,6 +155,9 @@ class S3Store:
         with self._errors():
             url = self._client.generate_presigned_url(f"{method.lower()}_object", params, LINK_SECONDS)
         return Link(url, headers, self._settings.ca_bundle)
+
+    def space(self) -> None:
+        return None
 
     def _connect(self, session: boto3.Session, style: Literal["path", "virtual"] | None) -> "S3Client":
         config = Config(

@@ -39,10 +39,20 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: prewarm
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: prewarm
           image: warmstart:0.1.0 # The image that the operator runs.
           command: [warmstart, prewarm, -f, /manifests/deployment.yaml]
+          resources:
+            requests: {cpu: 50m, memory: 128Mi}
+            limits: {cpu: 500m, memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: manifests, mountPath: /manifests}
       volumes:

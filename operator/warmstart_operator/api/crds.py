@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from warmstart.policy import Policy
 from warmstart.registry.catalog import EntryView
-from warmstart.stores.s3 import S3Settings
+from warmstart.stores.s3 import BUCKET_PATTERN, S3Settings
 
 GROUP = "warmstart.dev"
 VERSION = "v1alpha1"
@@ -15,8 +15,13 @@ ENTRIES = "compilecacheentries"
 
 
 class StoreSpec(S3Settings, rename="camel", frozen=True):
-    """A CompileCache's bucket, and the Secret with its credentials."""
+    """A CompileCache's bucket with the Secret for its credentials, or the built-in store."""
 
+    bucket: Annotated[str, Meta(pattern=f"^({BUCKET_PATTERN})?$", description="The bucket's name. It must exist.")] = ""
+    builtin: Annotated[
+        bool,
+        Meta(description="Use the store that the chart runs on a volume. Of the other fields, only `prefix` applies."),
+    ] = False
     credentials_secret: Annotated[
         str,
         Meta(
@@ -30,7 +35,7 @@ class StoreSpec(S3Settings, rename="camel", frozen=True):
 class CacheSpec(Policy, rename="camel", frozen=True, kw_only=True):
     """The spec of a CompileCache."""
 
-    store: Annotated[StoreSpec, Meta(description="The S3 bucket that holds the caches.")]
+    store: Annotated[StoreSpec, Meta(description="The S3 bucket that holds the caches, or `{builtin: true}`.")]
     namespaces: Annotated[list[str], Meta(description="Namespaces whose pods may use it. `*` matches any text.")] = (
         field(default_factory=lambda: ["*"])
     )

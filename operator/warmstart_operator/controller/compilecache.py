@@ -12,13 +12,13 @@ from warmstart.policy import Mode
 from warmstart.registry.catalog import Entry
 from warmstart_operator import caches
 from warmstart_operator.api.crds import CACHES, CacheSpec, CacheStatus
-from warmstart_operator.caches import UnreadableSpecError
+from warmstart_operator.caches import Cache, UnreadableSpecError
 from warmstart_operator.controller.conditions import ConditionUpdate, condition
 from warmstart_operator.controller.index import CompileCache, Index
 from warmstart_operator.controller.mirror import Mirror
 from warmstart_operator.controller.store_sync import EntryRef, StoreSync
 from warmstart_operator.kube import pods
-from warmstart_operator.kube.client import Json, Kube, dig
+from warmstart_operator.kube.client import Json, Kube
 from warmstart_operator.metrics.collectors import ControllerMetrics
 from warmstart_operator.settings import Settings
 
@@ -35,6 +35,7 @@ class _State:
     spec_problem: str = ""
     public_keys: list[str] = field(default_factory=list)
     reported: set[EntryRef] = field(default_factory=set)
+    was_changed: bool = False
 
     @property
     def all_entries(self) -> list[Entry]:
@@ -67,13 +68,22 @@ class CompileCaches:
         """Has the CompileCaches that use the Secret opened again, and returns their names. None means any Secret."""
         users = [
             name
-            for name in self._states
-            if (cache := self._index.cache(name))
-            and secret in (None, self._settings.signing_secret, dig(cache.body, "spec", "store", "credentialsSecret"))
+            for name, state in self._states.items()
+            if secret in (None, self._settings.signing_secret)
+            or (state.store and secret == caches.secret_of(state.store.cache.spec.store, self._settings))
+            or state.store is None
         ]
         for name in users:
             self._states[name].generation = None
         return users
+
+    def opened(self) -> dict[str, Cache]:
+        return {name: state.store.cache for name, state in self._states.items() if state.store}
+
+    def note_change(self, name: str) -> None:
+        """Has the store listed at its next reconcile, since a command has changed it."""
+        if name in self._states:
+            self._states[name].was_changed = True
 
     def candidates(self) -> Iterator[tuple[CacheSpec, Entry]]:
         """Each entry that has a Candidate, with the spec that governs it."""
@@ -106,9 +116,13 @@ class CompileCaches:
                 state.generation = None
                 raise
         reported, state.reported = state.reported, set()
+        others = [caches.spec_or_none(each.body) for each in self._index.all_caches()]
         try:
             if state.store:
-                await run(state.thread, state.store.sync, reported)
+                if state.was_changed:
+                    state.store.list_soon()
+                state.was_changed = False
+                await run(state.thread, state.store.sync, reported, others)
         except Exception:
             state.reported |= reported
             await self._show(state, found)
@@ -116,7 +130,7 @@ class CompileCaches:
         await self._show(state, found)
         if state.store is None:
             return None
-        await run(state.thread, state.store.collect_if_due)
+        await run(state.thread, state.store.collect_if_due, others)
         return state.store.seconds_until_due
 
     async def _show(self, state: _State, cache: CompileCache) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 
 from warmstart_operator.api import names
 from warmstart_operator.api.crds import CACHES
-from warmstart_operator.controller import validation
+from warmstart_operator.controller import admin, validation
 from warmstart_operator.controller.compilecache import CompileCaches
-from warmstart_operator.controller.image_pulls import ImagePulls
 from warmstart_operator.controller.index import CompileCache, Index, Indexed, Job, Pod, Workload, WorkloadRef
 from warmstart_operator.controller.pod_status import PodRef, PodStatus
 from warmstart_operator.controller.prewarm import DeploymentPrewarm
 from warmstart_operator.controller.store_sync import EntryRef
+from warmstart_operator.controller.stuck_agents import StuckAgents
 from warmstart_operator.controller.validation import ValidationJobs
 from warmstart_operator.controller.workload_status import WorkloadStatus
 from warmstart_operator.kube.client import Kube
@@ -35,12 +35,14 @@ class Dispatcher:
 
     def __init__(self, kube: Kube, settings: Settings, index: Index, metrics: ControllerMetrics) -> None:
         self._kube = kube
+        self._settings = settings
+        self._commands: asyncio.Server | None = None
         self._image = settings.agent_source
         self._index = index
         self._caches = CompileCaches(kube, settings, index, metrics, self._store_changed)
         self._validation = ValidationJobs(kube, settings, index, self._caches)
         self._prewarm = DeploymentPrewarm(kube, settings, index)
-        self._pulls = ImagePulls(kube, settings, index, metrics)
+        self._stuck_agents = StuckAgents(kube, settings, index, metrics)
         self._cache_queue = WorkQueue(
             "sync the CompileCache",
             self._caches.reconcile,
@@ -51,21 +53,26 @@ class Dispatcher:
         self._pod_queue = WorkQueue("annotate the pod", PodStatus(kube, index).reconcile)
         self._validation_queue = WorkQueue("run the Job", self._validation.reconcile)
         self._prewarm_queue = WorkQueue("pre-warm", self._prewarm.reconcile)
-        self._pull_queue = WorkQueue("check pulls of the image", self._pulls.reconcile)
+        self._stuck_queue = WorkQueue("check the agents of the image", self._stuck_agents.reconcile)
         self._sweep_queue = WorkQueue("look for", self._sweep)
         self._queues: list[WorkQueue[Any]] = [
             *(self._cache_queue, self._status_queue, self._pod_queue, self._validation_queue),
-            *(self._prewarm_queue, self._pull_queue, self._sweep_queue),
+            *(self._prewarm_queue, self._stuck_queue, self._sweep_queue),
         ]
         # kopf could watch Secrets only in all namespaces, for which the controller has no right.
         self._secrets = Watch(kube, "secrets", settings.namespace, self._secret_changed)
-        self._pull_queue.add(self._image)
+        self._stuck_queue.add(self._image)
         self._sweep_queue.add("missed deletions", _SWEEP_SECONDS)
 
     def stuck(self) -> list[str]:
         return [problem for queue in self._queues for problem in queue.stuck()]
 
+    async def take_commands(self) -> None:
+        self._commands = await admin.listen(self._kube, self._settings, self._caches.opened, self._commanded)
+
     def close(self) -> None:
+        if self._commands:
+            self._commands.close()
         self._secrets.stop()
         for queue in self._queues:
             queue.close()
@@ -84,8 +91,8 @@ class Dispatcher:
                 self._status_queue.add(found.ref, _BATCH_SECONDS)
                 if found.deadline or (found.skip and not found.outcome):
                     self._pod_queue.add(PodRef(found.ref, found.subject.name))
-                if self._pulls.concerns(found):
-                    self._pull_queue.add(self._image, _BATCH_SECONDS)
+                if self._stuck_agents.concerns(found):
+                    self._stuck_queue.add(self._image, _BATCH_SECONDS)
                 if found.job:
                     self._job_changed(found.ref, found.job)
 
@@ -93,6 +100,10 @@ class Dispatcher:
         """The pod has reported a start or a publish, so its key's entry has probably changed."""
         self._caches.note_report(pod.cache, EntryRef(pod.subject.namespace, pod.key))
         self._cache_queue.add(pod.cache, _BATCH_SECONDS)
+
+    def _commanded(self, cache: str) -> None:
+        self._caches.note_change(cache)
+        self._cache_queue.add(cache)
 
     def _job_changed(self, ref: WorkloadRef, label: str) -> None:
         if validation.is_validation(label):

@@ -15,8 +15,6 @@ from warmstart_operator.kube.client import Json, dig, unix_time
 from warmstart_operator.kube.events import EventTarget
 from warmstart_operator.kube.start_status import Skip, StartStatus
 
-_CANNOT_PULL = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
-
 
 class WorkloadRef(NamedTuple):
     """A workload, such as `Deployment/llm`, and its namespace."""
@@ -45,8 +43,8 @@ class Pod:
     # Changes whenever the pod reports a start or a publish.
     reports: int
     agent_image: str
-    cannot_pull: bool
-    has_pulled: bool
+    agent_is_stuck: bool
+    agent_has_started: bool
     deadline: ReportDeadline | None
     created_at: float
 
@@ -55,7 +53,7 @@ class Pod:
         start, annotations = start_status.read(body, names.START, StartStatus), pods.annotations(body)
         reported = start or start_status.read(body, names.PUBLISHED, PublishReport)
         agent: Json = next((c for c in body["spec"].get("initContainers") or [] if c["name"] == names.AGENT), {})
-        agent_state, skip = pods.container_status(body, names.AGENT).get("state", {}), start_status.skip_of(body)
+        skip = start_status.skip_of(body)
         ended = dig(body, "status", "phase") in ("Succeeded", "Failed")
         return cls(
             subject=pods.subject(body),
@@ -69,8 +67,8 @@ class Pod:
             key=sys.intern(reported.key[:64]) if reported else "",
             reports=hash((annotations.get(names.START), annotations.get(names.PUBLISHED))),
             agent_image=sys.intern(agent.get("image", "")),
-            cannot_pull=dig(agent_state, "waiting", "reason") in _CANNOT_PULL,
-            has_pulled="running" in agent_state,
+            agent_is_stuck=pods.agent_is_stuck(body),
+            agent_has_started=bool(pods.container_status(body, names.AGENT).get("started")),
             deadline=None if skip or pods.is_leaving(body) else silence.deadline(body, start),
             created_at=unix_time(body["metadata"]["creationTimestamp"]),
         )
@@ -86,6 +84,8 @@ class Workload:
     # The annotation is on the workload itself, where it does nothing.
     misplaced: bool
     replicas: int
+    # Whether its controller has yet to create a pod, or has failed to.
+    lacks_pods: bool
     # warmstart's own conditions, by type.
     conditions: dict[str, Json]
     # The fingerprint of its pod template, if that is to be pre-warmed.
@@ -102,13 +102,14 @@ class Workload:
         asked = pods.annotations(body).get(names.PREWARM) == "true"
         is_idle = body["spec"].get("replicas") == 0 or bool(body["spec"].get("paused"))
         wanted = asked and annotated and is_idle and kind == "Deployment"
-        ours = (names.WARM_CONDITION, names.PREWARMED_CONDITION)
+        ours, replicas = (names.WARM_CONDITION, names.PREWARMED_CONDITION), dig(body, "status", "replicas") or 0
         return cls(
             subject=EventTarget.of("apps/v1", kind, body),
             ref=WorkloadRef(metadata["namespace"], f"{kind}/{metadata['name']}"),
             annotated=annotated,
             misplaced=is_own and not annotated and names.CACHE in pods.annotations(body),
-            replicas=dig(body, "status", "replicas") or 0,
+            replicas=replicas,
+            lacks_pods=replicas < body["spec"].get("replicas", 1) or bool(pods.condition(body, "ReplicaFailure")),
             conditions={name: found for name in ours if (found := pods.condition(body, name))},
             prewarm=pods.fingerprint(template) if wanted else "",
             asks_for_prewarm=asked,
@@ -196,6 +197,9 @@ class Index:
 
     def cache(self, name: str) -> CompileCache | None:
         return next(reversed(self._existing(self.caches_by_name.get(name, ()))), None)
+
+    def all_caches(self) -> list[CompileCache]:
+        return [cache for found in self.caches_by_name.values() for cache in self._existing(found)]
 
     def everything(self) -> list[Indexed]:
         indices: list[Mapping[Any, Iterable[Any]]] = [

@@ -70,6 +70,10 @@ class Mirror:
         self._digests[place] = digest
         self._absent.discard(place[0])
 
+    def remove(self, view: EntryView) -> None:
+        self._kube.delete(ENTRIES, *self._place(view))
+        self._digests.pop(self._place(view), None)
+
     def _overwrite(self, place: tuple[str, str], body: Json) -> bool:
         """Returns whether the object exists. A merge patch would keep the factors that `gc` has erased."""
         fields = {f"/metadata/{name}": value for name, value in body["metadata"].items() if name != "name"}
@@ -79,7 +83,7 @@ class Mirror:
 
     def _relist(self) -> None:
         listed = self._kube.items(ENTRIES, None, metadata_only=True, labelSelector=f"{_CACHE_UID}={self._uid}")
-        found = [each["metadata"] for each in listed]
+        found = (each["metadata"] for each in listed)
         self._digests = {(each["namespace"], each["name"]): dig(each, "annotations", _DIGEST) or "" for each in found}
         self._absent, self._relist_at = set(), time.monotonic() + _RELIST_SECONDS
 

@@ -4,12 +4,17 @@ import asyncio
 import time
 from typing import NamedTuple
 
+from cachetools import TTLCache
+
 from warmstart.reasons import Outcome
 from warmstart_operator.api import names
 from warmstart_operator.controller.index import Index, Pod, WorkloadRef
 from warmstart_operator.kube import start_status
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.kube.start_status import StartStatus
+
+# A report that met an outage of the API server comes again within this time of its end.
+_RESEND_SECONDS = 12
 
 
 class PodRef(NamedTuple):
@@ -37,15 +42,21 @@ class PodStatus:
     def __init__(self, kube: Kube, index: Index) -> None:
         self._kube = kube
         self._index = index
+        # When the API server first confirmed that a pod's report was overdue, by the pod's UID.
+        self._overdue_since: TTLCache[str, float] = TTLCache(100_000, 10 * _RESEND_SECONDS)
 
     async def reconcile(self, key: PodRef) -> float | None:
-        pod, now = (
-            next((p for p in reversed(self._index.pods(key.ref)) if p.subject.name == key.name), None),
-            time.time(),
-        )
-        if pod and (status := status_for(pod, now)):
-            await asyncio.to_thread(start_status.emit_start, self._kube, pod.subject, status)
-            await asyncio.to_thread(start_status.annotate, self._kube, pod.subject, names.START, status)
-        elif pod and pod.deadline:
-            return pod.deadline.at - now
+        pod = next((p for p in reversed(self._index.pods(key.ref)) if p.subject.name == key.name), None)
+        if pod is None or status_for(pod, time.time()) is None:
+            return pod.deadline.at - time.time() if pod and pod.deadline else None
+        subject, since = pod.subject, self._overdue_since.pop(pod.subject.uid, None)
+        body = await asyncio.to_thread(self._kube.get, "pods", subject.namespace, subject.name)
+        if body is None or (status := status_for(Pod.of(body), now := time.time())) is None:
+            return None
+        if pod.deadline and now < (since := since or now) + _RESEND_SECONDS:
+            self._overdue_since[subject.uid] = since
+            return since + _RESEND_SECONDS - now
+        version = body["metadata"]["resourceVersion"]
+        await asyncio.to_thread(start_status.annotate, self._kube, subject, names.START, status, version)
+        await asyncio.to_thread(start_status.emit_start, self._kube, subject, status)
         return None

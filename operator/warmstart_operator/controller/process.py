@@ -50,6 +50,7 @@ async def start(memo: kopf.Memo, **indices: Any) -> None:
         indices["caches_by_name"],
     )
     memo.dispatcher = Dispatcher(memo.kube, memo.settings, index, memo.metrics)
+    await memo.dispatcher.take_commands()
 
 
 @kopf.on.cleanup(registry=registry)

@@ -10,10 +10,10 @@ from warmstart_operator.kube.start_status import StartStatus
 
 REASONS = (Reason.GATEWAY_UNREACHABLE, Reason.EARLY_EXIT, Reason.HOOK_NEVER_RAN)
 # A report is overdue this long after the engine became Ready or ended. Without a probe, Ready says little.
-_REPORT_SECONDS = 20
+_REPORT_SECONDS = 10
 _UNPROBED_REPORT_SECONDS = 1800
 # An agent calls the gateway as it starts, and keeps trying.
-_CONNECT_SECONDS = 45
+_CONNECT_SECONDS = 35
 
 
 class ReportDeadline(NamedTuple):

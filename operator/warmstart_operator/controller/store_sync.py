@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from warmstart.admin import actions, retention
@@ -11,6 +11,8 @@ from warmstart.errors import WarmstartError
 from warmstart.policy import Mode
 from warmstart.registry.catalog import Entry
 from warmstart.registry.paths import KEY_PATTERN, SHARED_SCOPE, Scope, with_builds
+from warmstart.stores.base import LINK_SECONDS
+from warmstart_operator.api.crds import CacheSpec
 from warmstart_operator.caches import Cache
 from warmstart_operator.controller.conditions import ConditionUpdate
 from warmstart_operator.controller.mirror import Mirror
@@ -51,7 +53,10 @@ class StoreSync:
         collects = self.works and self.cache.registry.writes
         return max(min(self._list_at, self._collect_at if collects else self._list_at) - time.monotonic(), 0)
 
-    def sync(self, reported: Iterable[EntryRef]) -> None:
+    def list_soon(self) -> None:
+        self._list_at = 0
+
+    def sync(self, reported: Iterable[EntryRef], others: Sequence[CacheSpec | None]) -> None:
         """Lists the whole store if that is due, and otherwise reads only the entries that pods reported on."""
         if self.cache.spec.mode is Mode.OFF:
             self.ready = ConditionUpdate("False", "ModeOff", "The mode is Off, so the bucket is not used.")
@@ -61,7 +66,7 @@ class StoreSync:
         if not lists and not self.works:
             return
         try:
-            found = self._list() if lists else self._read(reported)
+            found = self._list(others) if lists else self._read(reported)
         except WarmstartError as error:
             self._failures += 1
             self._list_at = time.monotonic() + backoff(self._failures)
@@ -78,26 +83,24 @@ class StoreSync:
             for view in views:
                 self._mirror.put(view)
 
-    def collect_if_due(self) -> None:
+    def collect_if_due(self, others: Sequence[CacheSpec | None]) -> None:
         if not (self.works and self.cache.registry.writes and time.monotonic() >= self._collect_at):
             return
-        self._collect_at = time.monotonic() + min(self.cache.spec.retention.grace_seconds, _LONGEST_GC_SECONDS)
-        for removal in retention.collect(self.cache.registry, self.cache.scopes(), dry_run=False):
+        longest = LINK_SECONDS if self.cache.spec.store.builtin else _LONGEST_GC_SECONDS  # A volume can fill up.
+        self._collect_at = time.monotonic() + min(self.cache.spec.retention.grace_seconds, longest)
+        for removal in retention.collect(self.cache.registry, self.cache.scopes(others), dry_run=False):
             if removal.action is not Action.KEEP:
                 log.info("gc: %s %s/%s: %s", removal.action, removal.namespace, removal.key, removal.why)
-                self._list_at = 0
+                self.list_soon()
 
-    def _list(self) -> list[Entry]:
+    def _list(self, others: Sequence[CacheSpec | None]) -> list[Entry]:
         findings = [] if self.works else actions.examine(self.cache.registry, Scope(SHARED_SCOPE), links=True)
         if fault := next((finding for finding in findings if not finding.ok), None):
             raise WarmstartError(f"{fault.check}: {fault.detail.rstrip('.')}. {fault.remedy}")
-        return self.cache.registry.catalog.entries(with_builds(self.cache.scopes()))
+        return self.cache.registry.catalog.entries(with_builds(self.cache.scopes(others)))
 
     def _read(self, reported: Iterable[EntryRef]) -> list[Entry]:
         """Whoever may edit a pod can put any key in its annotation, so each is checked."""
-        cache, registry, entries = self.cache, self.cache.registry, []
+        cache = self.cache
         valid = [ref for ref in reported if KEY_PATTERN.fullmatch(ref.key) and cache.allows(ref.namespace)]
-        for scope, key in {(cache.scope(ref.namespace), ref.key) for ref in valid}:
-            record = registry.records.read_with_problems(scope.record(key))
-            entries.append(Entry(scope, key, record.document, registry.usage.read(scope.usage(key)), record.problem))
-        return entries
+        return [cache.registry.entry(*each) for each in {(cache.scope(ref.namespace), ref.key) for ref in valid}]

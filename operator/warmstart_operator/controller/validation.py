@@ -3,12 +3,14 @@
 import asyncio
 import time
 
+from cachetools import LRUCache
+
 from warmstart.model.records import Generation
 from warmstart.rules import lifecycle
 from warmstart_operator.api import names
 from warmstart_operator.controller.compilecache import CompileCaches
 from warmstart_operator.controller.index import Index, Job, Pod, Workload, WorkloadRef
-from warmstart_operator.jobs import engine_jobs, giving_way
+from warmstart_operator.jobs import conflicts, engine_jobs
 from warmstart_operator.jobs.engine_jobs import Expected, Progress, Stage
 from warmstart_operator.jobs.prewarming import job_pods
 from warmstart_operator.kube import events, pods
@@ -19,7 +21,7 @@ from warmstart_operator.settings import Settings
 _PREFIX = "validate-"
 # How long a Job may wait for a GPU.
 _QUEUE_SECONDS = 3600
-# How long after a Job that validated nothing the next may be made for the same Candidate.
+# How long after a Job that validated nothing the next may be made for the same Candidate. It doubles each time.
 _RETRY_SECONDS = 3600
 # How long the watch may take to show a Job that was just made.
 _WATCH_SECONDS = 60
@@ -46,6 +48,8 @@ class ValidationJobs:
         self._index = index
         self._caches = caches
         self._not_before: dict[str, float] = {}
+        # How many Jobs each Candidate has had.
+        self._ended = LRUCache[str, int](10_000)
         # The labels of Jobs whose Candidate still existed at their last reconcile.
         self._awaited: set[str] = set()
 
@@ -70,7 +74,8 @@ class ValidationJobs:
             is_wanted = bool(found) or self._caches.awaits_listing(job.cache)
             (self._awaited.add if is_wanted else self._awaited.discard)(label)
             if await asyncio.to_thread(self._follow, job, is_wanted):
-                self._not_before[label] = now + _RETRY_SECONDS
+                self._ended[label] = self._ended.get(label, 0) + 1
+                self._not_before[label] = now + _RETRY_SECONDS * 2 ** min(self._ended[label] - 1, 8)
         if jobs or not found or label in self._not_before:
             return _QUOTA_CHECK_SECONDS if jobs else None
         spec, entry, candidate = found[0]
@@ -123,9 +128,9 @@ class ValidationJobs:
         job = engine_jobs.job_for(body, f"warmstart-{label}", label, candidate.workload, seconds, expected)
         spec = engine_jobs.pin(job, node, f"{self._settings.name}-lowest")["spec"]["template"]["spec"]
         volumes = spec.get("volumes") or []
-        why = giving_way.quota_in_the_way(self._kube, namespace, spec)
-        if not (why := why or giving_way.volume_in_the_way(self._kube, namespace, volumes)):
-            giving_way.make_read_only(volumes)
+        why = conflicts.scheduler_in_the_way(body) or conflicts.quota_in_the_way(self._kube, namespace, spec)
+        if not (why := why or conflicts.volume_in_the_way(self._kube, namespace, body, volumes)):
+            conflicts.make_read_only(volumes)
             self._kube.create("jobs", namespace, job)
         return why
 
@@ -137,9 +142,9 @@ class ValidationJobs:
             return False
         found = engine_jobs.progress(body, job_pods(self._kube, namespace, body))
         if found.is_pending and (
-            why := giving_way.quota_in_the_way(self._kube, namespace, body["spec"]["template"]["spec"])
+            why := conflicts.quota_in_the_way(self._kube, namespace, body["spec"]["template"]["spec"])
         ):
-            found = Progress(Stage.FAILED, f"The Job gives way, because {why}.")
+            found = Progress(Stage.FAILED, f"The Job was deleted, because {why}.")
         if reason := _EVENTS.get(found.stage):
             events.emit(self._kube, job.subject, reason, reason, found.message, warning=found.stage is not Stage.PROVEN)
         # Once its pod has reported, a Job runs on without its Candidate: it still has to retry cold and publish.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from warmstart.reasons import Outcome, Reason
 from warmstart_operator.api import names
-from warmstart_operator.controller import conditions, silence
+from warmstart_operator.controller import conditions, held_quota, silence
 from warmstart_operator.controller.conditions import ConditionUpdate
 from warmstart_operator.controller.index import Index, Pod, Workload, WorkloadRef
 from warmstart_operator.kube.client import Kube
@@ -16,6 +16,8 @@ from warmstart_operator.metrics.collectors import ControllerMetrics
 _WARM = (Outcome.HIT, Outcome.TRIAL, Outcome.PARTIAL)
 # A workload's count of pods and the pods themselves arrive by different watches, so they may differ for a moment.
 _SETTLE_SECONDS = 10
+# Quotas are not watched, so they are read again while a workload lacks pods.
+_QUOTA_SECONDS = 30
 _MISPLACED = (
     f"The annotation {names.CACHE} is on the {{}}, where it does nothing. "
     "Move it to spec.template.metadata.annotations."
@@ -67,10 +69,14 @@ class WorkloadStatus:
             return wait
         self._uninjected.set(ref, _uninjected(pods, missed))
         self._silent.set(ref, Counter(pod.reason for pod in pods if pod.reason and pod.reason in silence.REASONS))
-        if workload:
-            update = summarize(workload, pods, missed)
-            await asyncio.to_thread(conditions.write, self._kube, workload, names.WARM_CONDITION, update)
-        return None
+        if workload is None:
+            return None
+        update, is_short = summarize(workload, pods, missed), workload.annotated and workload.lacks_pods
+        place = ref.namespace, workload.resource, workload.subject.name
+        if is_short and (why := await asyncio.to_thread(held_quota.explain, self._kube, *place)):
+            update = ConditionUpdate("False", "AgentsHoldQuota", why, warning=True)
+        await asyncio.to_thread(conditions.write, self._kube, workload, names.WARM_CONDITION, update)
+        return _QUOTA_SECONDS if is_short else None
 
 
 class _Counts:

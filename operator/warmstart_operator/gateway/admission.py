@@ -54,7 +54,7 @@ def _patch(
         if pauses.cover(namespace, image, time.time()):
             raise RefusedError(image, Reason.INJECTION_PAUSED)
         if limits is None:
-            raise RefusedError("the gateway could not read its LimitRanges and ResourceQuotas", Reason.DOES_NOT_FIT)
+            raise RefusedError("", Reason.LIMITS_UNKNOWN)
         own = cache.spec.limits
         return pod_patch.inject(pod, wiring, own.wait_seconds, own.max_bytes, limits), "injected"
     except RefusedError as refusal:

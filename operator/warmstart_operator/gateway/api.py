@@ -139,17 +139,19 @@ class Api:
             cold=report.cold,
             trace=report.error,
         )
+        self._annotate(who, names.START, status)
         if start_status.emit_start(self._kube, who.pod, status):
             self._metrics.start(who.caller, report)
-        self._annotate(who, names.START, status)
 
     def _published(self, who: AuthenticatedPod, report: PublishReport) -> None:
+        self._annotate(who, names.PUBLISHED, report)
         if start_status.emit_publication(self._kube, who.pod, report):
             self._metrics.publish(who.caller, report)
-        self._annotate(who, names.PUBLISHED, report)
 
     def _annotate(self, who: AuthenticatedPod, name: str, value: StartStatus | PublishReport) -> None:
         try:
             start_status.annotate(self._kube, who.pod, name, value)
         except KubeError as error:
+            if error.is_outage:  # The agent sends the report again.
+                raise
             log.warning("could not annotate the pod %s/%s: %s", who.pod.namespace, who.pod.name, error)

@@ -1,10 +1,10 @@
 """Authenticates agents. A pod's identity comes from its token, never from the request's body."""
 
-import asyncio
+import base64
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import msgspec
 from cachetools import TTLCache
 
 from warmstart.errors import WarmstartError
@@ -12,6 +12,7 @@ from warmstart.model.messages import Caller
 from warmstart.reasons import Reason
 from warmstart_operator.api import names
 from warmstart_operator.gateway.connections import ConnectedPods
+from warmstart_operator.gateway.lanes import Lanes
 from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Kube, dig
 from warmstart_operator.kube.events import EventTarget
@@ -41,7 +42,7 @@ class Authenticator:
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._threads = ThreadPoolExecutor(16)
+        self._lanes = Lanes(6)
         self._connected = ConnectedPods(kube)
         self._known: TTLCache[bytes, AuthenticatedPod] = TTLCache(_MOST_REMEMBERED, _REMEMBERED_SECONDS)
 
@@ -50,7 +51,7 @@ class Authenticator:
         try:
             return self._known[digest]
         except KeyError:
-            found = await asyncio.get_running_loop().run_in_executor(self._threads, self._review, token)
+            found = await self._lanes.run(_claimed_namespace(token), lambda: self._review(token))
         self._known[digest] = found
         return found
 
@@ -70,3 +71,12 @@ class Authenticator:
             raise UnknownCallerError("the token's pod has been deleted")
         self._connected.add(pod)
         return AuthenticatedPod(pods.subject(pod), pods.caller(pod), pods.annotations(pod).get(names.CACHE, ""))
+
+
+def _claimed_namespace(token: str) -> str:
+    """What an unverified token says of itself. It only decides in which queue the token waits for its review."""
+    try:
+        claims = msgspec.json.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+    except (IndexError, ValueError, RecursionError):
+        return ""
+    return str(dig(claims, "kubernetes.io", "namespace"))

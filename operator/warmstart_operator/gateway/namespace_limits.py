@@ -1,11 +1,11 @@
 """Reads a namespace's LimitRanges and ResourceQuotas as a pod is admitted."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from cachetools import LRUCache, TTLCache
 
+from warmstart_operator.gateway.lanes import Lanes
 from warmstart_operator.injection.fit import NamespaceLimits
 from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Json, Kube, KubeError, dig
@@ -30,7 +30,7 @@ class LimitsReader:
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._threads = ThreadPoolExecutor(16)
+        self._lanes = Lanes(8)
         self._last = LRUCache[str, NamespaceLimits](_NAMESPACES)
         self._reusable: TTLCache[str, NamespaceLimits] = TTLCache(_NAMESPACES, _REUSE_SECONDS)
         self._changes = 0
@@ -50,7 +50,7 @@ class LimitsReader:
             return limits
         changes = self._changes
         try:
-            reading = asyncio.get_running_loop().run_in_executor(self._threads, self._read, namespace, pod)
+            reading = self._lanes.run(namespace, lambda: self._read(namespace, pod))
             limits = self._last[namespace] = await asyncio.wait_for(reading, _READ_SECONDS)
         except (TimeoutError, KubeError):
             return self._last.get(namespace)

@@ -2,19 +2,20 @@
 
 import asyncio
 import signal
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
 import msgspec
 from aiohttp import web
 
-from warmstart.errors import WarmstartError
+from warmstart.errors import GatewayError, WarmstartError
 from warmstart_operator.gateway import admission
 from warmstart_operator.gateway.api import Api, error_response
 from warmstart_operator.gateway.auth import Authenticator
 from warmstart_operator.gateway.configuration import Configuration
+from warmstart_operator.gateway.lanes import Lanes
 from warmstart_operator.gateway.namespace_limits import LimitsReader
 from warmstart_operator.kube.client import Json, Kube
 from warmstart_operator.metrics import endpoint
@@ -24,9 +25,14 @@ from warmstart_operator.settings import Settings
 _MAX_REQUEST_BYTES = 8 << 20
 # Every pod of a fleet connects, and by default each connection would be kept for an hour.
 _IDLE_SECONDS = 45
-# An engine waits for these operations, so they never queue behind reports and uploads.
-_URGENT = ("inputs", "acquire", "borrow", "link")
-_THREADS = 16
+# An engine waits for the first two kinds of operation, so they never queue behind reports and uploads.
+_KINDS = dict.fromkeys(("inputs", "acquire", "link"), "urgent") | {"borrow": "borrow"}
+# The threads that one namespace has for each kind.
+_WIDTHS = {"urgent": 12, "borrow": 4, "other": 8}
+# An agent waits no longer for a loan.
+_LOAN_SECONDS = 3
+# The event loop answers the webhook, and waits this long for each thread that is busy.
+_SWITCH_SECONDS = 0.0005
 
 
 class Gateway:
@@ -39,12 +45,13 @@ class Gateway:
         self._authenticator = Authenticator(kube)
         self._limits = LimitsReader(kube)
         self._api = Api(kube, self._configuration.caches, self._metrics)
-        # By CompileCache and urgency, so that a stalled bucket holds up only its own pods.
-        self._pools: dict[tuple[str, bool], ThreadPoolExecutor] = {}
+        # By CompileCache and kind of operation, so that a stalled bucket holds up only its own pods.
+        self._lanes: dict[tuple[str, str], Lanes] = {}
 
     async def serve(self) -> None:
         stop, settings, configuration = asyncio.Event(), self._settings, self._configuration
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        sys.setswitchinterval(_SWITCH_SECONDS)
         application = web.Application(client_max_size=_MAX_REQUEST_BYTES)
         application.add_routes([web.post("/mutate", self._mutate), web.post("/v1/{operation}", self._operate)])
         runner = web.AppRunner(
@@ -82,18 +89,20 @@ class Gateway:
         operation, body = request.match_info["operation"], await request.read()
         try:
             who = await self._authenticator.pod_of(request.headers.get("Authorization", "").removeprefix("Bearer "))
-            pool = self._pool(who.cache, operation in _URGENT)
-            handle = partial(self._api.handle, operation, who, body)
-            status, answer = 200, await asyncio.get_running_loop().run_in_executor(pool, handle)
+            kind, handle = _KINDS.get(operation, "other"), partial(self._api.handle, operation, who, body)
+            async with asyncio.timeout(_LOAN_SECONDS if kind == "borrow" else None):
+                status, answer = 200, await self._lanes_of(who.cache, kind).run(who.caller.namespace, handle)
+        except TimeoutError:
+            status, answer = error_response(GatewayError("the gateway is too busy to look for a lender"))
         except WarmstartError as error:
             status, answer = error_response(error)
         return web.Response(status=status, body=answer, content_type="application/json")
 
-    def _pool(self, cache: str, urgent: bool) -> ThreadPoolExecutor:
-        """Names of no CompileCache share the pools of "". A pool that is dropped ends its threads once they idle."""
+    def _lanes_of(self, cache: str, kind: str) -> Lanes:
+        """Names of no CompileCache share the lanes of "". Lanes that are dropped end their threads once they idle."""
         caches = self._configuration.caches
-        key = (cache if cache in caches else "", urgent)
-        if key not in self._pools:
-            self._pools = {each: pool for each, pool in self._pools.items() if each[0] in caches or not each[0]}
-            self._pools[key] = ThreadPoolExecutor(_THREADS)
-        return self._pools[key]
+        key = (cache if cache in caches else "", kind)
+        if key not in self._lanes:
+            self._lanes = {each: lanes for each, lanes in self._lanes.items() if each[0] in caches or not each[0]}
+            self._lanes[key] = Lanes(_WIDTHS[kind])
+        return self._lanes[key]

@@ -1,4 +1,4 @@
-"""Where injection is paused because pods cannot pull the agent's image. The controller writes, gateways read."""
+"""Where injection is paused because pods cannot pull or run the agent's image. The controller writes, gateways read."""
 
 import msgspec
 from msgspec import Struct

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import takewhile
 
 from warmstart.errors import RefusedError
 from warmstart.policy import Limits
@@ -18,7 +19,7 @@ from warmstart_operator.settings import Settings
 _CONTAINERS = {names.AGENT, names.RECORDER}
 _VOLUMES = {names.VOLUME, names.TOKEN_VOLUME, names.SHELL_VOLUME}
 _MESH_PROXIES = ("istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane")
-_STOPS_THE_POD = (Reason.DOES_NOT_FIT, Reason.INJECTION_PAUSED)
+_STOPS_THE_POD = (Reason.DOES_NOT_FIT, Reason.LIMITS_UNKNOWN, Reason.INJECTION_PAUSED)
 # The cluster autoscaler keeps a node whose pod has an emptyDir on disk, unless this annotation lists it.
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _CACHE_BYTES = Limits().max_bytes
@@ -53,13 +54,13 @@ def inject(
     if (at := _agent_index(spec)) is not None:  # It is a copy, or other webhooks have changed it since.
         if spec["initContainers"][at].get("restartPolicy") != "Always":
             raise RefusedError("", Reason.SIDECAR_STRIPPED)
-        if why := fit.obstacle(_without_agent(spec), spec, limits):
+        if why := fit.obstacle(without_agent(spec), spec, limits):
             raise RefusedError(why, Reason.DOES_NOT_FIT)
         return [*_rewire(spec, at, wiring), *_mark(pod)]
-    index = pods.engine_index(pod)
-    _check(spec, spec["containers"][index])
-    for size in sizing.sizes(pod, spec["containers"][index], wiring.settings.agent_resources, cache_bytes, limits):
-        injected = _with_agent(pod, index, wiring, wait_seconds, size)
+    engine = pods.choose_engine(pod)
+    _check(spec, engine)
+    for size in sizing.sizes(pod, engine, wiring.settings.agent_resources, cache_bytes, limits):
+        injected = _with_agent(pod, engine, wiring, wait_seconds, size)
         if not (why := fit.obstacle(spec, injected, limits)):
             return [*_changes(spec, injected), *_mark(pod)]
     if "ephemeral-storage" in why:
@@ -74,13 +75,13 @@ def skip(pod: Json, refusal: RefusedError) -> list[Json]:
         return _mark(pod, refusal)
     if spec["initContainers"][at].get("restartPolicy") == "Always" and refusal.reason not in _STOPS_THE_POD:
         return _mark(pod)
-    plain = _without_agent(spec)
+    plain = without_agent(spec)
     return [*_changes(spec, plain), *_mark(pod, refusal)]
 
 
-def _with_agent(pod: Json, index: int, wiring: Wiring, wait_seconds: int, size: Size) -> Json:
+def _with_agent(pod: Json, engine: Json, wiring: Wiring, wait_seconds: int, size: Size) -> Json:
     spec = pod["spec"]
-    engine, own = spec["containers"][index], spec.get("initContainers") or []
+    own = spec.get("initContainers") or []
     env, hides_image = engine_env.with_hook(engine.get("env") or [], wait_seconds)
     # Kubernetes expands `$(…)` in a variable's value, so `$` is escaped as `$$`.
     variables = {**wiring.variables(spec), layout.ROLE_VARIABLE: pods.role(pod).replace("$", "$$")}
@@ -90,20 +91,21 @@ def _with_agent(pod: Json, index: int, wiring: Wiring, wait_seconds: int, size: 
         added.append(sidecar.recorder(engine, size.recorder))
         volumes.append(sidecar.SHELL_VOLUME)
     # Behind a mesh's proxy, the agent has a network from its start to its end.
-    at = max((place + 1 for place, each in enumerate(own) if each.get("name") in _MESH_PROXIES), default=0)
-    engine = {**engine, "env": env, "volumeMounts": [*(engine.get("volumeMounts") or []), sidecar.ENGINE_MOUNT]}
+    earlier = takewhile(lambda each: each is not engine, own)
+    at = max((place + 1 for place, each in enumerate(earlier) if each.get("name") in _MESH_PROXIES), default=0)
+    hooked = {**engine, "env": env, "volumeMounts": [*(engine.get("volumeMounts") or []), sidecar.ENGINE_MOUNT]}
     secrets = spec.get("imagePullSecrets") or []
     more = [{"name": name} for name in wiring.settings.agent_pull_secrets if {"name": name} not in secrets]
     return {
         **spec,
-        "containers": [*spec["containers"][:index], engine, *spec["containers"][index + 1 :]],
-        "initContainers": [*own[:at], *added, *own[at:]],
+        "containers": _replaced(spec["containers"], engine, hooked),
+        "initContainers": _replaced([*own[:at], *added, *own[at:]], engine, hooked),
         "volumes": [*(spec.get("volumes") or []), *volumes],
         **({"imagePullSecrets": [*secrets, *more]} if more else {}),
     }
 
 
-def _without_agent(spec: Json) -> Json:
+def without_agent(spec: Json) -> Json:
     def others(items: list[Json] | None, ours: Collection[str]) -> list[Json]:
         return [each for each in items or [] if each.get("name") not in ours]
 
@@ -115,10 +117,14 @@ def _without_agent(spec: Json) -> Json:
     }
     return {
         **spec,
-        "containers": [plain if each is engine else each for each in spec["containers"]],
-        "initContainers": others(spec["initContainers"], _CONTAINERS),
+        "containers": _replaced(spec["containers"], engine, plain),
+        "initContainers": _replaced(others(spec["initContainers"], _CONTAINERS), engine, plain),
         "volumes": others(spec.get("volumes"), _VOLUMES),
     }
+
+
+def _replaced(containers: list[Json], old: Json, new: Json) -> list[Json]:
+    return [new if each is old else each for each in containers]
 
 
 def _changes(before: Json, after: Json) -> list[Json]:
@@ -132,7 +138,8 @@ def _changes(before: Json, after: Json) -> list[Json]:
 
 def _agent_index(spec: Json) -> int | None:
     for index, container in enumerate(spec.get("initContainers") or []):
-        if container.get("name") == names.AGENT and container.get("command") == list(layout.AGENT_COMMAND):
+        mounts = [mount.get("mountPath") for mount in container.get("volumeMounts") or []]
+        if container.get("name") == names.AGENT and layout.AGENT_HOME in mounts:
             return index
     return None
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from warmstart_hook import layout
 from warmstart_operator.api import names
 from warmstart_operator.kube.client import Json, dig
+from warmstart_operator.kube.resources import amounts
 from warmstart_operator.settings import Settings
 
 ENGINE_MOUNT = {"name": names.VOLUME, "mountPath": layout.ENGINE_PATH, "subPath": layout.SHARED}
@@ -34,7 +35,11 @@ def agent(spec: Json, engine: Json, settings: Settings, variables: Mapping[str, 
         "imagePullPolicy": settings.agent_pull_policy,
         "restartPolicy": "Always",
         "command": list(layout.AGENT_COMMAND),
-        "env": as_variables({**places, **variables, **layout.AGENT_VARIABLES}),
+        "env": [
+            *as_variables({**places, **variables, **layout.AGENT_VARIABLES}),
+            *_memory_limit(resources, settings),
+            *settings.agent_env,
+        ],
         "lifecycle": {"postStart": {"exec": {"command": ["/bin/sh", "-c", _POST_START]}}},
         "resources": resources,
         "securityContext": {
@@ -76,6 +81,13 @@ def recorder(engine: Json, resources: Json) -> Json:
 
 def as_variables(values: Mapping[str, str]) -> list[Json]:
     return [{"name": name, "value": value} for name, value in values.items() if value]
+
+
+def _memory_limit(resources: Json, settings: Settings) -> list[Json]:
+    if dig(resources, "limits", "memory"):
+        return [{"name": layout.MEMORY_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}]
+    usual = amounts(settings.agent_resources.get("limits")).get("memory")
+    return as_variables({layout.MEMORY_VARIABLE: str(int(usual)) if usual else ""})
 
 
 def _user(spec: Json, engine: Json) -> Json:

@@ -18,8 +18,9 @@ from warmstart_operator.kube.resources import Amounts
 _DISK = "ephemeral-storage"
 # For a limit that the pod must have and the chart does not set.
 _USUAL_LIMITS = resources.amounts({"cpu": "500m", "memory": "256Mi"})
-# With less the agent would be slow, or be OOM-killed on a large cache.
+# With less the agent would be slow, or have no room for a large cache.
 _LEAST_LIMITS = resources.amounts({"cpu": "100m", "memory": "128Mi"})
+_FATAL_MEMORY = Decimal(64 << 20)
 _RECORDER_DISK = Decimal(64 << 20)
 _QUANTITY = re.compile(r"(\d{1,15}(\.\d{1,9})?)([mkMG]|[KMG]i)?", re.ASCII)
 _Resource = Literal["cpu", "memory", "ephemeral-storage"]
@@ -55,8 +56,9 @@ def sizes(pod: Json, engine: Json, usual: Json, cache_bytes: int, limits: Namesp
     least = {name: min(limit, _LEAST_LIMITS.get(name, limit)) for name, limit in most.items()}
     is_guaranteed = qos == "Guaranteed" and not spec.get("resources")
     found = []
-    for asked, allowed in ((requests, most), (dict.fromkeys(requests, Decimal(0)), least)):
-        asked, allowed = asked | own_requests, allowed | own_limits
+    # Where the pod has `resources` of its own, the agent can share those.
+    no_requests = dict.fromkeys(requests | own_requests, Decimal(0)) | ({} if spec.get("resources") else own_requests)
+    for asked, allowed in ((requests | own_requests, most | own_limits), (no_requests, least | own_limits)):
         small = {_DISK: _RECORDER_DISK} if _DISK in allowed else {}
         recorder = _within({**asked, **dict.fromkeys(small, Decimal(0))}, allowed | small, limits, is_guaranteed)
         found.append(Size(_within(asked, allowed, limits, is_guaranteed), recorder))
@@ -95,4 +97,9 @@ def _annotated(pod: Json) -> tuple[Amounts, Amounts]:
         if not _QUANTITY.fullmatch(str(value)):
             raise RefusedError(f"{names.AGENT_RESOURCES} has {value!r} as a quantity; {example}", Reason.BAD_ANNOTATION)
     requests, most = ({str(name): str(each) for name, each in part.items()} for part in (asked.requests, asked.limits))
+    if resources.amounts(most).get("memory", _FATAL_MEMORY) < _FATAL_MEMORY:
+        why = (
+            f"{names.AGENT_RESOURCES} has a memory limit of {most['memory']}, and the agent cannot run with under 64Mi"
+        )
+        raise RefusedError(why, Reason.BAD_ANNOTATION)
     return resources.amounts(requests), resources.amounts(most)

@@ -7,6 +7,7 @@ from enum import Enum
 import msgspec
 from msgspec import Struct
 
+from warmstart.errors import RefusedError
 from warmstart.model import keys
 from warmstart.model.messages import PublishReport
 from warmstart.reasons import Outcome, Publication, Reason
@@ -25,11 +26,9 @@ _DROPPED_ANNOTATIONS = (
     *("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/network-status", "k8s.ovn.org/", "prometheus.io/"),
     *("kueue.x-k8s.io/", "pod-group-name", "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"),
 )
+QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "kai.scheduler/queue", "runai/queue")
 # Queues and cloud identities need these.
-_KEPT_LABELS = (
-    *("kueue.x-k8s.io/queue-name", "kai.scheduler/queue", "runai/queue"),
-    *("azure.workload.identity/use", "aadpodidbinding"),
-)
+_KEPT_LABELS = (*QUEUE_LABELS, "azure.workload.identity/use", "aadpodidbinding")
 _NODE_TYPE_LABELS = (
     *("kubernetes.io/arch", "node.kubernetes.io/instance-type", "cloud.google.com/gke-accelerator"),
     *(
@@ -99,6 +98,7 @@ def why_not_alone(pod: Json, owner: Json | None = None) -> str:
 def job_for(template: Json, name: str, label: str, workload: str, seconds: int, expected: Expected | None) -> Json:
     """The pod has none of the labels by which a Service would select it."""
     spec = {field: value for field, value in copy.deepcopy(template["spec"]).items() if field not in _DROPPED}
+    _promote_engine(template, spec)
     spec["affinity"] = {"nodeAffinity": dig(spec, "affinity", "nodeAffinity")}
     spec["restartPolicy"] = "OnFailure"  # The cold retry after a failed trial needs the same agent.
     annotations = {n: v for n, v in pods.annotations(template).items() if not n.startswith(_DROPPED_ANNOTATIONS)}
@@ -118,6 +118,22 @@ def job_for(template: Json, name: str, label: str, workload: str, seconds: int, 
             "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec},
         },
     }
+
+
+def engine_of(template: Json) -> Json:
+    """The engine's container in a pod or a template, or nothing if that cannot be told."""
+    try:
+        return pods.engine(template) or pods.choose_engine(template)
+    except RefusedError:
+        return {}
+
+
+def _promote_engine(template: Json, spec: Json) -> None:
+    """An engine that is a native sidecar becomes the Job's container. The others would do the pod's work again."""
+    inits: list[Json] = spec.get("initContainers") or []
+    if (engine := engine_of(template)) in inits:
+        spec["initContainers"] = inits[: inits.index(engine)]
+        spec["containers"] = [{name: value for name, value in engine.items() if name != "restartPolicy"}]
 
 
 def pin(job: Json, node: Json, priority_class: str) -> Json:

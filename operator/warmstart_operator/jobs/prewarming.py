@@ -1,7 +1,7 @@
 """Builds and validates a template's cache with one Job after another. All its state is in the cluster."""
 
 from warmstart_operator.api import names
-from warmstart_operator.jobs import engine_jobs, giving_way
+from warmstart_operator.jobs import conflicts, engine_jobs
 from warmstart_operator.jobs.engine_jobs import Expected, Progress, Stage
 from warmstart_operator.kube import pods
 from warmstart_operator.kube.client import Json, Kube
@@ -61,10 +61,12 @@ class Prewarm:
         name = f"warmstart-{self.label}-{number}"
         job = engine_jobs.job_for(self._template, name, self.label, self._workload, self._seconds, expected)
         job["metadata"]["ownerReferences"] = [self._owner] if self._owner else []
-        volumes = job["spec"]["template"]["spec"].get("volumes") or []
-        in_use = giving_way.in_use(self._kube, self._namespace, volumes, names.JOB)
-        if why := giving_way.volume_in_the_way(self._kube, self._namespace, in_use):
+        spec = job["spec"]["template"]["spec"]
+        running = conflicts.running_pods(self._kube, self._namespace, spec)
+        in_use = conflicts.in_use(spec.get("volumes") or [], running)
+        why = conflicts.claim_in_the_way(spec, running)
+        if why := why or conflicts.volume_in_the_way(self._kube, self._namespace, self._template, in_use):
             return Progress(Stage.FAILED, f"No Job can pre-warm it, because {why}.")
-        giving_way.make_read_only(in_use)
+        conflicts.make_read_only(in_use)
         self._kube.create("jobs", self._namespace, job)
         return Progress(Stage.WAITING, f"Created the Job {name}")

@@ -39,6 +39,11 @@ class KubeError(GatewayError):
         super().__init__(message)
         self.status = status
 
+    @property
+    def is_outage(self) -> bool:
+        """Whether the same request may work later."""
+        return self.status in (0, 401, 429) or self.status >= 500
+
 
 class Kube:
     """A connection to the API server. A namespace of None means a cluster-scoped resource, or all namespaces."""
@@ -68,7 +73,7 @@ class Kube:
     def items(
         self, resource: str, namespace: str | None, *, metadata_only: bool = False, **query: str
     ) -> Iterator[Json]:
-        query = {**query, "limit": "500" if metadata_only else "200"}
+        query = {**query, "limit": "200"}
         while True:
             accept = _METADATA_ONLY.format("PartialObjectMetadataList") if metadata_only else _JSON
             page = self._json("GET", _path(resource, namespace), query=query, accept=accept)
@@ -108,8 +113,10 @@ class Kube:
     def delete(self, resource: str, namespace: str | None, name: str) -> None:
         self._unless(404, "DELETE", _path(resource, namespace, name), body={"propagationPolicy": "Background"})
 
-    def evict(self, namespace: str, name: str, uid: str) -> None:
-        options = {"preconditions": {"uid": uid}}
+    def evict(self, pod: Json) -> None:
+        """Fails if the pod has changed since it was read."""
+        namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+        options = {"preconditions": {field: pod["metadata"][field] for field in ("uid", "resourceVersion")}}
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": options}
         self._unless(404, "POST", _path("pods/eviction", namespace, name), body=body)
 

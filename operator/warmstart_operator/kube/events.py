@@ -1,4 +1,4 @@
-"""Kubernetes events. They are best effort, and deduplicated by name."""
+"""Kubernetes events. They are deduplicated by name."""
 
 import hashlib
 import logging
@@ -35,7 +35,7 @@ def emit(
     warning: bool,
     notes: Json | None = None,
 ) -> bool:
-    """Returns False if the subject already has an event of this identity. A failure to write it is only logged."""
+    """Returns False if the subject already has an event of this identity. A refusal is only logged."""
     now = timestamp(time.time())
     suffix = hashlib.sha256(f"{subject.uid} {identity}".encode()).hexdigest()[:16]
     event = {
@@ -52,5 +52,7 @@ def emit(
     try:
         return kube.create("events", subject.namespace, event) is not None
     except KubeError as error:
+        if error.is_outage:
+            raise
         log.warning("could not write an event: %s", error)
         return True

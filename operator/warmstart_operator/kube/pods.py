@@ -18,6 +18,11 @@ _ROLE_LABELS = ("llm-d.ai/role", "nvidia.com/dynamo-sub-component-type")
 _DYNAMO_COMPONENT = "nvidia.com/dynamo-component-type"
 _REVISION_LABELS = (LWS + "template-revision-hash", "pod-template-hash", "controller-revision-hash")
 _MEMBER_LABELS = (LWS + "worker-index", "ray.io/group", "apps.kubernetes.io/pod-index")
+_CANNOT_START = (
+    *("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"),
+    *("CreateContainerError", "CreateContainerConfigError", "RunContainerError", "PostStartHookError"),
+    "CrashLoopBackOff",
+)
 _GPU = re.compile(r"(nvidia|amd)\.com/(gpu|mig-)")
 _OTHER_ACCELERATOR = re.compile(
     r"google\.com/tpu|aws\.amazon\.com/neuron|habana\.ai/gaudi|huawei\.com/[aA]scend|gpu\.intel\.com/|ibm\.com/(spyre|aiu)"
@@ -43,18 +48,19 @@ def role(pod: Json) -> str:
     return str(next(filter(None, found), "")).strip()[:63]
 
 
-def engine_index(pod: Json) -> int:
-    """Which container runs the engine. Each heuristic narrows the choice, unless no container matches it."""
+def choose_engine(pod: Json) -> Json:
+    """The container that runs the engine. Each heuristic narrows the choice, unless no container matches it."""
     containers: list[Json] = pod["spec"]["containers"]
-    listed = ", ".join(str(container.get("name")) for container in containers)
+    sidecars = _sidecars(pod)
+    listed = ", ".join(str(container.get("name")) for container in (*containers, *sidecars))
     if named := annotations(pod).get(names.CONTAINER):
-        for index, container in enumerate(containers):
+        for container in (*containers, *sidecars):
             if container.get("name") == named:
-                return index
+                return container
         raise RefusedError(f"{str(named)[:63]!r} is not one of the containers {listed}", Reason.NO_CONTAINER)
-    remaining = list(range(len(containers)))
-    for test in (_has_accelerator, _runs_vllm, _is_called_vllm):
-        remaining = [index for index in remaining if test(containers[index])] or remaining
+    remaining = [*containers, *(each for each in sidecars if _has_accelerator(each) or _runs_vllm(each))]
+    for test in (_has_accelerator, _runs_vllm, _is_called_vllm, containers.__contains__):
+        remaining = list(filter(test, remaining)) or remaining
     if len(remaining) != 1:
         raise RefusedError(f"it may be any of {listed}", Reason.NO_CONTAINER)
     return remaining[0]
@@ -83,16 +89,20 @@ def workload(pod: Json) -> str:
 
 
 def caller(pod: Json) -> Caller:
-    found = labels(pod)
-    group = found.get(LWS + "group-index") or (ANY_POD if pod["spec"].get("restartPolicy") == "Never" else "")
+    found, container = labels(pod), engine(pod)
+    restarts = (container.get("restartPolicy") or pod["spec"].get("restartPolicy")) != "Never"
+    group = found.get(LWS + "group-index") or ("" if restarts else ANY_POD)
+    revision = next(filter(None, map(found.get, _REVISION_LABELS)), None) or found.get(names.JOB, "")
+    runs_once = not revision and not workload(pod).startswith("CronJob/")
     return Caller(
         namespace=pod["metadata"]["namespace"],
         pod=pod["metadata"]["name"],
         workload=workload(pod),
-        revision=next(filter(None, map(found.get, _REVISION_LABELS)), None) or found.get(names.JOB, ""),
+        revision=revision,
         member=next(filter(None, map(found.get, _MEMBER_LABELS)), ""),
         group=group,
         is_job=names.JOB in found,
+        one_off_image=(container or pod["spec"]["containers"][0]).get("image", "") if runs_once else "",
     )
 
 
@@ -100,7 +110,8 @@ def is_leaving(pod: Json) -> bool:
     """Whether it is being evicted, preempted or deleted. LeaderWorkerSet deleting it for a crash does not count."""
     if condition(pod, "DisruptionTarget").get("status") == "True":
         return True
-    restarted = any(each.get("restartCount") for each in dig(pod, "status", "containerStatuses") or [])
+    statuses = [*(dig(pod, "status", "containerStatuses") or []), container_status(pod, engine(pod).get("name"))]
+    restarted = any(each.get("restartCount") for each in statuses)
     return bool(pod["metadata"].get("deletionTimestamp")) and not (restarted and LWS + "name" in labels(pod))
 
 
@@ -110,7 +121,7 @@ def condition(body: Json, kind: str) -> Json:
 
 def engine(pod: Json) -> Json:
     """The container that was injected."""
-    containers = pod["spec"]["containers"]
+    containers = [*pod["spec"]["containers"], *_sidecars(pod)]
     return next((c for c in containers if any(m["name"] == names.VOLUME for m in c.get("volumeMounts") or [])), {})
 
 
@@ -119,8 +130,22 @@ def container_status(pod: Json, name: str | None) -> Json:
     return next((each for each in found if each["name"] == name), {})
 
 
+def agent_is_stuck(pod: Json) -> bool:
+    """Whether the pod is held in Init because the agent's image cannot be pulled, or does not run on its node."""
+    status = container_status(pod, names.AGENT)
+    if dig(pod, "status", "phase") != "Pending" or status.get("started") or is_leaving(pod):
+        return False
+    return bool(status.get("restartCount")) or dig(status, "state", "waiting", "reason") in _CANNOT_START
+
+
 def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _sidecars(pod: Json) -> list[Json]:
+    """The pod's own native sidecars."""
+    found = pod["spec"].get("initContainers") or []
+    return [each for each in found if each.get("restartPolicy") == "Always" and each.get("name") != names.AGENT]
 
 
 def _resources(container: Json) -> list[str]:

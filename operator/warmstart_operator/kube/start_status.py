@@ -84,7 +84,11 @@ def emit_publication(kube: Kube, pod: EventTarget, report: PublishReport) -> boo
     return events.emit(kube, pod, f"{report.start} {message}", reason, message, warning=not done)
 
 
-def annotate(kube: Kube, pod: EventTarget, name: str, value: Struct | int) -> None:
-    """Patches the status subresource, so that the operator needs no right to change what a pod runs."""
+def annotate(kube: Kube, pod: EventTarget, name: str, value: Struct | int, version: str = "") -> None:
+    """Patches the status subresource, so that the operator needs no right to change what a pod runs.
+
+    With a resourceVersion, it fails if the pod has changed since.
+    """
     metadata = {"uid": pod.uid, "annotations": {name: msgspec.json.encode(value).decode()}}
+    metadata |= {"resourceVersion": version} if version else {}
     kube.patch("pods/status", pod.namespace, pod.name, {"metadata": metadata})

@@ -1,12 +1,13 @@
 """The gateway's counters and histograms, and the controller's gauges."""
 
-import secrets
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import add
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from warmstart.model.keys import Subject
@@ -17,90 +18,80 @@ from warmstart.registry.catalog import EntryView
 from warmstart_operator.metrics import definitions
 from warmstart_operator.metrics.definitions import Definition
 from warmstart_operator.metrics.labels import OVERFLOW, Labels, Quota
+from warmstart_operator.metrics.series import Series
 
 UNREUSED_AFTER_SECONDS = 86400
 _MOST_CACHES = 100
+# How long after its last start a workload keeps its labels and series, and how often that is checked.
+_LASTING_SECONDS = 6 * 3600
+_ONE_OFF_SECONDS = 600
+_EXPIRY_SECONDS = 10
 
 
 class GatewayMetrics:
     """Counts starts, publishes, store requests and admissions."""
 
-    def __init__(self) -> None:
-        self._process = secrets.token_hex(4)
-        self._labels = Labels()
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
+        self._series = Series(clock)
+        # By how long they are kept. Workloads that run once have labels of their own, and so crowd out no others.
+        self._labels = {_LASTING_SECONDS: Labels(clock), _ONE_OFF_SECONDS: Labels(clock, share=4)}
         self._caches = Quota(_MOST_CACHES)
-        self._registry = CollectorRegistry()
-        self._counters: dict[Definition, Counter] = {}
-        self._histograms: dict[Definition, Histogram] = {}
-        for each in definitions.GATEWAY:
-            names = (*each.labels, definitions.PROCESS)
-            if each.kind == "counter":
-                self._counters[each] = Counter(each.name, each.meaning, names, registry=self._registry)
-            else:
-                self._histograms[each] = Histogram(
-                    each.name, each.meaning, names, registry=self._registry, buckets=each.buckets
-                )
+        self._expired_at = clock()
 
     def start(self, caller: Caller, report: Report) -> None:
-        subject = Subject.of(report.factors)
-        labels = self._labels.of(caller.namespace, caller.workload, subject.model, subject.role, subject.gpu)
+        subject, (bounds, record) = Subject.of(report.factors), self._for(caller)
+        labels = bounds.of(caller.namespace, caller.workload, subject.model, subject.role, subject.gpu)
         labels |= {"outcome": _label(report.outcome), "reason": _label(report.reason)}
-        self._add(definitions.STARTS, labels | {"source": "job" if caller.is_job else "pod"}, 1)
+        record(definitions.STARTS, labels | {"source": "job" if caller.is_job else "pod"}, 1)
         if caller.is_job:
-            self._add(definitions.JOB_SECONDS, labels, report.timings.ready_seconds)
-            self._add(definitions.GPU_JOB_SECONDS, labels, report.timings.ready_seconds * report.gpus)
+            record(definitions.JOB_SECONDS, labels, report.timings.ready_seconds)
+            record(definitions.GPU_JOB_SECONDS, labels, report.timings.ready_seconds * report.gpus)
         else:
             is_cold = report.outcome in (Outcome.MISS, Outcome.UNUSED)
-            self._add(definitions.LOST, labels, report.timings.compile_seconds * is_cold)
+            record(definitions.LOST, labels, report.timings.compile_seconds * is_cold)
             for phase, seconds in report.timings.phases().items() if report.outcome is not Outcome.FAILED else ():
-                self._observe(
-                    definitions.PHASE_SECONDS,
-                    labels | {"start": "cold" if is_cold else "warm", "phase": phase},
-                    seconds,
-                )
-            self._add(definitions.SAVED, labels, report.saved_seconds)
-            self._add(definitions.GPU_SAVED, labels, report.saved_seconds * report.gpus)
+                kind = {"start": "cold" if is_cold else "warm", "phase": phase}
+                record(definitions.PHASE_SECONDS, labels | kind, seconds)
+            record(definitions.SAVED, labels, report.saved_seconds)
+            record(definitions.GPU_SAVED, labels, report.saved_seconds * report.gpus)
         if report.restored_bytes:
-            self._add(definitions.RESTORED_BYTES, labels, report.restored_bytes)
-            self._observe(definitions.RESTORE_SECONDS, labels, report.timings.restore_seconds)
+            record(definitions.RESTORED_BYTES, labels, report.restored_bytes)
+            record(definitions.RESTORE_SECONDS, labels, report.timings.restore_seconds)
         if report.timings.ready_seconds and report.outcome is not Outcome.FAILED:
-            self._observe(definitions.COMPILE_SECONDS, labels, report.timings.compile_seconds)
-            self._observe(definitions.READY_SECONDS, labels, report.timings.ready_seconds)
+            record(definitions.COMPILE_SECONDS, labels, report.timings.compile_seconds)
+            record(definitions.READY_SECONDS, labels, report.timings.ready_seconds)
 
     def publish(self, caller: Caller, report: PublishReport) -> None:
-        labels = {"namespace": self._labels.namespace(caller.namespace)}
-        self._add(definitions.PUBLISHES, labels | {"result": _label(report.result)}, 1)
+        bounds, record = self._for(caller)
+        labels = {"namespace": bounds.namespace(caller.namespace)}
+        record(definitions.PUBLISHES, labels | {"result": _label(report.result)}, 1)
         if report.result is Publication.PUBLISHED:
-            self._add(definitions.PUBLISHED_BYTES, labels, report.stored_bytes)
-            self._observe(definitions.PUBLISH_SECONDS, labels, report.seconds)
+            record(definitions.PUBLISHED_BYTES, labels, report.stored_bytes)
+            record(definitions.PUBLISH_SECONDS, labels, report.seconds)
 
     def store_request(self, cache: str, ok: bool) -> None:
         labels = {"cache": cache if self._caches.admits(cache) else OVERFLOW, "result": "ok" if ok else "error"}
-        self._add(definitions.STORE_REQUESTS, labels, 1)
+        self._series.record(math.inf, definitions.STORE_REQUESTS, labels, 1)
 
     def admission(self, seconds: float, result: str) -> None:
-        self._observe(definitions.ADMISSION_SECONDS, {"result": result}, seconds)
+        self._series.record(math.inf, definitions.ADMISSION_SECONDS, {"result": result}, seconds)
 
     def render(self) -> bytes:
-        return generate_latest(_WithoutCreated(self._registry))
+        self._expire()
+        return generate_latest(self._series)
 
-    def _add(self, metric: Definition, labels: Mapping[str, str], amount: float) -> None:
-        self._counters[metric].labels(*_values(metric, labels), self._process).inc(amount)
+    def _for(self, caller: Caller) -> tuple[Labels, Callable[[Definition, Mapping[str, str], float], None]]:
+        self._expire()
+        seconds = _ONE_OFF_SECONDS if caller.one_off_image else _LASTING_SECONDS
+        return self._labels[seconds], partial(self._series.record, seconds)
 
-    def _observe(self, metric: Definition, labels: Mapping[str, str], value: float) -> None:
-        self._histograms[metric].labels(*_values(metric, labels), self._process).observe(value)
-
-
-class _WithoutCreated:
-    """Leaves out the `_created` twin of each series, without changing the library's setting for the whole process."""
-
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self._registry = registry
-
-    def collect(self) -> Iterator[Metric]:
-        for family in self._registry.collect():
-            family.samples = [sample for sample in family.samples if sample.name != f"{family.name}_created"]
-            yield family
+    def _expire(self) -> None:
+        if (now := self._clock()) > self._expired_at + _EXPIRY_SECONDS:
+            self._expired_at = now
+            self._series.expire()
+            for seconds, labels in self._labels.items():
+                labels.release(now - seconds)
 
 
 class _Readings:
@@ -112,7 +103,7 @@ class _Readings:
     def note(
         self, metric: Definition, labels: Mapping[str, str], value: float, merge: Callable[[float, float], float] = add
     ) -> None:
-        series, key = self.values[metric], _values(metric, labels)
+        series, key = self.values[metric], metric.values(labels)
         series[key] = merge(series[key], value) if key in series else value
 
 
@@ -191,7 +182,3 @@ def _read_entry(readings: _Readings, labels: dict[str, str], entry: EntryView, n
 def _label(value: OpenEnum) -> str:
     """A pod may send any value, so those that this release does not know share one series."""
     return value.value if value.is_known else OVERFLOW
-
-
-def _values(metric: Definition, labels: Mapping[str, str]) -> tuple[str, ...]:
-    return tuple(labels[name] for name in metric.labels)

@@ -1,10 +1,11 @@
 """Every metric's name, meaning and labels. The reference, the dashboard and the alerts are generated from these."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 # Starts are so rare that many series first appear at 1 and stay there, which `increase()` reads as no change. This
-# label differs for each process, so no series ever resets, and a query can subtract two values instead.
+# label differs for each process and each life of a series, so none ever resets, and a query can subtract two values.
 PROCESS = "process"
 
 _MODEL = ("namespace", "model", "role")
@@ -23,6 +24,9 @@ class Definition:
     meaning: str
     labels: tuple[str, ...] = ()
     buckets: tuple[float, ...] = ()
+
+    def values(self, labels: Mapping[str, str]) -> tuple[str, ...]:
+        return tuple(labels[name] for name in self.labels)
 
 
 STARTS = Definition(
@@ -150,7 +154,7 @@ SILENT = Definition(
 INJECTION_PAUSED = Definition(
     "warmstart_injection_paused",
     "gauge",
-    "1 while injection is paused in any namespace, because the agent's image cannot be pulled.",
+    "1 while injection is paused in any namespace, because the agent's image cannot be pulled or run.",
 )
 STORE_UP = Definition(
     "warmstart_store_up", "gauge", "1 if the controller's latest request to the bucket worked.", ("cache",)

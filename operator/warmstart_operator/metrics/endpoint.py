@@ -1,5 +1,6 @@
 """The plain HTTP port of both processes: health and metrics."""
 
+import asyncio
 from collections.abc import Callable
 
 from aiohttp import web
@@ -16,7 +17,7 @@ async def serve(settings: Settings, problems: Callable[[], list[str]], render: C
         return web.Response(status=503, text="\n".join(found)) if found else web.Response(text="ok")
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        return web.Response(body=await asyncio.to_thread(render), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     application = web.Application()
     application.add_routes([web.get("/healthz", health), web.get("/metrics", metrics)])

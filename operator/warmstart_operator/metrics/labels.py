@@ -1,7 +1,9 @@
 """Bounds the label values that pods and tenants choose."""
 
 import threading
+import time
 from collections import Counter
+from collections.abc import Callable
 
 # No namespace, workload or CompileCache can have this name.
 OVERFLOW = "_other"
@@ -16,38 +18,49 @@ class Quota:
     def __init__(self, most: int) -> None:
         self._most = most
         self._lock = threading.Lock()
-        self._admitted: set[tuple[str, ...]] = set()
+        # Each with when it was last used.
+        self._admitted: dict[tuple[str, ...], float] = {}
         self._shares: Counter[str] = Counter()
 
-    def admits(self, namespace: str, *values: str) -> bool:
+    def admits(self, namespace: str, *values: str, now: float = 0.0) -> bool:
         with self._lock:
-            if (namespace, *values) in self._admitted:
-                return True
-            if len(self._admitted) >= self._most or self._shares[namespace] >= self._most // 5:
-                return False
-            self._admitted.add((namespace, *values))
-            self._shares[namespace] += 1
+            if (namespace, *values) not in self._admitted:
+                if len(self._admitted) >= self._most or self._shares[namespace] >= self._most // 5:
+                    return False
+                self._shares[namespace] += 1
+            self._admitted[namespace, *values] = now
             return True
+
+    def release(self, unused_since: float) -> None:
+        with self._lock:
+            self._admitted = {values: at for values, at in self._admitted.items() if at >= unused_since}
+            self._shares = Counter(values[0] for values in self._admitted)
 
 
 class Labels:
-    """Limits workloads, models and namespaces separately, so that many short-lived Jobs cannot hide a new model."""
+    """Limits workloads, models and namespaces separately, so that many workloads cannot hide a new model."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.time, share: int = 1) -> None:
+        """It has one in `share` of the most workloads."""
+        self._clock = clock
         self._namespaces = Quota(MOST_NAMESPACES)
         self._models = Quota(MOST_MODELS)
-        self._workloads = Quota(MOST_WORKLOADS)
+        self._workloads = Quota(MOST_WORKLOADS // share)
+
+    def release(self, unused_since: float) -> None:
+        for quota in (self._namespaces, self._models, self._workloads):
+            quota.release(unused_since)
 
     def namespace(self, namespace: str) -> str:
-        return namespace if self._namespaces.admits(namespace) else OVERFLOW
+        return namespace if self._namespaces.admits(namespace, now=self._clock()) else OVERFLOW
 
     def of(self, namespace: str, workload: str = "", model: str = "", role: str = "", gpu: str = "") -> dict[str, str]:
         # Prometheus drops an empty label, which would leave a blank in legends and filters.
-        subject = {"model": model or "unknown", "role": role or "none", "gpu": gpu or "unknown"}
+        subject, now = {"model": model or "unknown", "role": role or "none", "gpu": gpu or "unknown"}, self._clock()
         if self.namespace(namespace) == OVERFLOW:
             return dict.fromkeys(("namespace", "workload", *subject), OVERFLOW)
-        if not self._models.admits(namespace, *subject.values()):
+        if not self._models.admits(namespace, *subject.values(), now=now):
             subject = dict.fromkeys(subject, OVERFLOW)
-        if workload and not self._workloads.admits(namespace, workload, *subject.values()):
+        if workload and not self._workloads.admits(namespace, workload, *subject.values(), now=now):
             workload = OVERFLOW
         return {"namespace": namespace, "workload": workload, **subject}

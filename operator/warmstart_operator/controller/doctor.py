@@ -4,6 +4,7 @@ import base64
 import http.client
 import ssl
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -17,6 +18,7 @@ from warmstart.reasons import Reason
 from warmstart.registry.paths import SHARED_SCOPE, Scope
 from warmstart_operator import signing_keys
 from warmstart_operator.api import names
+from warmstart_operator.api.crds import CacheSpec
 from warmstart_operator.caches import Cache
 from warmstart_operator.injection import pauses
 from warmstart_operator.kube import pods, start_status
@@ -44,8 +46,8 @@ def installation_checks(kube: Kube, settings: Settings, ca_bundle: str) -> list[
 
     def injection() -> str:
         if paused := pauses.load(kube, settings).active(settings.agent_source, time.time()):
-            raise WarmstartError(f"pods in {', '.join(sorted(paused))} cannot pull {settings.agent_image}")
-        return "no pod has failed to pull it"
+            raise WarmstartError(f"pods in {', '.join(sorted(paused))} cannot pull or run {settings.agent_image}")
+        return "no pod has failed to pull or run it"
 
     def agents() -> str:
         cut_off = {
@@ -73,19 +75,17 @@ def installation_checks(kube: Kube, settings: Settings, ca_bundle: str) -> list[
             f"Restore the Secret {settings.signing_secret}.{replace_key}",
             lambda: signing_keys.load(kube, settings).public[0],
         ),
-        attempt(
-            "agent image", "Make the image pullable from those namespaces, then run `warmstart resume`.", injection
-        ),
+        attempt("agent image", Reason.INJECTION_PAUSED.remedy, injection),
         attempt("agents", Reason.GATEWAY_UNREACHABLE.remedy, agents),
     ]
 
 
-def store_checks(cache: Cache) -> list[Finding]:
+def store_checks(cache: Cache, others: Sequence[CacheSpec | None]) -> list[Finding]:
     if cache.spec.mode is Mode.OFF:
         return []
     if cache.opened is None:
         found = [Finding("bucket access", False, cache.problem, FIX_IT)]
     else:
         found = actions.examine(cache.registry, Scope(SHARED_SCOPE), links=True)
-        found += [actions.examine_trust(cache.registry, cache.scopes())] if found[0].ok else []
+        found += [actions.examine_trust(cache.registry, cache.scopes(others))] if found[0].ok else []
     return [replace(finding, check=f"{finding.check} ({cache.name})") for finding in found]
