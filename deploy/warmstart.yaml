@@ -13,7 +13,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - ''
@@ -112,7 +112,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - authentication.k8s.io
@@ -179,7 +179,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     rbac.authorization.k8s.io/aggregate-to-view: 'true'
 rules:
 - apiGroups:
@@ -198,7 +198,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -215,7 +215,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -233,7 +233,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -250,7 +250,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 description: For warmstart's validation Jobs, which take only an idle GPU and give way to any other pod.
 value: -1000000000
 preemptionPolicy: Never
@@ -263,7 +263,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - ''
@@ -312,7 +312,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - ''
@@ -366,7 +366,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -384,7 +384,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -403,7 +403,7 @@ metadata:
     app.kubernetes.io/component: gateway
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     app.kubernetes.io/name: warmstart
@@ -423,7 +423,7 @@ metadata:
     app.kubernetes.io/component: metrics
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     app.kubernetes.io/name: warmstart
@@ -441,7 +441,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -451,7 +451,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -462,7 +462,7 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 1
   strategy:
@@ -479,7 +479,7 @@ spec:
         app.kubernetes.io/component: controller
         app.kubernetes.io/instance: warmstart
         app.kubernetes.io/name: warmstart
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: warmstart-controller
       enableServiceLinks: false
@@ -498,7 +498,7 @@ spec:
         - -m
         - warmstart_operator
         - controller
-        image: warmstart:0.1.0
+        image: warmstart:0.2.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -515,7 +515,7 @@ spec:
         - name: WARMSTART_NAME
           value: warmstart
         - name: WARMSTART_AGENT_IMAGE
-          value: warmstart:0.1.0
+          value: warmstart:0.2.0
         - name: WARMSTART_AGENT_PULL_POLICY
           value: IfNotPresent
         - name: WARMSTART_AGENT_RESOURCES
@@ -562,7 +562,7 @@ metadata:
     app.kubernetes.io/component: gateway
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 2
   minReadySeconds: 3
@@ -582,7 +582,7 @@ spec:
         app.kubernetes.io/component: gateway
         app.kubernetes.io/instance: warmstart
         app.kubernetes.io/name: warmstart
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: warmstart-gateway
       enableServiceLinks: false
@@ -618,7 +618,7 @@ spec:
         - -m
         - warmstart_operator
         - gateway
-        image: warmstart:0.1.0
+        image: warmstart:0.2.0
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -635,7 +635,7 @@ spec:
         - name: WARMSTART_NAME
           value: warmstart
         - name: WARMSTART_AGENT_IMAGE
-          value: warmstart:0.1.0
+          value: warmstart:0.2.0
         - name: WARMSTART_AGENT_PULL_POLICY
           value: IfNotPresent
         - name: WARMSTART_AGENT_RESOURCES
@@ -689,7 +689,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: warmstart
     app.kubernetes.io/name: warmstart
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 webhooks:
 - name: inject.warmstart.dev
   admissionReviewVersions:

@@ -2,8 +2,8 @@ apiVersion: v2
 name: warmstart
 description: Shares proven vLLM compile caches between pods, through S3
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # The agent is a native sidecar.
 kubeVersion: ">=1.29.0-0"
 keywords: [vllm, torch-compile, cache, cold-start]

@@ -1,3 +1,3 @@
 """Keys, packs, lifecycle rules, stores and the registry over them."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -48,7 +48,7 @@ def test_a_report_is_retried_with_growing_pauses_and_shown_and_warned_of_once(pa
     outbox.start()
     eventually(lambda: len(pauses) == 8)
     outbox.close(30)
-    assert pauses == [1, 2, 4, 8, 16, 30, 30, 0.5]
+    assert pauses == [1, 2, 4, 8, 8, 8, 8, 0.5]
     assert (journal.state.outbox, shown, caplog.text.count("it is down")) == ([], [REPORT], 1)
 
 

@@ -26,7 +26,7 @@ COMPONENT = SCHEDULING | {
 SPREAD = [{"topologyKey": "rack", "maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}]
 MONITORING = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}
 EVERYTHING = {
-    "image": {"repository": "team/warmstart", "tag": 7, "pullPolicy": "Never", "pullSecrets": [{"name": "pull"}]},
+    "image": {"repository": "team/warmstart", "tag": "7", "pullPolicy": "Never", "pullSecrets": [{"name": "pull"}]},
     "agent": {"resources": {"limits": {"cpu": 0.5, "memory": 1 << 30}}},
     "gateway": COMPONENT | {"replicas": 1, "topologySpreadConstraints": SPREAD},
     "controller": COMPONENT,

@@ -46,7 +46,6 @@ def cache(*arguments, **options):
         "cache.ignoreFactors[0]=hardware.accelerator",
         "cache.trustedKeys[0]=abc",
         "cache.readNamespaces[0]=team-*",
-        "store.size=20GB",
     ],
 )
 def test_a_wrong_value_is_refused_by_name(setting):
@@ -63,8 +62,29 @@ def test_a_store_without_its_bucket_is_refused_with_the_remedy(values):
     assert "--set cache.store.bucket=" in template(values=values).stderr
 
 
-def test_a_tag_that_yaml_would_shorten_is_refused():
-    assert "/image/tag" in template(BUCKET, values="image: {tag: 1.10}").stderr.replace(".", "/")
+@pytest.mark.parametrize(
+    ("values", "remedy"),
+    [
+        *((f"image: {{tag: {tag}}}", "put it in quotes") for tag in ("1.10", "1.0", "0123456", "1e3")),
+        ("image: {repository: 'host:5000/warmstart:0.2.0'}", "move that to image.tag"),
+        ("agent: {resources: {limits: {memory: 256m}}}", "at least 64Mi"),
+        ("agent: {resources: {limits: {memory: 256}}}", "at least 64Mi"),
+        *((f"store: {{size: {size}}}", "with a unit") for size in ("20", "20GB")),
+        ("cache: {store: {bucket: 's3://caches/team'}}", "cache.store.prefix"),
+        ("cache: {store: {bucket: caches, endpoint: 'minio:9000'}}", "must begin with https://"),
+        ("cache: {store: {bucket: caches, builtin: true}}", "leave one out"),
+    ],
+)
+def test_a_value_that_would_be_misread_is_refused_in_words(values, remedy):
+    assert remedy in template(values=values).stderr
+
+
+def test_values_work_as_people_type_them():
+    typed = "cache.namespaces={prod, staging},cache.readNamespaces={a, b},image.repository=host:5000/ws,image.tag=7"
+    objects = render(f"--set={typed},agent.resources.limits.memory=268435456")
+    spec = objects["CompileCache", "default"]["spec"]
+    assert (spec["namespaces"], spec["readNamespaces"]) == (["prod", "staging"], ["a", "b"])
+    assert "'image': 'host:5000/ws:7'" in str(objects["Deployment", "warmstart-gateway"])
 
 
 @pytest.mark.parametrize("values", ["cache: {mode: Off}", "cache: {mode: 'Off'}"])
@@ -72,16 +92,15 @@ def test_off_means_off_with_or_without_quotes(values):
     assert cache(BUCKET, values=values)["mode"] == Mode.OFF
 
 
-def test_only_what_was_set_is_written_and_a_default_that_an_old_crd_has_otherwise():
+def test_only_what_was_set_is_written():
     assert cache(BUCKET, "--set=cache.store.credentialsSecret=keys") == {
         "store": {"bucket": "caches", "credentialsSecret": "keys"},
-        "limits": {"maxTrials": 100},
     }
 
 
 def test_the_commented_defaults_are_the_operators_own():
     values = re.sub(r"^( +)# ", r"\1", (CHART / "values.yaml").read_text(), flags=re.M)
-    assert cache(BUCKET, values=values) == msgspec.to_builtins(CacheSpec(store=StoreSpec("caches")))
+    assert cache(BUCKET, values=values) == msgspec.to_builtins(CacheSpec(store=StoreSpec(bucket="caches")))
 
 
 def test_text_and_large_numbers_arrive_as_written():

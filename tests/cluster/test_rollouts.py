@@ -69,7 +69,9 @@ def toy_command(model):
     return ["env", "TOY_PORT=8000", "TOY_HOST=0.0.0.0", f"TOY_MODEL={model}", "python3", "/opt/toy_engine.py"]
 
 
-def test_the_helm_example_upgrades_with_no_cold_pod(space, tmp_path):
+def test_the_helm_example_upgrades_with_no_cold_pod(spaces, tmp_path):
+    space = spaces(restricted=True)
+
     def upgrade(model):
         values = {"warmstartImage": OUR_IMAGE, "image": ENGINE_IMAGE, "resources": None}
         (tmp_path / "values.json").write_text(json.dumps(values | {"command": toy_command(model)}))
@@ -82,8 +84,9 @@ def test_the_helm_example_upgrades_with_no_cold_pod(space, tmp_path):
 
 
 @pytest.mark.thorough
-def test_the_argo_cd_example_syncs_with_no_cold_pod(space, tmp_path):
+def test_the_argo_cd_example_syncs_with_no_cold_pod(spaces, tmp_path):
     """Argo CD itself is absent. The test applies the hooks wave by wave, and then the rest, as it does."""
+    space = spaces(restricted=True)
     folder = shutil.copytree(EXAMPLES / "argocd-prewarm", tmp_path / "application")
     body = yaml.safe_load((folder / "deployment.yaml").read_text())
     body["spec"]["replicas"] = 6

@@ -100,17 +100,11 @@ def test_an_upgrade_restarts_no_workload_and_an_image_that_cannot_be_pulled_stop
     def paused():
         return "\nwarmstart_injection_paused 1.0" in cluster.metrics("controller")[0]
 
-    def use_image(image):
-        names = ("deployment/warmstart-gateway", "deployment/warmstart-controller")
-        cluster.kubectl("set", "env", "-n", "warmstart", *names, f"WARMSTART_AGENT_IMAGE={image}")
-        cluster.scale("gateway", 2)
-        cluster.scale("controller", 1)
-
     space.run("running", toy())
     space.kubectl("wait", "pod/running", "--for=condition=Ready")
     before = space.get("pod", "running")
     try:
-        use_image("localhost/absent:1")
+        cluster.use_agent_image("localhost/absent:1")
         job = manifest(
             "batch/v1", "Job", "once", spec={"backoffLimit": 0, "template": toy(spec={"restartPolicy": "Never"})}
         )
@@ -127,7 +121,7 @@ def test_an_upgrade_restarts_no_workload_and_an_image_that_cannot_be_pulled_stop
         assert space.name in cluster.warmstart("resume").stdout
         space.until(lambda: all(is_injected(space) for _ in range(4)), "injection resumes")
     finally:
-        use_image("localhost/warmstart:1")
+        cluster.use_agent_image("localhost/warmstart:1")
     assert is_injected(space)
     assert not paused()
 

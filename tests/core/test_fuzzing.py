@@ -99,6 +99,6 @@ def test_the_envelope_parser_gives_the_signed_body_or_nothing():
     sealed = keyring.seal("name", body)
 
     def attempt(dice, number):
-        assert keyring.open("name", mutate_json(dice, sealed) if number else sealed) == body
+        assert keyring.open("name", mutate_json(dice, sealed) if number else sealed).body == body
 
     fuzz(3000, attempt)

@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -86,8 +87,10 @@ class WatchedStore(DirectoryStore):
         self.root, self.clock, self.written = root, clock, []
         self.before = self.after = lambda name: None
 
-    def put(self, name, data):
-        super().put(name, data)
+    @contextmanager
+    def writing(self, name, *version):
+        with super().writing(name, *version) as file:
+            yield file
         os.utime(self.root / name, (self.clock(), self.clock()))
         self.written.append(name)
 

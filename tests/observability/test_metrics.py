@@ -73,7 +73,7 @@ def test_labels_are_bounded_and_no_start_is_lost(monkeypatch):
         monkeypatch.setattr(labels, name, 10)
     metrics = GatewayMetrics()
     for number in range(300):
-        metrics.start(*start(namespace=f"n{number // 10}", workload=f"Job/{number}", model=f"m{number}"))
+        metrics.start(*start(namespace=f"n{number // 10}", workload=f"Deployment/{number}", model=f"m{number}"))
         metrics.store_request(f"cache{number}", True)
     assert total(metrics, STARTS) == total(metrics, "warmstart_store_requests_total") == 300
     assert [len(values(metrics, label)) for label in ("namespace", "workload", "model")] == [11, 11, 11]
@@ -83,11 +83,31 @@ def test_labels_are_bounded_and_no_start_is_lost(monkeypatch):
 def test_one_namespaces_churn_hides_neither_its_models_nor_anothers_workloads():
     metrics = GatewayMetrics()
     for number in range(labels.MOST_WORKLOADS):
-        metrics.start(*start(workload=f"Job/{number}"))
+        metrics.start(*start(workload=f"Deployment/{number}"))
     metrics.start(*start(model="new"))
     metrics.start(*start(namespace="quiet"))
     assert values(metrics, "workload", model="new") == {"_other"}
     assert values(metrics, "workload", namespace="quiet") == {"Deployment/llama"}
+
+
+def test_jobs_crowd_out_no_other_workload_and_give_their_labels_back():
+    now = [0]
+    metrics = GatewayMetrics(lambda: now[0])
+    for number in range(2000):
+        metrics.start(*start(namespace=f"n{number % 5}", workload=f"Job/{number}", model=f"m{number % 60}"))
+    metrics.start(*start(namespace="n0", workload="StatefulSet/big"))
+    assert values(metrics, "model", workload="StatefulSet/big") == {"llama"}
+    before = values(metrics, "process", workload="Job/0")
+    now[0] += 700
+    assert values(metrics, "workload") == {"StatefulSet/big"}
+    for name in ("Job/0", "Job/new"):
+        metrics.start(*start(namespace="n0", workload=name, model="m0"))
+    metrics.start(*start(namespace="n0", workload="StatefulSet/big"))
+    assert values(metrics, "workload") == {"StatefulSet/big", "Job/0", "Job/new"}
+    assert before.isdisjoint(values(metrics, "process", workload="Job/0"))
+    assert values(metrics, "process", workload="StatefulSet/big") == before
+    now[0] += DAY
+    assert not samples(metrics, STARTS)
 
 
 def test_threads_lose_no_count():

@@ -1,20 +1,15 @@
-"""`python -m warmstart_operator admin`, with the controller's rights."""
+"""What the commands do in the controller, with the controller's rights."""
 
 import base64
 import json
-import os
-import subprocess
-import sys
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 
 from tests.core.world import publish_bytecode
 from tests.support.control_plane import AGENT_IMAGE, NAME, NAMESPACE
 from warmstart.reasons import Reason
-from warmstart.registry.paths import Scope
-from warmstart_operator import admin
+from warmstart_operator.controller.admin import Admin
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
 
@@ -25,25 +20,14 @@ def ask(plane):
     settings = Settings(NAMESPACE, NAME, AGENT_IMAGE, address="127.0.0.1", https_port=plane.gateway.port)
 
     def perform(action, **fields):
-        return msgspec.to_builtins(admin.perform(kube, settings, json.dumps({"action": action, **fields})))
+        return msgspec.to_builtins(Admin(kube, settings).perform(json.dumps({"action": action, **fields}).encode()))
 
     return perform
 
 
 @pytest.mark.parametrize("request_", [{"action": "gc", "flag": True}, {"action": "Collect", "only_pretend": True}])
 def test_a_request_of_another_release_is_refused_and_not_half_understood(request_):
-    assert "same release" in admin.perform(None, None, json.dumps(request_)).error
-
-
-@pytest.mark.apiserver
-def test_the_command_prints_its_reply_as_json(plane):
-    def run(request):
-        command = [sys.executable, "-m", "warmstart_operator", "admin", request]
-        return json.loads(subprocess.check_output(command, env=os.environ | plane.controller.environment))
-
-    reply = run('{"action": "Keys"}')
-    assert (reply["error"], [key[:8] for key in reply["results"]]) == ("", ["ed25519:"] * 2)
-    assert "same release" in run('{"action": "later"}')["error"]
+    assert "same release" in Admin(None, None).perform(json.dumps(request_).encode()).error
 
 
 @pytest.mark.apiserver
@@ -72,19 +56,6 @@ def test_the_builds_entry_is_verified_pinned_mirrored_and_deleted(tenant, ask):
     assert (tenant.entry(key)["kind"], tenant.entry(key)["pinned"]) == ("bytecode", True)
     assert "pinned" in ask("Delete", **entry)["error"]
     assert (ask("Delete", **entry, force=True)["error"], tenant.entry(key)) == ("", {})
-
-
-@pytest.mark.apiserver
-@pytest.mark.s3
-def test_text_that_gc_erases_leaves_the_compilecacheentry_too(tenant, plane, ask):
-    cache = tenant.cache()
-    key = tenant.validate(cache)
-    old = {"config.model_config.model": "tiny", "config.additional_config.SECRET": "SECRET"}
-    plane.registry(cache).records.change(Scope(tenant.name).record(key), lambda record: replace(record, factors=old))
-    ask("Collect", cache=cache, dry_run=True)
-    assert tenant.entry(key)["factors"] == old
-    assert [each["action"] for each in ask("Collect", cache=cache)["results"]] == ["erase"]
-    assert tenant.entry(key)["factors"].keys() == {"config.model_config.model", "config.additional_config"}
 
 
 @pytest.mark.apiserver

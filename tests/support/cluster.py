@@ -74,6 +74,13 @@ class Cluster:
         selector = f"app.kubernetes.io/component={component}"
         eventually(lambda: len(self.get("pods", "-n", "warmstart", "-l", selector)["items"]) == replicas, pause=0.5)
 
+    def use_agent_image(self, image):
+        names = ("deployment/warmstart-gateway", "deployment/warmstart-controller")
+        variable = f"WARMSTART_AGENT_IMAGE={image}"
+        self.kubectl("set", "env", "-n", "warmstart", "--field-manager=helm", *names, variable)
+        self.scale("gateway", 2)
+        self.scale("controller", 1)
+
     def metrics(self, component):
         pods = self.operator_pods(component)
         return [
@@ -84,7 +91,17 @@ class Cluster:
         """Runs a command in the operator's image, with the bucket's credentials."""
         variables = [f"{name}={value}" for name, value in {**KEYS, "AWS_ENDPOINT_URL": STORE["endpoint"]}.items()]
         target = ("-n", "warmstart", self.operator_pods("controller")[0])
-        return self.run("kubectl", "exec", *target, "--", "env", *variables, *command, **options).stdout
+        return self.run(
+            "kubectl",
+            "exec",
+            "-i" if options.get("stdin") else "-q",
+            *target,
+            "--",
+            "env",
+            *variables,
+            *command,
+            **options,
+        ).stdout
 
     def host_volume(self, name, path):
         volume = {"name": name, "hostPath": {"path": self.host_root + str(path)}}

@@ -190,10 +190,13 @@ class ControlPlane:
         self._etcd, self._server = etcd, None
         self.restart_api_server()
 
-    def restart_api_server(self):
+    def stop_api_server(self):
         if self._server:
             self._server.kill()
             self._server.wait()
+
+    def restart_api_server(self):
+        self.stop_api_server()
         server = self._server = self.spawn(
             *("kube-apiserver", f"--etcd-servers={self._etcd}", f"--secure-port={self.url.rpartition(':')[2]}"),
             *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),

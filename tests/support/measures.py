@@ -1,5 +1,6 @@
 """Made-up starts and entries, to feed the metrics with."""
 
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from warmstart.model.messages import Caller, Report, Timings
@@ -14,6 +15,7 @@ def start(outcome="hit", reason="validated", namespace="team", workload="Deploym
     """The arguments of `GatewayMetrics.start`."""
     factors = {"config.model_config.model": model, "hardware.accelerator": "H100", "role.name": more.pop("role", "")}
     caller = Caller(namespace, "pod", workload, is_job=more.pop("is_job", False))
+    caller = replace(caller, one_off_image="vllm" if workload.startswith("Job/") else "")
     timings = Timings(**{name: more.pop(name) for name in Timings.__struct_fields__ if name in more})
     return caller, Report(START, Outcome(outcome), Reason(reason), key=KEY, factors=factors, timings=timings, **more)
 

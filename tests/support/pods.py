@@ -79,15 +79,15 @@ class Fleet:
     def pod(self, **options):
         return Pod(self, **options)
 
-    def publish(self):
+    def publish(self, **settings):
         with self.pod() as pod:
-            pod.serve_toy()
+            pod.serve_toy(**settings)
             pod.until(lambda: self.site.state() == "Candidate")
 
-    def validate(self):
-        self.publish()
+    def validate(self, **settings):
+        self.publish(**settings)
         with self.pod() as pod:
-            pod.serve_toy()
+            pod.serve_toy(**settings)
             assert pod.outcome() == "trial trial-passed"
 
 

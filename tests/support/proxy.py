@@ -109,6 +109,11 @@ class _Forwarder(Handler):
         if callable(fault):
             data = fault(data)
         with suppress(OSError):
-            self.answer(response.status, data, response.getheaders(), len(data) // 2 if fault == "cut" else None)
+            self.answer(
+                response.status,
+                data,
+                response.getheaders(),
+                len(data) // 2 if fault == "cut" and response.status == 200 else None,
+            )
 
     do_GET = do_PUT = do_POST = do_DELETE = forward

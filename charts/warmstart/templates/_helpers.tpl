@@ -7,7 +7,7 @@
 {{- $repository := .Values.image.repository -}}
 {{- $tag := .Values.image.tag -}}
 {{- if regexMatch "(:[^/]*$|@)" $repository }}
-{{- fail "image.repository holds a tag or a digest: move that to image.tag, as in 0.1.0 or 0.1.0@sha256:..." }}
+{{- fail "image.repository holds a tag or a digest: move that to image.tag, as in 0.2.0 or 0.2.0@sha256:..." }}
 {{- end }}
 {{- if not (kindIs "string" $tag) }}
 {{- /* Only `--set` gives an int64. Reused values lose that type, and then name the image that is running. */}}

@@ -44,7 +44,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: prewarm
-          image: warmstart:0.1.0 # The image that the operator runs.
+          image: warmstart:0.2.0 # The image that the operator runs.
           command: [warmstart, prewarm, -f, /manifests/deployment.yaml]
           resources:
             requests: {cpu: 50m, memory: 128Mi}

@@ -49,7 +49,8 @@ class PodStatus:
         pod = next((p for p in reversed(self._index.pods(key.ref)) if p.subject.name == key.name), None)
         if pod is None or status_for(pod, time.time()) is None:
             return pod.deadline.at - time.time() if pod and pod.deadline else None
-        subject, since = pod.subject, self._overdue_since.pop(pod.subject.uid, None)
+        # It is taken out meanwhile, so that a failed request starts the wait over.
+        subject, since = pod.subject, self._overdue_since.pop(pod.subject.uid, 0.0)
         body = await asyncio.to_thread(self._kube.get, "pods", subject.namespace, subject.name)
         if body is None or (status := status_for(Pod.of(body), now := time.time())) is None:
             return None

@@ -31,9 +31,10 @@ class NamespaceLimits:
 
 def obstacle(plain: Json, injected: Json, limits: NamespaceLimits) -> str:
     """What allows the plain pod's spec and refuses the injected one, or takes the room of a later replica."""
-    if not (limits.ranges or limits.quotas):
+    try:
+        refused_anyway = set(_broken_rules(plain, limits))
+    except ValueError:  # It is a template with a placeholder for a quantity.
         return ""
-    refused_anyway = set(_broken_rules(plain, limits))
     broken = [rule for rule in _broken_rules(injected, limits) if rule not in refused_anyway]
     return next(iter(broken), "") or next(_quotas_exceeded(plain, injected, limits), "")
 

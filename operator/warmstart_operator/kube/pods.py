@@ -127,7 +127,7 @@ def engine(pod: Json) -> Json:
 
 def container_status(pod: Json, name: str | None) -> Json:
     found = [each for kind in ("containerStatuses", "initContainerStatuses") for each in dig(pod, "status", kind) or []]
-    return next((each for each in found if each["name"] == name), {})
+    return next((each for each in found if each.get("name") == name), {})
 
 
 def agent_is_stuck(pod: Json) -> bool:

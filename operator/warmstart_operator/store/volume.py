@@ -41,7 +41,8 @@ class Volume:
         self._keep_ballast()
 
     def space(self) -> Space:
-        return Space(self._used, min(self._size, self._used + self._free()) - self._reserve)
+        free = self._free() - (0 if (self._root / _BALLAST).exists() else _BALLAST_BYTES)
+        return Space(self._used, min(self._size, self._used + free) - self._reserve)
 
     @contextmanager
     def writing(self, name: str, size: int, version: str | None, *, is_upload: bool) -> Iterator[BinaryIO]:

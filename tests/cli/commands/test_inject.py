@@ -34,7 +34,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)
 
 def test_only_the_pod_template_changes_and_a_second_run_changes_nothing(warmstart):
     once = warmstart("inject", "-f", "-", stdin=MANIFEST).stdout
-    settings, deployment = yaml.load_all(once, yaml.BaseLoader)
+    settings, deployment = filter(None, yaml.load_all(once, yaml.BaseLoader))
     assert settings["data"] == {"since": "2026-01-01", "greeting": "grüß", "sign": "="}
     assert deployment["spec"]["selector"] == {"matchLabels": {"app": "llm"}}
     assert deployment["spec"]["template"]["spec"]["initContainers"][0]["name"] == "warmstart"
@@ -142,13 +142,13 @@ def test_a_merged_or_aliased_container_changes_only_where_it_is_injected(warmsta
         '[{name: vllm, image: "vllm:1"}]', "[{<<: &base {image: a, env: []}, name: vllm}]\nx: *base"
     )
     done = warmstart("inject", "-f", "-", stdin=text)
-    _, deployment = yaml.safe_load_all(done.stdout)
+    _, deployment = filter(None, yaml.safe_load_all(done.stdout))
     assert (done.stderr, deployment["x"]) == ("", {"image": "a", "env": []})
     assert deployment["spec"]["template"]["spec"]["containers"][0]["env"]
 
 
 def test_a_key_that_is_there_twice_costs_the_comments_and_says_so(warmstart):
-    done = warmstart("inject", "-f", "-", stdin=MANIFEST.replace("kind: ConfigMap", "kind: A\nkind: B"))
+    done = warmstart("inject", "-f", "-", stdin=MANIFEST.replace("kind: Deployment", "kind: A\nkind: B"))
     assert ("kind: B" in done.stdout, "initContainers" in done.stdout, "could not be kept" in done.stderr) == (
         True,
     ) * 3
@@ -173,3 +173,18 @@ def test_kubectl_reads_every_output_as_it_reads_the_input(warmstart):
 def test_a_template_in_a_list_of_unnamed_items_keeps_its_comments(warmstart):
     text = "apiVersion: a/v1\nkind: A\ngroups:\n- template:  # Kept.\n    spec: {containers: [{name: a}]}\n"
     assert "# Kept." in warmstart("inject", "-f", "-", "--cache", "default", stdin=text).stdout
+
+
+@pytest.mark.parametrize("start", ["---\n", "--- # Next.\n", "...\n---\n"])
+def test_the_text_of_every_other_document_stays_as_it_was(warmstart, start):
+    other = "# Odd, but ours.\nkind:    ConfigMap\ndata: {a: 1,\n   a: '---'}\nlist:\n      -   x\n\n"
+    pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: a}]}  # Kept.\n"
+    done = warmstart("inject", "-f", "-", "--cache", "default", stdin=start.join([other, pod, other]))
+    assert (done.stderr, done.stdout.count(other), "# Kept." in done.stdout) == ("", 2, True)
+    assert ["initContainers" in str(each) for each in yaml.safe_load_all(done.stdout)] == [False, True, False]
+
+
+@pytest.mark.parametrize(("blank", "name"), [("\t", "a tab"), ("\xa0\xa0", "a no-break space")])
+def test_a_blank_that_yaml_refuses_is_named(warmstart, blank, name):
+    text = f"kind: Pod\nmetadata:\n  labels:\n    a: b\n{blank}name: p\n  other: x\n"
+    assert name in warmstart("inject", "-f", "-", stdin=text, code=3).stderr

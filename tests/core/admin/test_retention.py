@@ -211,3 +211,14 @@ def test_an_entry_that_is_hit_after_it_was_listed_is_kept(world, monkeypatch):
 
     monkeypatch.setattr(gc_plan, "plan", plan_then_hit)
     assert "expire" not in dict(collect(world)) and world.state() is State.VALIDATED
+
+
+def test_a_namespace_that_fills_the_store_loses_its_own_entries_first(world):
+    world.validated()
+    for number in range(4):
+        world.now += 1
+        world.candidate(factors={"config.batch": str(number)}, namespace="ci", workload=str(number))
+    size = max(entry.stored for entry in world.entries())
+    collect(world, world.replica(retention=Retention(max_bytes=3 * size)))
+    kept = [(each.scope.name, each.record.factors["config.batch"]) for each in world.entries() if each.record.live()]
+    assert sorted(kept) == [("ci", "2"), ("ci", "3"), ("team", "8")]

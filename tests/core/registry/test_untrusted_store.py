@@ -119,7 +119,7 @@ def test_a_damaged_record_offers_nothing_and_stays_while_a_new_one_is_published_
 def test_a_record_signed_by_another_key_offers_nothing(world, claims_our_key):
     world.validated()
     name, stranger = TEAM.record(KEY), Keyring(new_private_key())
-    forged = stranger.seal(name, world.keyring.open(name, (world.root / name).read_bytes()))
+    forged = stranger.seal(name, world.keyring.open(name, (world.root / name).read_bytes()).body)
     signer = world.keyring.public if claims_our_key else stranger.public
     world.store.put(name, forged.replace(stranger.public.encode(), signer.encode()))
     assert_distrusted_then_healed(world)

@@ -143,3 +143,22 @@ def test_gc_completes_a_recall_that_was_interrupted(world):
         (key, "recall")
     ]
     assert world.state(key) is State.EMPTY
+
+
+def test_a_burst_in_a_large_namespace_lists_it_once_and_a_lender_withdrawn_meanwhile_still_recalls(world, monkeypatch):
+    monkeypatch.setattr("warmstart.registry.searches._MANY_RECORDS", 1)
+    world.validated()
+    world.now += 10
+    listed, items = [], world.store.items
+    monkeypatch.setattr(world.store, "items", lambda folder: listed.append(folder) or items(folder))
+    burst = [world.pod(factors={**FACTORS, "config.batch": "99"}) for _ in range(20)]
+    assert all(pod.ask() and pod.borrow() for pod in burst)
+    assert listed == [TEAM.folder("records")]
+    world.now += 1
+    actions.release(world.registry, TEAM, KEY, "me", discard=True)
+    world.now += 1
+    [loan] = burst[0].borrow()
+    burst[0].publish(lenders=loan.lenders)
+    assert world.record(burst[0].lease.key).live() == []
+    world.now += 10
+    assert burst[1].borrow() == []

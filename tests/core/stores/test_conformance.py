@@ -11,6 +11,7 @@ import urllib3
 
 from tests.core.world import FILES, TEAM, World, new_id
 from tests.support import s3
+from tests.support.store import Server
 from tests.support.tools import free_port
 from warmstart.admin import actions
 from warmstart.errors import ConflictError, StoreError, UnsafeStoreError
@@ -20,8 +21,14 @@ from warmstart.stores.directory import DirectoryStore
 from warmstart.stores.presigned import Transfers
 
 SERVERS = [pytest.param(kind, marks=[pytest.mark.s3, pytest.mark.xdist_group(kind)]) for kind in ("minio", "weed")]
-every_store = pytest.mark.parametrize("kind", ["directory", *SERVERS])
-every_server = pytest.mark.parametrize("kind", SERVERS)
+every_store = pytest.mark.parametrize("kind", ["directory", "builtin", *SERVERS])
+every_server = pytest.mark.parametrize("kind", ["builtin", *SERVERS])
+
+
+@pytest.fixture(scope="module")
+def builtin(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("builtin")) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +52,9 @@ def weed_bucket(tmp_path_factory):
 def open_at(kind, request, tmp_path):
     if kind == "directory":
         return lambda prefix: DirectoryStore(tmp_path / prefix.strip("/"))
+    if kind == "builtin":
+        own = new_id()
+        return lambda prefix: request.getfixturevalue("builtin").store(f"/{own}/{prefix.strip('/')}")
     (server, bucket), own = request.getfixturevalue(f"{kind}_bucket"), new_id()
     return lambda prefix: server.store(bucket, prefix=f"/{own}/{prefix}")
 
@@ -167,7 +177,7 @@ def test_presigned_urls_move_an_object(open_at):
 def test_a_presigned_url_allows_one_method_one_size_and_one_object(store):
     store.put("mine", b"kept"), store.put("theirs", b"kept")
     upload, download = store.link("PUT", "mine", 4), store.link("GET", "mine", 0)
-    moved = type(download)(download.url.replace("/mine?", "/theirs?"))
+    moved = type(download)(download.url.replace("/mine", "/theirs"))
     tries = [("PUT", upload, b"longer"), ("PUT", upload, b"s"), ("GET", upload), ("DELETE", upload)]
     tries += [("PUT", download, b"four"), ("DELETE", download), ("GET", moved)]
     assert [each for each in tries if status(*each) not in (400, 403)] == []
@@ -179,14 +189,14 @@ def test_a_presigned_url_allows_one_method_one_size_and_one_object(store):
 def test_an_expired_url_is_refused_and_a_fresh_one_is_asked_for(store, monkeypatch):
     store.put("pack", b"data")
     fresh = store.link("GET", "pack", 0)
-    monkeypatch.setattr("warmstart.stores.s3.LINK_SECONDS", 1)
+    monkeypatch.setattr(f"{type(store).__module__}.LINK_SECONDS", 1)
     download, upload = store.link("GET", "pack", 0), store.link("PUT", "pack", 4)
     time.sleep(2.1)
     assert (status("GET", download), status("PUT", upload, b"late")) == (403, 403)
     assert Transfers().get(iter([download, fresh]).__next__) == b"data"
 
 
-@every_server
+@pytest.mark.parametrize("kind", SERVERS)
 def test_a_wrong_bucket_is_named(kind, request):
     store = request.getfixturevalue(f"{kind}_bucket")[0].store("no-such-bucket")
     with pytest.raises(StoreError, match="s3://no-such-bucket answered NoSuchBucket"):

@@ -1,8 +1,12 @@
 """A CompileCache's status and entries."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
+from msgspec.structs import replace
 
 from tests.core.world import new_id, publish_bytecode
 from tests.support.control_plane import NAMESPACE
@@ -12,6 +16,7 @@ from warmstart.model.messages import Report
 from warmstart.reasons import Outcome, Reason
 from warmstart.registry.paths import Scope
 from warmstart_operator.api.crds import CACHES, ENTRIES
+from warmstart_operator.kube.client import JSON_PATCH, KubeError
 
 pytestmark = [pytest.mark.apiserver, pytest.mark.s3, pytest.mark.usefixtures("controller")]
 
@@ -132,3 +137,56 @@ def test_a_wrong_compilecache_is_refused_with_its_fields_name(plane, spec, field
     body["spec"] = {"store": {"bucket": "caches"}, **spec}
     done = plane.kubectl("apply", "-f", "-", stdin=json.dumps(body), check=False)
     assert (done.returncode, field in done.stderr) == (1, True), done.stderr
+
+
+def command(plane, action, **fields):
+    words = [sys.executable, "-m", "warmstart_operator", "admin", json.dumps({"action": action, **fields})]
+    return json.loads(subprocess.check_output(words, env=os.environ | plane.controller.environment))
+
+
+def test_a_command_reads_no_other_entry_again(tenant, plane, proxy):
+    cache = tenant.cache({"endpoint": proxy.url}, validation="Canary")
+    key, other = tenant.validate(cache), tenant.validate(cache, "other")
+    assert command(plane, "Verify", cache=cache)["error"] == ""
+    proxy.answered.clear()
+    assert command(plane, "Quarantine", cache=cache, scope=tenant.name, key=key)["error"] == ""
+    assert tenant.entry(key)["state"] == "Quarantined"
+    assert [path for _, path, _ in proxy.answered if other in path] == []
+    assert "same release" in command(plane, "later")["error"]
+    name = f"{cache}-{key[:12]}"
+    assert "model_config" not in str(tenant.kube.get(ENTRIES, tenant.name, name)["metadata"]["managedFields"])
+
+
+def test_text_that_gc_erases_leaves_the_compilecacheentry_too(tenant, plane):
+    cache = tenant.cache()
+    key = tenant.validate(cache)
+    old = {"config.model_config.model": "tiny", "config.additional_config.SECRET": "SECRET"}
+    plane.registry(cache).records.change(Scope(tenant.name).record(key), lambda record: replace(record, factors=old))
+    command(plane, "Collect", cache=cache, dry_run=True)
+    tenant.until(lambda: tenant.entry(key).get("factors") == old)
+    assert [each["action"] for each in command(plane, "Collect", cache=cache)["results"]] == ["erase"]
+    tenant.until(
+        lambda: tenant.entry(key)["factors"].keys() == {"config.model_config.model", "config.additional_config"}
+    )
+
+
+def test_a_record_that_the_bucket_cannot_send_stops_no_listing_and_can_be_deleted(tenant, plane, proxy):
+    cache = tenant.cache({"endpoint": proxy.url}, validation="Canary")
+    key, other = tenant.validate(cache), tenant.validate(cache, "other")
+    proxy.fail(
+        "cut", f"GET /{tenant.kube.get(CACHES, None, cache)['spec']['store']['bucket']}/v1/{tenant.name}/records/{key}"
+    )
+    tenant.kube.patch(CACHES, None, cache, {"spec": {"limits": {"waitSeconds": 9}}})
+    tenant.until(lambda: tenant.entry(key).get("state") == "Untrusted")
+    assert ("broke off" in tenant.entry(key)["problem"], tenant.entry(other)["state"]) == (True, "Validated")
+    assert {each["action"] for each in command(plane, "Collect", cache=cache, untrusted=True)["results"]} <= {"keep"}
+    assert command(plane, "Delete", cache=cache, scope=tenant.name, key=key)["error"] == ""
+    proxy.heal()
+    assert tenant.agent(cache).acquire().reason is Reason.NO_ENTRY
+
+
+def test_a_bucket_that_was_set_cannot_be_lost_to_the_built_in_store(tenant):
+    cache = tenant.cache()
+    for store, why in (({"builtin": True}, "leave the bucket's caches behind"), ({"prefix": "a"}, "either a bucket")):
+        with pytest.raises(KubeError, match=why):
+            tenant.kube.patch(CACHES, None, cache, [{"op": "add", "path": "/spec/store", "value": store}], JSON_PATCH)

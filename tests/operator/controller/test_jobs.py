@@ -160,6 +160,10 @@ def test_no_job_mounts_a_claim_that_has_one_writer(tenant, mode):
     assert f"the claim models is {mode}" in refusal(tenant, volumes=claim(tenant, mode))
 
 
+def test_no_job_takes_a_place_in_a_queue_unasked(tenant):
+    assert "kueue" in refusal(tenant, annotations={"kueue.x-k8s.io/workload": "llm"})
+
+
 def test_a_workload_declines_jobs(tenant):
     assert names.JOBS in refusal(tenant, annotations={names.JOBS: "false"})
 
@@ -168,7 +172,7 @@ def test_a_job_keeps_its_queue_reads_a_shared_claim_and_gives_way_to_a_new_quota
     exempt = {"scopeName": "PriorityClass", "operator": "NotIn", "values": ["warmstart-lowest"]}
     tenant.quota("serving", {"pods": "9"}, scopeSelector={"matchExpressions": [exempt]})
     kept = {"kueue.x-k8s.io/queue-name": "a", "kai.scheduler/queue": "b", "azure.workload.identity/use": "true"}
-    options = {"labels": {"app": "llm", **kept}, "annotations": {"pod-group-name": "llm"}}
+    options = {"labels": {"app": "llm", **kept}, "annotations": {"pod-group-name": "llm", names.JOBS: "true"}}
     tenant.agent(tenant.pod(tenant.cache(validation="Job"), volumes=claim(tenant, "ReadWriteMany"), **options)).build()
     job = next_job(tenant)
     template = job["spec"]["template"]
@@ -178,7 +182,7 @@ def test_a_job_keeps_its_queue_reads_a_shared_claim_and_gives_way_to_a_new_quota
     assert template["spec"]["volumes"][0]["persistentVolumeClaim"]["readOnly"] is True
     tenant.quota("all", {"pods": "9"})
     tenant.run_job(job)
-    assert "gives way" in tenant.until(lambda: tenant.events("WarmstartNotValidated"))[0]
+    assert "was deleted" in tenant.until(lambda: tenant.events("WarmstartNotValidated"))[0]
     await_no_jobs(tenant)
 
 

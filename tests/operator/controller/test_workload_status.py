@@ -121,7 +121,7 @@ def test_a_statefulset_gets_the_condition_too(tenant):
 def test_a_ready_pod_that_reports_nothing_is_told_that_the_hook_never_ran(tenant):
     engine = {"name": "engine", "image": "vllm", "readinessProbe": {"exec": {"command": ["true"]}}}
     pod = connected(tenant, tenant.pod(tenant.cache(), containers=[engine]))
-    since = timestamp(time.time() - 17)  # So the deadline passes with no event to announce it.
+    since = timestamp(time.time() - 7)  # So the deadline passes with no event to announce it.
     tenant.set_status(
         "pods", pod, conditions=[{"type": "ContainersReady", "status": "True", "lastTransitionTime": since}]
     )
@@ -131,6 +131,7 @@ def test_a_ready_pod_that_reports_nothing_is_told_that_the_hook_never_ran(tenant
 def test_injection_pauses_in_a_namespace_while_a_pod_cannot_pull_the_agent(tenants, controller):
     def set_agent(state):
         status = {"name": names.AGENT, "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}
+        status["started"] = "running" in state
         tenant.set_status("pods", stuck, initContainerStatuses=[status])
 
     def skip_reason(where):
@@ -145,3 +146,50 @@ def test_injection_pauses_in_a_namespace_while_a_pod_cannot_pull_the_agent(tenan
     tenant.until(lambda: "\nwarmstart_injection_paused 1.0" in controller.get("/metrics")[1])
     set_agent({"running": {}})
     tenant.until(lambda: skip_reason(tenant) is None)
+
+
+def test_only_a_pod_that_is_still_stuck_and_sure_to_be_replaced_is_evicted(tenant):
+    def stuck(owner, version="apps/v1", **status):
+        reference = dict(zip(("kind", "name"), owner.split("/"), strict=True), apiVersion=version, uid="1")
+        metadata = {"name": reference["name"], "annotations": {names.CACHE: cache}}
+        metadata["ownerReferences"] = [{**reference, "controller": True}]
+        spec = {"containers": [{"name": "engine", "image": "vllm"}]}
+        return tenant.kube.create("pods", tenant.name, {"metadata": metadata, "spec": spec}), status
+
+    def set_agent(pod, **status):
+        common = {"name": names.AGENT, "image": "", "imageID": "", "ready": False, "restartCount": 0}
+        tenant.set_status("pods", pod, initContainerStatuses=[common | status])
+
+    cache, pull = tenant.cache(), {"state": {"waiting": {"reason": "ImagePullBackOff"}}}
+    made = [
+        stuck("ReplicaSet/pull", **pull),
+        stuck("StatefulSet/architecture", restartCount=2, state={"terminated": {"exitCode": 255}}),
+        stuck("ReplicaSet/recovering", **pull),
+        stuck("Workflow/argo", "argoproj.io/v1alpha1", **pull),
+        stuck("TaskRun/tekton", "tekton.dev/v1", **pull),
+        stuck("SparkApplication/spark", "sparkoperator.k8s.io/v1beta2", **pull),
+        stuck("Job/volcano", "batch.volcano.sh/v1alpha1", **pull),
+    ]
+    for pod, status in made:
+        set_agent(pod, **status)
+    tenant.until(lambda: names.SKIP_REASON in tenant.pod(cache)["metadata"]["annotations"])
+    set_agent(made[2][0], state={"waiting": {"reason": "PodInitializing"}})
+    tenant.until(lambda: (len(tenant.events("WarmstartStuck")), len(tenant.events("WarmstartReplaced"))) == (4, 2))
+    assert [pod["metadata"]["name"] for pod, _ in made if not tenant.fresh("pods", pod)] == ["pull", "architecture"]
+    for pod, _ in made[2:]:
+        set_agent(pod, started=True, state={"running": {}})
+    tenant.until(lambda: names.SKIP_REASON not in tenant.pod(cache)["metadata"]["annotations"])
+
+
+@pytest.mark.parametrize(("hard", "reason"), [("3Gi", "AgentsHoldQuota"), ("2Gi", "PodsStarting")])
+def test_the_status_says_when_agents_hold_the_quota_of_the_next_replica(tenant, hard, reason):
+    cache, size = tenant.cache(), {"resources": {"limits": {"memory": "1Gi"}}}
+    template = toy(cache, container=size)
+    for _ in range(2):
+        tenant.replica("llm", cache, containers=template["spec"]["containers"])
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"limits.memory": hard}}}
+    quota = tenant.kube.create("resourcequotas", tenant.name, quota)
+    tenant.set_status("resourcequotas", quota, hard={"limits.memory": hard}, used={"limits.memory": "2560Mi"})
+    tenant.deployment("llm", cache, 3, template)
+    message = tenant.reported("llm", reason)
+    assert ("agents hold 512Mi of limits.memory in the ResourceQuota team" in message) == (hard == "3Gi")

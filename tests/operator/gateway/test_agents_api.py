@@ -154,3 +154,18 @@ def test_a_reason_that_this_release_does_not_know_is_shown_and_makes_no_series(t
     agent.client.report(Report(new_id(), Outcome.MISS, Reason("borrowed-kernels"), factors=agent.factors))
     assert tenant.start_status(agent.pod)["reason"] == "borrowed-kernels"
     assert "borrowed-kernels" not in plane.gateway.get("/metrics")[1]
+
+
+@pytest.mark.parametrize("owner", ["Job/eval-{}", ""], ids=["Jobs", "bare pods"])
+def test_workloads_that_run_once_stop_publishing_keys_that_never_repeat(tenant, owner):
+    def refusal(number, model="tiny"):
+        agent = tenant.agent(tenant.pod(cache, owner=owner.format(number)), model)
+        agent.factors["env.RUN"] = str(number)
+        agent.start()
+        lease = agent.client.lease(LeaseRequest(new_id(), agent.factors))
+        assert not lease.refusal or "env.RUN" in lease.detail
+        return lease.refusal
+
+    cache = tenant.cache()
+    assert [refusal(number) for number in range(5)] == [None] * 3 + ["key-never-repeats"] * 2
+    assert (refusal(5, "another model"), refusal(4)) == (None, None)

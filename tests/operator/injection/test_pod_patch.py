@@ -29,7 +29,7 @@ def simple(container=None, metadata=None, **spec):
 
 
 def agent_env(pod):
-    return {each["name"]: each["value"] for each in pod["spec"]["initContainers"][0]["env"]}
+    return {each["name"]: each.get("value") for each in pod["spec"]["initContainers"][0]["env"]}
 
 
 def stripped(pod):
@@ -187,7 +187,7 @@ def test_a_workload_sets_its_agents_resources():
     "text",
     [
         *("cpu=1", "", "[]", '{"limit": {}}', '{"limits": {"nvidia.com/gpu": 1}}'),
-        *(f'{{"limits": {{"memory": {value}}}}}' for value in ('"1GB"', "-1", '"NaN"', "1e300", "null")),
+        *(f'{{"limits": {{"memory": {value}}}}}' for value in ('"1GB"', "-1", '"NaN"', "1e300", "null", '"256m"')),
     ],
 )
 def test_resources_that_cannot_be_read_skip_the_pod(text):
@@ -198,3 +198,53 @@ def test_resources_that_cannot_be_read_skip_the_pod(text):
 def test_dynamos_component_type_is_a_role_if_it_names_one(component, role):
     pod = simple(metadata={"labels": {"nvidia.com/dynamo-component-type": component}})
     assert agent_env(injected(pod)).get("WARMSTART_ROLE") == role
+
+
+GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("sidecar", "main", "named", "chosen"),
+    [
+        (GPU, {}, "", "side"),
+        ({"command": ["vllm", "serve"]}, {}, "", "side"),
+        ({}, GPU, "side", "side"),
+        (GPU, GPU, "", "engine"),
+        ({"image": "vllm-router"}, {}, "", "engine"),
+    ],
+)
+def test_an_engine_may_be_a_native_sidecar_and_then_starts_after_the_agent(sidecar, main, named, chosen):
+    own = [{"name": "side", "restartPolicy": "Always", **sidecar}, {"name": "istio-proxy", "restartPolicy": "Always"}]
+    before = simple(main, {"annotations": {"warmstart.dev/container": named}}, initContainers=own)
+    after = injected(before)
+    order = [each["name"] for each in (*after["spec"]["initContainers"], *after["spec"]["containers"])]
+    assert (pods.engine(after)["name"], order.index("warmstart-pythonpath") < order.index(chosen)) == (chosen, True)
+    assert pod_patch.inject(after, WIRING, 12) == []
+    assert without_empty_lists(stripped(after)["spec"]) == without_empty_lists(before["spec"])
+
+
+def test_the_agent_shares_the_resources_of_a_pod_that_its_engine_fills():
+    whole = dict.fromkeys(("requests", "limits"), {"cpu": "4", "memory": "16Gi"})  # noqa: RUF024
+    pod = with_resources('{"requests": {"memory": "128Mi"}}')
+    pod["spec"] = simple({"resources": whole}, resources=whole)["spec"]
+    after = injected(pod)
+    assert after["spec"]["initContainers"][0]["resources"] == {"requests": {"memory": "0"}}
+    assert agent_env(after)["WARMSTART_MEMORY_LIMIT"] == str(256 << 20)
+
+
+@pytest.mark.parametrize(
+    ("proxy", "given", "expected"),
+    [
+        ("http://proxy:3128", "[]", "http://proxy:3128"),
+        ("http://me:secret@proxy:3128", "[]", None),
+        ("http://proxy:3128", '[{"name": "HTTPS_PROXY", "value": "http://other"}]', "http://other"),
+    ],
+)
+def test_agents_get_the_operators_proxy_but_never_its_password(monkeypatch, proxy, given, expected):
+    for name in ("NAMESPACE", "NAME", "AGENT_IMAGE", "AGENT_PULL_POLICY", "AGENT_RESOURCES"):
+        monkeypatch.setenv(f"WARMSTART_{name}", "{}")
+    monkeypatch.setenv("WARMSTART_AGENT_ENV", given)
+    monkeypatch.setenv("https_proxy", proxy)
+    monkeypatch.setenv("no_proxy", ".svc")
+    env = agent_env(injected(simple(), Wiring(Settings.from_environment())))
+    assert (env.get("HTTPS_PROXY"), env["NO_PROXY"]) == (expected, ".svc")
