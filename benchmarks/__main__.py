@@ -17,7 +17,7 @@ from tests.support.tools import ROOT
 
 # Each is a module with `run(bench, results)`.
 USUAL_SUITES = ("transfers", "agent", "startup")
-SUITES = (*USUAL_SUITES, "bytecode", "listing", "fleet", "gpu")
+SUITES = (*USUAL_SUITES, "bytecode", "listing", "store", "fleet", "gpu")
 _PATH = click.Path(exists=True, path_type=Path, resolve_path=True)
 
 

@@ -20,7 +20,7 @@ _FACTORS = 700
 
 def factors(number: int) -> dict[str, str]:
     common = {f"config.some_config.a_setting_of_usual_length_{each}": str(each % 7) for each in range(_FACTORS)}
-    return {**common, FactorName.FORMAT.value: "2", "config.model_config.model": f"models/model-{number}"}
+    return {**common, FactorName.FORMAT.value: "2", "config.model_config.model": "model", "config.flag": str(number)}
 
 
 def validate(registry: Registry, namespace: str, factors: dict[str, str], folder: Path) -> str:

@@ -5,7 +5,7 @@ import sys
 import msgspec
 
 from benchmarks.measuring import Bench, BenchmarkError
-from benchmarks.results import Comparison, Results
+from benchmarks.results import Results
 from tests.support.cluster import running
 
 
@@ -14,5 +14,7 @@ def run(bench: Bench, results: Results) -> None:
         if not cluster.prefix:
             raise BenchmarkError("this suite needs the packaged cluster, whose Services it can reach")
         found = cluster.run(sys.executable, "-m", "benchmarks.fleet_load", bench.repeats or 9).stdout
-    results.comparisons += msgspec.json.decode(found, type=list[Comparison])
+    inside = msgspec.json.decode(found, type=Results)
+    results.comparisons += inside.comparisons
+    results.facts = inside.facts | results.facts
     results.facts["cluster"] = "one node, which also runs the control plane, MinIO and the load"

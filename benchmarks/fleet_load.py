@@ -4,7 +4,6 @@ The fleet's pods are admitted and never scheduled. This process speaks for their
 """
 
 import itertools
-import re
 import sys
 import tempfile
 import threading
@@ -14,11 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import urllib3
 
+from benchmarks import fleet_tenants
 from benchmarks.entries import factors, validate
 from benchmarks.fleet_world import World, template
-from benchmarks.measuring import BenchmarkError, interleave
+from benchmarks.measuring import BenchmarkError, interleave, seconds
 from benchmarks.results import Results
 from tests.support.tools import eventually
 from tests.support.workloads import deployment, pod, toy
@@ -61,20 +60,12 @@ def injection_delay(world: World, results: Results, repeats: int) -> None:
 
 def admit(world: World, namespace: str, pods: int) -> dict[str, float]:
     """Creates the pods through Deployments. Returns the 99th percentiles of admissions timed meanwhile, in ms."""
-    timed = {kind: pod("timed", template()) for kind in ("replica", "bare")}
-    timed["replica"]["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "llm", "controller": True}]
-    pool, times = urllib3.PoolManager(ca_cert_data=world.ca_pem), {kind: [] for kind in timed}
-    pool.request("POST", f"{world.gateway}/mutate", json={})  # The API server keeps its connection open too.
-    for number, kind in zip(range(pods // _REPLICAS), itertools.cycle(timed)):
-        review = {"request": {"uid": "1", "namespace": namespace, "object": timed[kind]}}
+    send, times = world.admitter(namespace), {"replica": [], "bare": []}
+    for number, kind in zip(range(pods // _REPLICAS), itertools.cycle(times)):
         due = time.monotonic() + _REPLICAS / _PODS_PER_SECOND
         world.kube.create("deployments", namespace, deployment(f"llm-{number}", template(), _REPLICAS))
         while time.monotonic() < due:
-            began = time.perf_counter()
-            answer = pool.request("POST", f"{world.gateway}/mutate", json=review)
-            times[kind].append(1000 * (time.perf_counter() - began))
-            if "patch" not in answer.json()["response"]:
-                raise BenchmarkError("a pod was not injected")
+            times[kind].append(1000 * seconds(partial(send, kind)))
             time.sleep(0.02)
     eventually(lambda: len(world.injected(namespace)) == pods, 300, "every pod is injected", pause=2)
     return {kind: sorted(each)[len(each) * 99 // 100] for kind, each in times.items()}
@@ -112,15 +103,11 @@ def load(world: World, folder: Path, pods: int, entries: int) -> dict[str, float
     admission = admit(world, namespace, pods)
     world.await_mirror(namespace, entries)
     waits = burst(world, namespace, key, [world.agent(each, folder) for each in world.injected(namespace)[:entries]])
-    peaks = [peak_memory(world)]
+    peaks = [world.controller_peak()]
     world.restart_controller()
     world.await_mirror(namespace, entries)
-    peaks.append(peak_memory(world))
+    peaks.append(world.controller_peak())
     return {**admission, "burst": max(waits), "memory": max(peaks)}
-
-
-def peak_memory(world: World) -> float:
-    return int(re.search(r"VmHWM:\s*(\d+)", world.cluster.in_operator("cat", "/proc/1/status"))[1]) / 1024
 
 
 def main() -> None:
@@ -128,6 +115,8 @@ def main() -> None:
     sys.setswitchinterval(1)
     world, results, found = World(), Results("fleet"), {}
     injection_delay(world, results, int(sys.argv[1]))
+    with tempfile.TemporaryDirectory() as folder:
+        fleet_tenants.run(world, results, Path(folder))
     for pods, entries in SIZES:
         with tempfile.TemporaryDirectory() as folder:
             found[f"{pods:,} pods, {entries} entries"] = load(world, Path(folder), pods, entries)
@@ -138,7 +127,7 @@ def main() -> None:
         ("burst", "Slowest of a quarter of the pods, starting at once on one key", "s", Limits().wait_seconds),
     ):
         results.add(title, unit, {size: [each[measure]] for size, each in found.items()}).at_most([*found][-1], limit)
-    sys.stdout.buffer.write(msgspec.json.encode(results.comparisons))
+    sys.stdout.buffer.write(msgspec.json.encode(results))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,20 @@
 """The test cluster as its admin sees it from inside, and made-up workloads and entries of realistic size."""
 
+import base64
 import os
+import re
 import socket
+from collections.abc import Callable
 from pathlib import Path
 
+import urllib3
 from kubernetes import client, config
 
+from benchmarks.measuring import BenchmarkError
 from tests.support.cluster import STORE, Cluster, namespace_named, variables
 from tests.support.s3 import Server
 from tests.support.tools import eventually
-from tests.support.workloads import condition, toy
+from tests.support.workloads import condition, pod, toy
 from warmstart.policy import Policy
 from warmstart.registry.registry import Registry
 from warmstart.registry.signing import Keyring
@@ -56,12 +61,38 @@ class World:
         found = self.kube.items("pods", namespace, metadata_only=True, labelSelector=f"{names.INJECTED}=true")
         return [each["metadata"] for each in found]
 
-    def agent(self, pod: Json, folder: Path) -> GatewayClient:
-        bound = {"apiVersion": "v1", "kind": "Pod", "name": pod["name"], "uid": pod["uid"]}
+    def agent(self, of: Json, folder: Path) -> GatewayClient:
+        bound = {"apiVersion": "v1", "kind": "Pod", "name": of["name"], "uid": of["uid"]}
         request = {"spec": {"audiences": [names.AUDIENCE], "boundObjectRef": bound}}
         issue = client.CoreV1Api(self.kube.client).create_namespaced_service_account_token
-        (folder / pod["name"]).write_text(issue("default", pod["namespace"], request).status.token)
-        return GatewayClient(self.gateway, self.ca_pem, folder / pod["name"])
+        (file := folder / new_id()).write_text(issue("default", of["namespace"], request).status.token)
+        return GatewayClient(self.gateway, self.ca_pem, file)
+
+    def admitter(self, namespace: str) -> Callable[[str], None]:
+        """Sends the webhook a `replica` or a `bare` pod, on a connection that stays open as the API server's does."""
+        pods = {kind: pod("timed", template()) for kind in ("replica", "bare")}
+        pods["replica"]["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "llm", "controller": True}]
+        pools = {kind: urllib3.PoolManager(ca_cert_data=self.ca_pem) for kind in pods}
+
+        def admit(kind: str) -> None:
+            review = {"request": {"uid": "1", "namespace": namespace, "object": pods[kind]}}
+            answer = pools[kind].request("POST", f"{self.gateway}/mutate", json=review).json()
+            if b"initContainers" not in base64.b64decode(answer["response"]["patch"]):
+                raise BenchmarkError("a pod was not injected")
+
+        for kind in pods:
+            admit(kind)
+        return admit
+
+    def controller_peak(self) -> float:
+        """In MiB."""
+        return int(re.search(r"VmHWM:\s*(\d+)", self.cluster.in_operator("cat", "/proc/1/status"))[1]) / 1024
+
+    def remove(self, namespace: str) -> None:
+        for item in list(self.registry.store.items(f"v1/{namespace}/")):
+            self.registry.store.delete(item.name)
+        self.cluster.kubectl("delete", "namespace", namespace)
+        self.restart_controller()
 
     def await_mirror(self, namespace: str, entries: int) -> None:
         """Returns once the controller has mirrored every entry and reported on every Deployment."""

@@ -82,7 +82,7 @@ def rules() -> dict[str, Any]:
             f"max({metrics.INJECTION_PAUSED.name}) == 1",
             "1m",
             "Injection is paused",
-            "Pods cannot pull the agent's image. New ones start cold, and stuck ones are replaced if they can be.",
+            "Pods cannot pull or run the agent's image. New ones start cold, and stuck ones are replaced if possible.",
             severity="critical",
         ),
         _alert(

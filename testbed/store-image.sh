@@ -1,6 +1,6 @@
 #!/bin/bash
 # store-image.sh OUT.tar NAME: conda-forge's SeaweedFS on the base that images.sh made, as an image of that name.
-# It stands in for the project's own image where no registry is reachable.
+# It stands in for SeaweedFS's own image, in the test of the upgrade from a release that ran it.
 set -euo pipefail
 dev=${WARMSTART_DEV:-$HOME/.cache/warmstart-dev}
 b() { buildah --root "$dev/buildah" --runroot "$dev/buildah-run" "$@"; }

@@ -97,7 +97,7 @@ groups:
       severity: critical
     annotations:
       summary: Injection is paused
-      description: Pods cannot pull the agent's image. New ones start cold, and stuck ones are replaced if they can be.
+      description: Pods cannot pull or run the agent's image. New ones start cold, and stuck ones are replaced if possible.
       runbook_url: docs/monitoring.md#warmstartinjectionpaused
   - alert: WarmstartControllerAbsent
     expr: absent(warmstart_injection_paused)

@@ -74,9 +74,11 @@ def _quotas_exceeded(plain: Json, injected: Json, limits: NamespaceLimits) -> It
         min([limits.pods_to_come, *(int(left / before[name]) for _, name, left in room if before.get(name))]), 0
     )
     for source, name, left in room:
-        if after.get(name, 0) > before.get(name, 0) and count and count * after[name] > left:
+        # Where replicas wait for this resource, any that an agent takes may be the room of one.
+        wanted = limits.pods_to_come if limits.pods_to_come * before.get(name, 0) > left else count
+        if after.get(name, 0) > before.get(name, 0) and count and wanted * after[name] > left:
             resource = name.partition(".")[2] or name
             yield (
                 f"the ResourceQuota {source} has {quantity(resource, max(left, Decimal(0)))} of {name} left, "
-                f"and {count} such pod{'s' * (count > 1)} would take {quantity(resource, count * after[name])}"
+                f"and {wanted} such pod{'s' * (wanted > 1)} would take {quantity(resource, wanted * after[name])}"
             )
