@@ -1,6 +1,7 @@
 """What one namespace's rollout, and a large store, cost everyone else."""
 
 import multiprocessing
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -73,6 +74,7 @@ def _burst(clients: list[GatewayClient], number: int) -> int:
     gate, wanted = threading.Barrier(len(clients)), factors(number)
 
     def start(client: GatewayClient) -> tuple[bool, Report]:
+        os.nice(19)  # For this thread alone. Real agents do not take the gateway's cores.
         ask, is_lent = AcquireRequest(new_id(), wanted), False
         gate.wait()
         grant, began = client.acquire(ask), time.monotonic()

@@ -8,7 +8,6 @@ import msgspec
 from warmstart.admin.actions import Finding, attempt
 from warmstart.admin.gc_plan import Removal
 from warmstart.errors import WarmstartError
-from warmstart.model import keys
 from warmstart.model.records import PastStart
 from warmstart.registry.catalog import EntryView
 from warmstart_cli.targets import kubeconfig, pod_exec, pod_standing, reachability
@@ -48,7 +47,9 @@ class ClusterTarget:
         self._listed: list[tuple[EntryView, str]] = []
 
     def entries(self, prefix: str = "") -> list[EntryView]:
-        found = self._named(prefix.lower()) if prefix else self._items(ENTRIES, self._namespace)
+        start = prefix.lower()[: names.KEY_START_LENGTH]
+        is_label = len(start) == names.KEY_START_LENGTH and start.isascii() and start.isalnum()
+        found = self._items(ENTRIES, self._namespace, f"{names.KEY_START}={start}" if is_label else "")
         self._listed = [
             (msgspec.convert(each["status"], EntryView), each["spec"]["cache"])
             for each in found
@@ -129,23 +130,16 @@ class ClusterTarget:
         cache = next(cache for listed, cache in self._listed if listed is entry)
         return cache, entry.namespace, entry.key, entry.scope.of_builds
 
-    def _named(self, prefix: str) -> Iterator[Json]:
-        """Reads only the entries whose name, which ends with the start of their key, fits the prefix."""
-        for each in self._items(ENTRIES, self._namespace, metadata_only=True):
-            namespace, name = each["metadata"]["namespace"], each["metadata"]["name"]
-            if name[-keys.SHORT :].startswith(prefix[: keys.SHORT]):
-                yield from filter(None, [self._kube.get(ENTRIES, namespace, name)])
-
-    def _items(self, resource: str, namespace: str | None, *, metadata_only: bool = False) -> Iterator[Json]:
+    def _items(self, resource: str, namespace: str | None, selector: str = "") -> Iterator[Json]:
         try:
-            yield from self._kube.items(resource, namespace, metadata_only=metadata_only)
+            yield from self._kube.items(resource, namespace, labelSelector=selector)
         except KubeError as error:
             if error.status != 404:
                 raise
             raise WarmstartError(f"this cluster has no {resource}, so warmstart is not installed") from error
 
     def _check_resources(self) -> str:
-        next(self._items(ENTRIES, "default", metadata_only=True), None)
+        next(self._items(ENTRIES, "default"), None)
         found = [each["metadata"]["name"] for each in self._items(CACHES, None)]
         if not found:
             raise WarmstartError("there is no CompileCache")

@@ -20,6 +20,7 @@ UNTRUSTED = "Untrusted"
 # The kinds of entry: an engine's compile cache, and what all engines with the same builds share.
 CACHE = "cache"
 BYTECODE = "bytecode"
+_GENTLE_READERS = 2
 
 
 class GenerationView(Struct, rename="camel", frozen=True):
@@ -138,15 +139,19 @@ class DocumentCache(Generic[D]):
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._known: dict[str, dict[str, tuple[str, Loaded[D]]]] = {}
 
-    def read(self, folder: str, listing: Iterable[Item] | None = None) -> dict[str, Loaded[D]]:
-        """By their names within the folder. Objects with other names are left out."""
+    def read(self, folder: str, listing: Iterable[Item] | None = None, *, gently: bool = False) -> dict[str, Loaded[D]]:
+        """By their names within the folder. Objects with other names are left out.
+
+        `gently` takes fewer threads, for a process that answers others meanwhile.
+        """
+        readers = min(self._store.readers, _GENTLE_READERS) if gently else self._store.readers
         items = self._store.items(folder) if listing is None else listing
         listed = {item.name.removeprefix(folder): item.stamp for item in items}
         stamps = {key: stamp for key, stamp in listed.items() if self._names.fullmatch(key)}
-        with self._locks[folder], ThreadPoolExecutor(self._store.readers) as pool:
+        with self._locks[folder], ThreadPoolExecutor(readers) as pool:
             known = {key: pair for key, pair in self._known.get(folder, {}).items() if pair[0] == stamps.get(key)}
             stale = [key for key in stamps if key not in known]
-            read_each = pool.map if self._store.readers > 1 else map  # Handing over to one thread only adds time.
+            read_each = pool.map if readers > 1 else map  # Handing over to one thread only adds time.
             loaded = read_each(self._documents.load, [folder + key for key in stale])
             for key, (found, stored) in zip(stale, loaded, strict=True):
                 known[key] = stamps[key] if stored and stored.data else "", found  # It may be readable next time.
@@ -174,7 +179,8 @@ class Catalog:
         return found - {""}
 
     def records(self, scope: Scope) -> dict[str, Record]:
-        return {key: found.document for key, found in self.record_cache.read(scope.folder("records")).items()}
+        found = self.record_cache.read(scope.folder("records"), gently=True)
+        return {key: each.document for key, each in found.items()}
 
     def entries(self, scopes: Iterable[Scope]) -> list[Entry]:
         """Every key that has a record or was asked for."""

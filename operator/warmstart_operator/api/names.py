@@ -27,6 +27,10 @@ WORKLOAD = "warmstart.dev/workload"
 # An annotation on such a Job: the Candidate that it is to try, as JSON.
 CANDIDATE = "warmstart.dev/candidate"
 
+# A label on a CompileCacheEntry: its key's first characters, by which a command finds it among thousands.
+KEY_START = "warmstart.dev/key-start"
+KEY_START_LENGTH = 2
+
 # Conditions in the status of a Deployment or a StatefulSet.
 WARM_CONDITION = "warmstart.dev/Warm"
 PREWARMED_CONDITION = "warmstart.dev/Prewarmed"

@@ -11,13 +11,14 @@ from rich.filesize import decimal
 from warmstart.model import keys
 from warmstart.registry.catalog import CACHE, EntryView
 from warmstart.registry.paths import SHARED_SCOPE
+from warmstart_operator.api import names
 from warmstart_operator.api.crds import ENTRIES, GROUP, VERSION, EntrySpec, EntryStatus
 from warmstart_operator.kube.client import JSON_PATCH, Json, Kube, KubeError, dig
 from warmstart_operator.settings import Settings
 
 log = logging.getLogger("warmstart")
 
-_DIGEST = f"{GROUP}/digest"
+_DIGEST = f"{GROUP}/content"
 _CACHE_UID = f"{GROUP}/cache-uid"
 # How long it may take to put back a CompileCacheEntry that someone deleted.
 _RELIST_SECONDS = 600
@@ -100,7 +101,7 @@ class Mirror:
             "kind": "CompileCacheEntry",
             "metadata": {
                 "name": name,
-                "labels": {_CACHE_UID: self._uid},
+                "labels": {_CACHE_UID: self._uid, names.KEY_START: view.key[: names.KEY_START_LENGTH]},
                 "annotations": {_DIGEST: digest},
                 "ownerReferences": [owner],
             },

@@ -1,6 +1,7 @@
 """The gateway's process."""
 
 import asyncio
+import gc
 import signal
 import sys
 import time
@@ -28,11 +29,11 @@ _IDLE_SECONDS = 45
 # An engine waits for the first two kinds of operation, so they never queue behind reports and uploads.
 _KINDS = dict.fromkeys(("inputs", "acquire", "link"), "urgent") | {"borrow": "borrow"}
 # The threads that one namespace has for each kind.
-_WIDTHS = {"urgent": 12, "borrow": 4, "other": 8}
+_WIDTHS = {"urgent": 16, "borrow": 4, "other": 8}
 # An agent waits no longer for a loan.
 _LOAN_SECONDS = 3
 # The event loop answers the webhook, and waits this long for each thread that is busy.
-_SWITCH_SECONDS = 0.0005
+_SWITCH_SECONDS = 0.001
 
 
 class Gateway:
@@ -52,6 +53,7 @@ class Gateway:
         stop, settings, configuration = asyncio.Event(), self._settings, self._configuration
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
         sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # A collection would stop every thread while it walks the modules.
         application = web.Application(client_max_size=_MAX_REQUEST_BYTES)
         application.add_routes([web.post("/mutate", self._mutate), web.post("/v1/{operation}", self._operate)])
         runner = web.AppRunner(

@@ -25,6 +25,8 @@ def test_a_lane_runs_at_most_its_width_and_drops_what_nobody_waits_for():
     async def main():
         lanes = Lanes(2)
         busy = [asyncio.create_task(lanes.run("a", lambda n=n: (ran.append(n), release.wait(30)))) for n in range(9)]
+        while len(ran) < 2:
+            await asyncio.sleep(0.01)
         assert await lanes.run("b", lambda: "quiet") == "quiet"
         for task in busy:
             task.cancel()
@@ -46,7 +48,7 @@ def test_a_namespace_whose_requests_all_stall_holds_up_no_other(tenants, proxy):
     proxy.fail("stall", busy.name)
     with ThreadPoolExecutor(len(agents)) as pool:
         waiting = [pool.submit(agent.acquire) for agent in agents]
-        eventually(lambda: proxy.failures >= 12)
+        eventually(lambda: proxy.failures >= 16)
         assert witness.acquire().reason is Reason.NO_ENTRY
         assert not any(each.done() for each in waiting)
         proxy.heal()

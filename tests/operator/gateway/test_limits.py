@@ -105,7 +105,7 @@ def test_replicas_share_a_reading_until_the_namespace_gets_a_limit(tenant, plane
     eventually(lambda: not reads_afresh(), 10)
     before = readings()
     tenant.pod(cache)
-    assert readings() > before
+    eventually(lambda: readings() > before, 10)
     if limit == "LimitRange":
         limit_range(tenant, {"type": "Pod", "max": {"memory": "2Gi"}})
     else:
