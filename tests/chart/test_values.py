@@ -121,3 +121,7 @@ def test_a_values_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     original, saved = CHART / "values.yaml", tmp_path / "values.yaml"
     saved.write_text(original.read_text(), encoding=encoding, newline="\r\n")
     assert cache(f"--values={saved}") == cache(f"--values={original}")
+
+
+def test_resources_may_be_null():
+    assert not template("--set=agent.resources=null", "--set=store.resources=null", "--set=store.image=old").returncode

@@ -137,7 +137,7 @@ env:
 {{/* JSON in which every quantity is a string, even `cpu: 1`. */}}
 {{- define "warmstart.agentResources" -}}
 {{- $resources := dict -}}
-{{- with (.Values.agent.resources.limits).memory }}{{ $_ := include "warmstart.bytes" (list "agent.resources.limits.memory" . 64) }}{{ end -}}
+{{- with ((.Values.agent.resources).limits).memory }}{{ $_ := include "warmstart.bytes" (list "agent.resources.limits.memory" . 64) }}{{ end -}}
 {{- range $kind, $quantities := .Values.agent.resources -}}
   {{- $strings := dict -}}
   {{- range $name, $quantity := $quantities }}{{ $_ := set $strings $name (toJson $quantity | trimAll "\"") }}{{ end -}}

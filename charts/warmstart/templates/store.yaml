@@ -58,7 +58,7 @@ spec:
       {{- with include "warmstart.scheduling" $store | trim }}{{ . | nindent 6 }}{{ end }}
       {{- if $seaweedfs }}
       {{- $roomy := dict "requests" (dict "cpu" "50m" "memory" "256Mi") "limits" (dict "memory" "2Gi") }}
-      {{- $resources := mergeOverwrite (deepCopy $store.resources) $roomy | toJson }}
+      {{- $resources := mergeOverwrite (deepCopy ($store.resources | default dict)) $roomy | toJson }}
       initContainers:
         - name: seaweedfs
           image: {{ $seaweedfs | quote }}

@@ -18,7 +18,7 @@ from warmstart.model import keys
 from warmstart.model.records import Record
 from warmstart.policy import Retention
 from warmstart.registry.catalog import Entry
-from warmstart.registry.paths import HINTS, Scope
+from warmstart.registry.paths import HINTS, ROOT, Scope
 from warmstart.rules import borrowing, lifecycle
 from warmstart.rules.blame import DAY
 from warmstart.stores.base import LINK_SECONDS, Item, Space
@@ -74,21 +74,18 @@ def plan(inventories: Sequence[Inventory], retention: Retention, now: float, *, 
     return steps
 
 
-def fitted(retention: Retention, inventories: Sequence[Inventory], space: Space | None) -> Retention:
-    """The retention for a store whose volume is filling up. Each user of the volume gives up the same share."""
+def fitted(retention: Retention, scopes: Sequence[Scope], space: Space | None) -> Retention:
+    """The retention for a store whose volume is filling up. Only namespaces above an equal share give up any."""
     if space is None or space.used <= (room := int(space.capacity * _VOLUME_SHARE)):
         return retention
-    own = sum(
-        _size(items)
-        for inventory in inventories
-        for key, record in inventory.records().items()
-        if not record.loaded.problem
-        for items in inventory.data.get(key, {}).values()
-    )
+    share, sizes = room, sorted(space.by_scope.values())
+    for done, size in enumerate(sizes):  # What a small namespace leaves of its share goes to the larger ones.
+        share = room // (len(sizes) - done)
+        room -= min(size, share)
+    own = [space.by_scope.get(ROOT + scope.name, 0) for scope in scopes]
+    most = sum(min(size, share) for size in own) if any(size > share for size in own) else retention.max_bytes
     return replace(
-        retention,
-        max_bytes=min(retention.max_bytes, max(room * own // max(space.used, 1), 1)),
-        grace_seconds=min(retention.grace_seconds, LINK_SECONDS),
+        retention, max_bytes=min(retention.max_bytes, most), grace_seconds=min(retention.grace_seconds, LINK_SECONDS)
     )
 
 

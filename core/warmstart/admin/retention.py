@@ -22,7 +22,7 @@ def collect(registry: Registry, scopes: Sequence[Scope], *, dry_run: bool, untru
         registry.require_writes()
     now = registry.clock()
     inventories = [inventory.take(registry, scope) for scope in with_builds(scopes)]
-    removals, retention = [], gc_plan.fitted(registry.policy.retention, inventories, registry.store.space())
+    removals, retention = [], gc_plan.fitted(registry.policy.retention, scopes, registry.store.space())
     for step in gc_plan.plan(inventories, retention, now, untrusted=untrusted):
         with suppress(*UNUSABLE_DOCUMENT):  # A record that has become so since the listing is left alone.
             if dry_run or _carry_out(registry, step, now, now - retention.grace_seconds):

@@ -33,7 +33,10 @@ class _Stream:
         # Mapped memory is returned to the system afterwards. Heap memory may not be.
         self._free: LifoQueue[mmap.mmap] = LifoQueue()
         for _ in range(_BUFFERS):
-            self._free.put(mmap.mmap(-1, PACK_BYTES, mmap.MAP_PRIVATE))
+            try:
+                self._free.put(mmap.mmap(-1, PACK_BYTES, mmap.MAP_PRIVATE))
+            except OSError as error:
+                raise MemoryError from error
         self._buffer = self._free.get()
 
     def write(self, data: bytes) -> None:
@@ -59,6 +62,8 @@ class _Stream:
         size = buffer.tell()
         try:
             data = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compress(memoryview(buffer)[:size])
+        except zstandard.ZstdError as error:  # With fixed parameters, only an allocation can fail.
+            raise MemoryError from error
         finally:
             buffer.seek(0)
             self._free.put(buffer)

@@ -65,7 +65,10 @@ class Registry:
     def why_full(self) -> str:
         """Returns why the store is full, or an empty string."""
         if (space := self.store.space()) and space.used + _LEAST_ROOM_BYTES > space.capacity:
-            return Reason.STORE_FULL.sentence(f"its volume holds {space.used} bytes")
+            largest = max(space.by_scope, key=space.by_scope.__getitem__, default="")
+            is_elsewhere = largest and not largest.startswith(ROOT)
+            where = ", and the largest namespace is under another CompileCache's prefix" if is_elsewhere else ""
+            return Reason.STORE_FULL.sentence(f"its volume holds {space.used} bytes{where}")
         most = self.policy.retention.full_bytes
         if not most or (stored := sum(item.size for item in self.store.items(ROOT))) < most:
             return ""

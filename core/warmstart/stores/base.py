@@ -35,6 +35,8 @@ class Space(NamedTuple):
 
     used: int
     capacity: int
+    # The bytes of caches in each scope's folder. One that lies outside this store's prefix begins with a slash.
+    by_scope: dict[str, int]
 
 
 class Store(Protocol):

@@ -34,6 +34,8 @@ class ServedStore:
         self._url = url
         self._key = key
         self._prefix = prefix.strip("/") + "/" if prefix.strip("/") else ""
+        if {"", ".", ".."} & set(self._prefix.split("/")[:-1]):
+            raise StoreError(f"the prefix {prefix!r} is no plain folder name; write one such as `staging` or `a/b`")
         self._pool = urllib3.PoolManager(
             maxsize=64,
             timeout=urllib3.Timeout(connect=2, read=20),
@@ -67,7 +69,9 @@ class ServedStore:
         return Link(self._signed(method, "links", name, size=size), direct=True)
 
     def space(self) -> Space:
-        return msgspec.json.decode(self._request("GET", "space", "").data, type=Space)
+        found, own = msgspec.json.decode(self._request("GET", "space", "").data, type=Space), self._prefix
+        sizes = found.by_scope.items()
+        return found._replace(by_scope={n.removeprefix(own) if n.startswith(own) else f"/{n}": s for n, s in sizes})
 
     def _signed(self, method: str, operation: str, name: str, **query: object) -> str:
         fields = {"name": self._prefix + name, **query, "expires": int(time.time() + LINK_SECONDS)}

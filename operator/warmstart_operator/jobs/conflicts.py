@@ -12,7 +12,7 @@ _ONE_WRITER = {"ReadWriteOnce", "ReadWriteOncePod"}
 _SHARED_VOLUMES = ("persistentVolumeClaim", "nfs", "csi")
 _DISKS = ("awsElasticBlockStore", "azureDisk", "cinder", "fc", "gcePersistentDisk", "iscsi", "rbd", "vsphereVolume")
 _QUEUE_MARKS = (*engine_jobs.QUEUE_LABELS, "kueue.x-k8s.io/", "scheduling.volcano.sh/queue-name")
-_DOWNLOAD_DIR = re.compile(r"""download[-_]dir["']?(?:[=:\s\\]+["']?(/[^\s"'$]*))?""")
+_DOWNLOAD_DIR = re.compile(r"""download[-_]dir["']?(?:[=:\s\\]+["']?(/[\w./@+-]*+)(?![$`*{]))?""")
 
 
 def scheduler_in_the_way(pod: Json) -> str:
@@ -20,6 +20,8 @@ def scheduler_in_the_way(pod: Json) -> str:
     if pod["spec"].get("resourceClaims"):
         return "its devices come from a ResourceClaim, which the scheduler takes back from no pod"
     marks = [name for name in (*pods.labels(pod), *pods.annotations(pod)) if name.startswith(_QUEUE_MARKS)]
+    if (scheduler := pod["spec"].get("schedulerName")) not in (None, "", "default-scheduler"):
+        marks.append(f"the scheduler {scheduler}")
     if marks and pods.annotations(pod).get(names.JOBS) != "true":
         return f'it would take a replica\'s quota in the queue of {marks[0]}; to allow that, set {names.JOBS}: "true"'
     return ""
@@ -90,7 +92,9 @@ def _holds_download_dir(volume: Json, engine: Json) -> bool:
     words += [each.get("value") or "" for each in engine.get("env") or []]
     mounts = {f"{each['mountPath'].rstrip('/')}/": each["name"] for each in engine.get("volumeMounts") or []}
     for folder in _DOWNLOAD_DIR.findall(" ".join(map(str, words))):
-        deepest = max((path for path in mounts if f"{folder}/".startswith(path)), key=len, default="")
+        deepest = max(
+            (path for path in mounts if re.sub("/+", "/", f"{folder}/").startswith(path)), key=len, default=""
+        )
         if volume.get("name") in ([mounts.get(deepest)] if folder else mounts.values()):
             return True
     return False

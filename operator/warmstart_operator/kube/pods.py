@@ -135,7 +135,8 @@ def agent_is_stuck(pod: Json) -> bool:
     status = container_status(pod, names.AGENT)
     if dig(pod, "status", "phase") != "Pending" or status.get("started") or is_leaving(pod):
         return False
-    return bool(status.get("restartCount")) or dig(status, "state", "waiting", "reason") in _CANNOT_START
+    has_died_again = bool(status.get("restartCount") and dig(status, "state", "terminated"))
+    return has_died_again or dig(status, "state", "waiting", "reason") in _CANNOT_START
 
 
 def fingerprint(value: object) -> str:

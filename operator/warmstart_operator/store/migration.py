@@ -36,6 +36,8 @@ _INDEX = "filerldb2"
 # What the index is renamed to: after a whole copy, and after one that had to leave objects out.
 _COPIED = "filerldb2.copied"
 _KEPT = "filerldb2.kept"
+# Exists while the store's folder holds nothing but an unfinished copy.
+_COPYING = "warmstart.copying"
 _ITS_OTHER_FILES = re.compile(r"m\d+|vol_dir\.uuid|([a-z0-9.-]+_)?\d+\.(dat|idx|vif|cpd|cpx|note)")
 _BUCKET = "/buckets/warmstart/"
 _IS_FOLDER = 1 << 31
@@ -86,6 +88,7 @@ def migrate(root: Path, weed: Path) -> None:
             ) from error
         for name in lost:
             log.warning("SeaweedFS cannot read %s, so it is left out, and SeaweedFS's files are kept", name)
+        (root / _COPYING).unlink(missing_ok=True)
         mark = root / (_KEPT if lost else _COPIED)
         shutil.rmtree(mark, ignore_errors=True)
         (root / _INDEX).rename(mark)
@@ -97,8 +100,16 @@ def migrate(root: Path, weed: Path) -> None:
 
 def _copy_all(filer: urllib3.HTTPConnectionPool, root: Path) -> list[str]:
     """Returns the names of the objects that SeaweedFS cannot read."""
+    if not (root / OBJECTS).exists():
+        (root / _COPYING).touch()
     store, entries = DirectoryStore(root / OBJECTS), list(_walk(filer, "/buckets"))
-    left = [entry for entry in entries if not _is_copied(store, entry)]
+    present = {item.name for item in store.items("")}
+    if (root / _COPYING).exists():  # After a rollback, SeaweedFS may have changed or deleted what was copied.
+        for name in present - {entry.name for entry in entries}:
+            store.delete(name)
+        left = [entry for entry in entries if not _is_copied(store, entry)]
+    else:  # The built-in store has served from here, and its pins and quarantines come first.
+        left = [entry for entry in entries if entry.name not in present]
     needed = sum(entry.file_size + 2 * _BLOCK_BYTES for entry in left) + _SPARE_BYTES
     if needed > shutil.disk_usage(root).free:
         raise StoreFullError(f"the copy needs {(needed >> 20) + 1} MiB")

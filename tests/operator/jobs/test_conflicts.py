@@ -18,6 +18,7 @@ def template(labels=None, annotations=None, engine=None, **spec):
         (template(resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}]), "ResourceClaim"),
         (template({"kueue.x-k8s.io/queue-name": "team"}), "queue"),
         (template(annotations={"kueue.x-k8s.io/workload": "job-1"}), "queue"),
+        (template(schedulerName="volcano"), "the scheduler volcano"),
         (template({"kai.scheduler/queue": "team"}), "queue"),
     ],
 )
@@ -39,6 +40,7 @@ def test_a_prewarm_shares_no_running_pods_devices():
         ({"args": ["--download_dir=/models/hub"]}, True),
         ({"command": ["sh", "-c", 'vllm serve m --download-dir \\\n  "/models/hub" --port 1']}, True),
         ({"args": ["--download-dir", "$(FOLDER)"]}, True),
+        *(({"args": [f"--download-dir {each}"]}, True) for each in ("/models; x", "/models|x", "//models", "/$(A)")),
         ({"env": [{"name": "FLAGS", "value": "--download-dir /models"}]}, True),
         ({"args": ["--download-dir", "/models/scratch/hub"]}, False),
         ({"args": ["--download-dir", "/models-2"]}, False),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.core.world import read_tree
+from tests.core.world import read_tree, write_tree
 from tests.support import s3
 from tests.support.store import COMMAND, Server, on_small_disk
 from tests.support.tools import ROOT, eventually, free_port, program
@@ -79,6 +79,7 @@ def test_after_a_kill_midway_every_object_arrives_and_only_then_the_old_files_go
         os.killpg(first.pid, signal.SIGKILL)
     assert before < names(server)
     assert 0 < len(read_tree(server.volume / "warmstart")) < len(OBJECTS)
+    (server.volume / "warmstart/deleted-since").write_bytes(b"by the old store, after a rollback")
 
     assert migrate(server).returncode == 0
     assert names(server) == {"warmstart", "notes.txt"}
@@ -87,6 +88,12 @@ def test_after_a_kill_midway_every_object_arrives_and_only_then_the_old_files_go
         assert {item.name: item.modified for item in server.store().items("v1/")}.items() <= filled[1].items()
         assert [item.name.split("/")[::2] for item in server.store().items("buckets/")] == [["buckets", "ready"]]
     assert (migrate(server).returncode, served(server)) == (0, OBJECTS)
+
+
+def test_after_a_rollback_and_a_second_upgrade_what_the_new_store_held_comes_first(server):
+    held = {next(iter(STORED)): b"pinned since", "v1/team/new": b"published since"}
+    write_tree(server.volume / "warmstart", held)
+    assert (migrate(server).returncode, served(server)) == (0, OBJECTS | held)
 
 
 def test_a_volume_without_room_says_so_and_migrates_once_it_is_larger(server, tmp_path):

@@ -201,3 +201,41 @@ def test_retention_makes_room_in_the_largest_namespace_before_the_volume_is_full
         world.now += 400
         retention.collect(world.registry, scopes, dry_run=False)
         assert world.store.space().used < 25 * MIB
+
+
+def with_kernels(world, *mebibytes, **pod):
+    for number, size in enumerate(mebibytes):
+        factors = {**FACTORS, "config.batch": f"{number}0"}
+        world.candidate({"triton/k.cubin": os.urandom(int(size * MIB))}, factors=factors, workload=str(number), **pod)
+    return world
+
+
+def expired(world):
+    return len(retention.collect(world.registry, world.registry.catalog.scopes(), dry_run=False))
+
+
+@pytest.mark.parametrize(("large", "small"), [("big", ""), ("", "quiet")])
+def test_what_fills_the_volume_under_one_prefix_costs_a_small_namespace_under_another_nothing(tmp_path, large, small):
+    with Server(tmp_path, size=40 * MIB) as server:
+        big, quiet = with_kernels(world_on(server, large), *[4] * 7), with_kernels(world_on(server, small), 1, 1, 0.01)
+        assert [expired(quiet), expired(quiet), expired(big)] == [0, 0, 1]
+
+
+def test_no_namespaces_name_lifts_the_limit(tmp_path):
+    with Server(tmp_path, size=8 * MIB) as server:
+        link = server.store().link("PUT", f"v1/checks/data/{KEY}/{KEY[:16]}/{KEY}", 8 * MIB)
+        assert ask("PUT", link.url, bytes(8 * MIB)).status == 507
+
+
+def test_uploads_of_one_name_at_once_count_once(server):
+    threads = [threading.Thread(target=server.store().put, args=("v1/same", bytes(MIB))) for _ in range(24)]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+    assert server.store().space().used == MIB
+
+
+@pytest.mark.parametrize("prefix", ["..", "a//b", "a/./b"])
+def test_a_prefix_that_is_another_name_for_a_folder_is_refused(prefix):
+    with pytest.raises(StoreError, match="no plain folder name"):
+        ServedStore("http://127.0.0.1:1", b"", prefix)
