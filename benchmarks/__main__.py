@@ -12,8 +12,8 @@ from rich.console import Console
 
 from benchmarks.measuring import Bench, BenchmarkError
 from benchmarks.results import Results
-from tests.support.isolation import isolate
-from tests.support.tools import ROOT
+from harness.isolation import isolate
+from harness.tools import ROOT
 
 # Each is a module with `run(bench, results)`.
 USUAL_SUITES = ("transfers", "agent", "startup")

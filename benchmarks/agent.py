@@ -13,8 +13,8 @@ from benchmarks import caches, pods
 from benchmarks.caches import Cache
 from benchmarks.measuring import Bench, each, interleave
 from benchmarks.results import Results
-from tests.support import s3
-from tests.support.tools import ROOT, eventually
+from harness import s3
+from harness.tools import ROOT, eventually
 from warmstart_hook import layout
 from warmstart_hook.shared_dir import new_id
 

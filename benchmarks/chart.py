@@ -3,7 +3,7 @@
 from html import escape
 
 from benchmarks.results import Comparison, Results, figure, load
-from tests.support.tools import ROOT
+from harness.tools import ROOT
 
 _WIDTH, _LABELS, _BARS, _ROW = 760, 170, 500, 22
 _OURS = ("warmstart", "hit", "miss")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks import pods, serving
 from benchmarks.measuring import BenchmarkError
-from tests.support import s3
-from tests.support.tools import DEV, free_port, missing, vllm
+from harness import s3
+from harness.tools import DEV, free_port, missing, vllm
 from warmstart_hook.shared_dir import new_id
 
 MODEL = "SmolLM2-135M-Instruct"

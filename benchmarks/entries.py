@@ -6,9 +6,10 @@ from pathlib import Path
 from warmstart.archive.packing import pack
 from warmstart.archive.scanning import scan
 from warmstart.model.keys import FactorName
-from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, PublisherInfo, Report
+from warmstart.model.messages import AcquireRequest, Caller, Commit, LeaseRequest, PublisherInfo
+from warmstart.model.reports import Trial
 from warmstart.policy import Limits
-from warmstart.reasons import Outcome, Reason
+from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
 from warmstart.registry.registry import Registry
 from warmstart.registry.session import Session
@@ -34,5 +35,5 @@ def validate(registry: Registry, namespace: str, factors: dict[str, str], folder
     ask = AcquireRequest(new_id(), factors)
     session.acquire(ask)
     passed = {"key": key, "factors": factors, "generation": generation, "was_trial": True, "proven": True}
-    session.report(Report(ask.start, Outcome.TRIAL, Reason.TRIAL_PASSED, **passed))
+    session.report(Trial(ask.start, Reason.TRIAL_PASSED, **passed))
     return key

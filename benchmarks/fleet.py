@@ -6,7 +6,7 @@ import msgspec
 
 from benchmarks.measuring import Bench, BenchmarkError
 from benchmarks.results import Results
-from tests.support.cluster import running
+from harness.cluster import running
 
 
 def run(bench: Bench, results: Results) -> None:

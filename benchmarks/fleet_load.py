@@ -19,15 +19,16 @@ from benchmarks.entries import factors, validate
 from benchmarks.fleet_world import World, template
 from benchmarks.measuring import BenchmarkError, interleave, seconds
 from benchmarks.results import Results
-from tests.support.tools import eventually
-from tests.support.workloads import deployment, pod, toy
+from harness.tools import eventually
+from harness.workloads import deployment, pod, toy
 from warmstart.archive import manifest as manifests
 from warmstart.archive.restoring import audit
-from warmstart.model.messages import AcquireRequest, Report
+from warmstart.model.messages import AcquireRequest
+from warmstart.model.reports import Hit, Report
 from warmstart.policy import Limits
-from warmstart.reasons import Outcome, Reason
+from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
-from warmstart_agent.gateway_client import GatewayClient
+from warmstart_agent.gateway.client import GatewayClient
 from warmstart_hook.shared_dir import new_id
 
 SIZES = ((200, 50), (2000, 500))
@@ -84,7 +85,7 @@ def burst(world: World, namespace: str, key: str, clients: list[GatewayClient]) 
         blobs = client.blobs(key, offer.generation)
         audit(manifests.load(blobs, offer.build.manifest, Limits()), blobs)
         hit = {"key": key, "factors": wanted, "generation": offer.generation, "proven": True}
-        return time.perf_counter() - began, Report(ask.start, Outcome.HIT, Reason.VALIDATED, **hit)
+        return time.perf_counter() - began, Hit(ask.start, Reason.VALIDATED, **hit)
 
     before = record()
     with ThreadPoolExecutor(len(clients)) as agents:

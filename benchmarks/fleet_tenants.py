@@ -13,12 +13,12 @@ from benchmarks.entries import factors, validate
 from benchmarks.fleet_world import World, template
 from benchmarks.measuring import BenchmarkError, seconds
 from benchmarks.results import Results
-from tests.support.tools import eventually
-from tests.support.workloads import deployment
+from harness.tools import eventually
+from harness.workloads import deployment
 from warmstart.errors import GatewayError
-from warmstart.model.messages import AcquireRequest, Report
-from warmstart.reasons import Outcome
-from warmstart_agent.gateway_client import GatewayClient
+from warmstart.model.messages import AcquireRequest
+from warmstart.model.reports import Miss, Report
+from warmstart_agent.gateway.client import GatewayClient
 from warmstart_hook.shared_dir import new_id
 
 _ENTRIES, _BUSY_PODS, _QUIET_PODS, _MOST_ENTRIES = 500, 200, 100, 2000
@@ -80,7 +80,7 @@ def _burst(clients: list[GatewayClient], number: int) -> int:
         grant, began = client.acquire(ask), time.monotonic()
         with suppress(GatewayError):
             is_lent = bool(client.borrow(ask).loans) and time.monotonic() < began + 3
-        return is_lent, Report(ask.start, Outcome.MISS, grant.reason, key=grant.key, factors=wanted, proven=True)
+        return is_lent, Miss(ask.start, grant.reason, key=grant.key, factors=wanted, proven=True)
 
     with ThreadPoolExecutor(len(clients)) as agents:
         lent, reports = zip(*agents.map(start, clients), strict=True)

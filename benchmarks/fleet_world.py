@@ -11,14 +11,14 @@ import urllib3
 from kubernetes import client, config
 
 from benchmarks.measuring import BenchmarkError
-from tests.support.cluster import STORE, Cluster, namespace_named, variables
-from tests.support.s3 import Server
-from tests.support.tools import eventually
-from tests.support.workloads import condition, pod, toy
+from harness.cluster import STORE, Cluster, namespace_named, variables
+from harness.s3 import Server
+from harness.tools import eventually
+from harness.workloads import condition, pod, toy
 from warmstart.policy import Policy
 from warmstart.registry.registry import Registry
 from warmstart.registry.signing import Keyring
-from warmstart_agent.gateway_client import GatewayClient
+from warmstart_agent.gateway.client import GatewayClient
 from warmstart_hook.shared_dir import new_id
 from warmstart_operator.api import names
 from warmstart_operator.api.crds import ENTRIES

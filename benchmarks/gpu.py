@@ -18,10 +18,10 @@ import urllib3
 from benchmarks.measuring import Bench, BenchmarkError, each
 from benchmarks.results import COLD, HIT, MISS, WARM, Results
 from benchmarks.serving import local_caches
-from tests.support.engines import PATIENCE, Served, agree
-from tests.support.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
-from tests.support.runs import Site
-from tests.support.tools import ROOT, free_port
+from harness.engines import PATIENCE, Served, agree
+from harness.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
+from harness.runs import Site
+from harness.tools import ROOT, free_port
 
 _CHANGED = f"{MISS}, changed flag"
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from tests.support.tools import ROOT
+from harness.tools import ROOT
 
 T = TypeVar("T")
 

@@ -13,11 +13,12 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.measuring import BenchmarkError, service
-from tests.support.tools import eventually
-from warmstart.model.messages import PublishReport, Report
+from harness.tools import eventually
+from warmstart.model.messages import PublishReport
+from warmstart.model.reports import Report
 from warmstart.registry.paths import Scope
 from warmstart.registry.signing import new_private_key
-from warmstart_agent.gateway_client import GatewayClient
+from warmstart_agent.gateway.client import GatewayClient
 from warmstart_hook import layout
 from warmstart_hook.shared_dir import new_id
 

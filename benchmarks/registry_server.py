@@ -12,7 +12,7 @@ import msgspec
 from aiohttp import web
 
 from benchmarks.pods import SCOPE
-from tests.support.s3 import Server
+from harness.s3 import Server
 from warmstart.model.messages import (
     FOR_BUILDS,
     AcquireRequest,
@@ -24,8 +24,8 @@ from warmstart.model.messages import (
     LeaseRequest,
     LinkRequest,
     PublishReport,
-    Report,
 )
+from warmstart.model.reports import Report
 from warmstart.policy import Policy
 from warmstart.registry.registry import Registry
 from warmstart.registry.session import Session

@@ -14,7 +14,7 @@ from pathlib import Path
 import urllib3
 
 from benchmarks.measuring import BenchmarkError
-from tests.support.tools import eventually, free_port, vllm
+from harness.tools import eventually, free_port, vllm
 
 _STREAMS, _TOKENS = 4, 32
 

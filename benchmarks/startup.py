@@ -7,7 +7,7 @@ from benchmarks.contenders import MODEL, B10Transfer, Disk, Pods
 from benchmarks.measuring import Bench, each, interleave
 from benchmarks.results import COLD, HIT, MISS, WARM, Results
 from benchmarks.serving import Server
-from tests.support.tools import vllm
+from harness.tools import vllm
 
 _NEW, _PEER = f"{HIT}, new workload", "b10-transfer"
 _SERVING_ROUNDS = 12

@@ -14,8 +14,8 @@ import aiohttp
 from benchmarks import caches
 from benchmarks.measuring import Bench, BenchmarkError, interleave, seconds
 from benchmarks.results import Results
-from tests.support import s3
-from tests.support.store import Server
+from harness import s3
+from harness.store import Server
 from warmstart.archive import manifest as manifests
 from warmstart.archive.packing import pack
 from warmstart.archive.restoring import restore

@@ -14,8 +14,8 @@ from benchmarks import caches, pods
 from benchmarks.caches import Cache
 from benchmarks.measuring import Bench, BenchmarkError, interleave, seconds, service
 from benchmarks.results import Results
-from tests.support import s3
-from tests.support.tools import DEV, find, program
+from harness import s3
+from harness.tools import DEV, find, program
 from warmstart.archive import manifest as manifests
 from warmstart.archive.packing import pack
 from warmstart.archive.restoring import restore

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from demos.showing import QUESTION, TURNS, conclude, step
-from tests.support.cluster import running
-from tests.support.isolation import isolate
-from tests.support.workloads import Space, deployment, real_vllm
+from harness.cluster import running
+from harness.isolation import isolate
+from harness.workloads import Space, deployment, real_vllm
 
 
 def show(space):

@@ -11,9 +11,9 @@ from pathlib import Path
 import urllib3
 
 from demos.showing import QUESTION, TURNS, conclude, step
-from tests.support.engines import is_open
-from tests.support.isolation import isolate
-from tests.support.tools import DEV, free_port, vllm
+from harness.engines import is_open
+from harness.isolation import isolate
+from harness.tools import DEV, free_port, vllm
 
 WARMSTART = [sys.executable, "-m", "warmstart_cli"]
 

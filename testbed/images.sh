@@ -16,11 +16,11 @@ if [[ -f $dev/base.done ]] && command -v buildah >/dev/null; then
   options=(--isolation chroot --layers --pull-never --format docker)
   for file in /etc/ssl/certs/ca-certificates.crt /etc/pip.conf; do [[ ! -f $file ]] || options+=(-v "$file:$file:ro"); done
   b bud "${options[@]}" --build-arg BASE=localhost/base:1 -t "localhost/warmstart:$tag" "$source"
-  b bud "${options[@]}" --build-arg BASE=localhost/base:1 -t localhost/engine:1 -f "$here/engine.Dockerfile" "$root/tests/support"
+  b bud "${options[@]}" --build-arg BASE=localhost/base:1 -t localhost/engine:1 -f "$here/engine.Dockerfile" "$root/harness/programs"
   for i in "warmstart:$tag" engine:1; do b push -q "localhost/$i" "docker-archive:$out/${i%:*}.tar:localhost/$i"; done
   b rmi --prune >/dev/null
 else
   docker build -t "localhost/warmstart:$tag" "$source"
-  docker build -t localhost/engine:1 -f "$here/engine.Dockerfile" "$root/tests/support"
+  docker build -t localhost/engine:1 -f "$here/engine.Dockerfile" "$root/harness/programs"
   for i in "warmstart:$tag" engine:1; do docker save -o "$out/${i%:*}.tar" "localhost/$i"; done
 fi

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.isolation import isolate
-from tests.support.runs import Site
-from tests.support.tools import LEFT_OUT
+from harness.isolation import isolate
+from harness.runs import Site
+from harness.tools import LEFT_OUT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -37,7 +37,7 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    from tests.support import s3  # Not above, so that the GPU tests need no boto3.
+    from harness import s3
 
     with s3.serve("minio", tmp_path_factory.mktemp("minio")) as server:
         yield server

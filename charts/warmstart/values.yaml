@@ -34,7 +34,7 @@ cache:
   # validation: "Auto"
   ## Whether a new key takes kernels from the nearest validated cache of the same builds and GPU.
   # borrowKernels: true
-  ## Whether all pods with the same builds share Python's bytecode and vLLM's `modelinfos`.
+  ## Whether all pods with the same builds share Python's bytecode and the engine's `modelinfos`.
   # shareBytecode: true
   # limits:
     ## Maximum size of one cache, uncompressed, in bytes.
@@ -46,10 +46,10 @@ cache:
     ## How many new pods may load an unvalidated cache (a Candidate) at once. 100 means all. It is 1 for a key that has
     ## a validated cache, or had a quarantine lately.
     # maxTrials: 100
-    ## How long vLLM waits for a cache before it compiles instead. Applies to new pods.
+    ## How long an engine waits for a cache before it compiles instead. Applies to new pods.
     # waitSeconds: 12
-    ## vLLM is stopped as hung if its warm-up with a cache makes no progress for three times the warm-up without one,
-    ## plus this many seconds.
+    ## An engine is stopped as hung if its warm-up with a cache makes no progress for three times the warm-up without
+    ## one, plus this many seconds.
     # hangSeconds: 120
     ## How long a pod may take to upload a cache before another may try. A pod that tests a new cache gets this long
     ## too, plus twice the time of a start without a cache.

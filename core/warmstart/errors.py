@@ -15,6 +15,10 @@ class StoreError(WarmstartError):
     reason = Reason.STORE_UNAVAILABLE
 
 
+class UsageError(WarmstartError):
+    """An argument is wrong in itself, so no later attempt would work."""
+
+
 class ConflictError(StoreError):
     """Another writer changed the object first."""
 

@@ -49,14 +49,16 @@ class Limits(Struct, rename="camel", frozen=True):
     wait_seconds: Annotated[
         int,
         Meta(
-            ge=1, le=600, description="How long vLLM waits for a cache before it compiles instead. Applies to new pods."
+            ge=1,
+            le=600,
+            description="How long an engine waits for a cache before it compiles instead. Applies to new pods.",
         ),
     ] = 12
     hang_seconds: Annotated[
         int,
         Meta(
             ge=1,
-            description="vLLM is stopped as hung if its warm-up with a cache makes no progress for three times "
+            description="An engine is stopped as hung if its warm-up with a cache makes no progress for three times "
             "the warm-up without one, plus this many seconds.",
         ),
     ] = 120
@@ -135,7 +137,9 @@ class Policy(Struct, rename="camel", frozen=True, kw_only=True):
     ] = True
     share_bytecode: Annotated[
         bool,
-        Meta(description="Whether all pods with the same builds share Python's bytecode and vLLM's `modelinfos`."),
+        Meta(
+            description="Whether all pods with the same builds share Python's bytecode and the engine's `modelinfos`."
+        ),
     ] = True
     limits: Limits = field(default_factory=Limits)
     retention: Retention = field(default_factory=Retention)

@@ -85,17 +85,12 @@ class Reason(OpenEnum):
         "Compiled because the only cache is new, and another new pod or a Job has to test it first",
         "Later starts use it once it passes. Run `warmstart show KEY` for its state.",
     )
-    OWN_CACHE = (
-        "own-cache",
-        "Used the compile cache that the image or a volume holds, so nothing is published",
-        "To share a cache through the store instead, pre-warm it, or set WARMSTART_OWN_CACHE=off.",
-    )
     NO_REFERENCE = (
         "no-reference",
         "Compiled because a new cache is tested against a cold start with the same weights, and there was none",
         "The next start with these weights tests it.",
     )
-    COLD_RETRY = "cold-retry", "Compiled without a cache, because an earlier start failed with one"
+    COLD_RETRY = "cold-retry", "Compiled without a cache, because an earlier start with one did not finish"
     QUARANTINED = (
         "quarantined",
         "Compiled because the cache for this key is quarantined",
@@ -180,7 +175,8 @@ class Reason(OpenEnum):
     )
     EARLY_FAILURE = (
         "early-failure",
-        "The engine failed before it had loaded anything from the cache, so that is not to blame",
+        "The engine failed before it had loaded its weights, so its cache gets no strike",
+        "The next start uses no cache.",
     )
     COMPILE_FAILURE = "compile-failure", "This is a compile failure, not a cache fault"
     COLD_FAILURE = "cold-failure", "The engine failed with no cache restored, so no cache is to blame"
@@ -207,7 +203,7 @@ class Reason(OpenEnum):
         "No cache was used, because the installed packages could not be hashed in time",
         "Raise `limits.waitSeconds`.",
     )
-    CACHE_DISABLED = "cache-disabled", "The engine's compile cache is turned off", "Unset VLLM_DISABLE_COMPILE_CACHE."
+    CACHE_DISABLED = "cache-disabled", "The engine's compile cache is turned off", "Turn it on to share it."
     FIXED_CACHE_DIR = (
         "fixed-cache-dir",
         "No cache was used, because the engine's compilation config sets its own `cache_dir`",
@@ -216,7 +212,17 @@ class Reason(OpenEnum):
     FORCED_LOAD = (
         "forced-load",
         "No shared cache was used, because the engine may only load its own and never compile",
-        "Unset VLLM_FORCE_AOT_LOAD to share the cache.",
+        "Let it compile to share the cache.",
+    )
+    OWN_CACHE = (
+        "own-cache",
+        "No shared cache was used, because the image or a read-only volume holds a compile cache",
+        "To use the shared one instead, remove that or set WARMSTART_OWN_CACHE=off.",
+    )
+    SMALL_DISK = (
+        "small-disk",
+        "No shared cache was used, because the disk for it has under 1 GiB free",
+        "Free some ephemeral storage, or give `warmstart run` another --workdir.",
     )
     SECOND_ENGINE = (
         "second-engine",
@@ -226,7 +232,7 @@ class Reason(OpenEnum):
     HOOK_NEVER_RAN = (
         "hook-never-ran",
         "No engine reached the hook that warmstart adds through PYTHONPATH",
-        "Check that the container runs vLLM 0.10 or later, and that its command keeps PYTHONPATH.",
+        "Check that the container runs a supported engine, and that its command keeps PYTHONPATH.",
     )
     EARLY_EXIT = (
         "early-exit",
@@ -248,11 +254,6 @@ class Reason(OpenEnum):
         "The pod has no agent, because the namespace's limits leave no room for one",
         "Raise that limit, or ask for less with the annotation `warmstart.dev/agent-resources`.",
     )
-    LIMITS_UNKNOWN = (
-        "limits-unknown",
-        "The pod has no agent, because the API server was too slow to say whether its namespace has room for one",
-        "Delete the pod so that it is created again.",
-    )
     BAD_ANNOTATION = (
         "bad-annotation",
         "The pod has no agent, because one of its warmstart annotations cannot be read",
@@ -265,7 +266,7 @@ class Reason(OpenEnum):
     )
     NO_CONTAINER = (
         "no-engine-container",
-        "Could not tell which container runs vLLM",
+        "Could not tell which container runs the engine",
         "Name it with the annotation `warmstart.dev/container`.",
     )
     NAME_CLASH = (

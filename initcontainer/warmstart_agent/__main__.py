@@ -6,12 +6,12 @@ import signal
 import threading
 from pathlib import Path
 
-from warmstart.model.messages import Receipt, Report
-from warmstart.reasons import Outcome, Reason
+from warmstart.model.reports import Receipt, Report, Skipped, Unproven
+from warmstart.reasons import Reason
 from warmstart_agent.agent import Agent
-from warmstart_agent.gateway_client import GatewayClient
+from warmstart_agent.gateway.client import GatewayClient
 from warmstart_agent.malloc_trim import Heap
-from warmstart_agent.workspace import Workspace
+from warmstart_agent.pod.workspace import Workspace
 from warmstart_hook import layout
 from warmstart_hook.shared_dir import new_id
 
@@ -23,7 +23,7 @@ _STACK_BYTES = 512 << 10
 
 def log_outcome(report: Report, receipt: Receipt) -> None:
     log.info("%s (%s): %s", report.outcome, report.reason, receipt.message)
-    if report.error:
+    if isinstance(report, Unproven) and report.error:
         log.info("%s", report.error)
 
 
@@ -45,7 +45,7 @@ def main() -> None:
             if stop.wait(10):
                 return
     if os.statvfs(workspace.path).f_flag & os.ST_NOEXEC:  # The hook sees that too, and leaves the engine alone.
-        agent.post(Report(new_id(), Outcome.SKIPPED, Reason.NO_EXEC))
+        agent.post(Skipped(new_id(), Reason.NO_EXEC))
     while not stop.is_set():
         agent.step()
         heap.trim()

@@ -11,22 +11,23 @@ from msgspec.structs import replace
 
 from warmstart.archive.scanning import ScannedFile
 from warmstart.errors import WarmstartError
-from warmstart.model.messages import RegistryClient, Report
-from warmstart.reasons import Outcome, Reason
-from warmstart.rules import blame
-from warmstart_agent import cache_use, hook_messages, memory, oom_kills
-from warmstart_agent.build_cache import BuildCache
-from warmstart_agent.hangs import HangClock
-from warmstart_agent.hook_messages import InvalidMessageError, Observed
-from warmstart_agent.journal import Journal
-from warmstart_agent.judging import aftermath, proofs, start_outcome
-from warmstart_agent.judging.start_outcome import StartContext
-from warmstart_agent.outbox import Listener, Outbox
-from warmstart_agent.planning import Planner
-from warmstart_agent.publish import file_selection, schedule
-from warmstart_agent.staging import Stager
-from warmstart_agent.state import AgentState, Phase, Plan, QueuedReport, StartState
-from warmstart_agent.workspace import Workspace
+from warmstart.model.client import RegistryClient
+from warmstart.model.messages import Stage
+from warmstart.model.reports import Report, Served, mark_of
+from warmstart.reasons import Reason
+from warmstart_agent.check import marks, oom_kills, post_start_watch, proofs, start_outcome
+from warmstart_agent.check.hangs import HangClock
+from warmstart_agent.check.start_outcome import StartContext
+from warmstart_agent.pod import hook_messages
+from warmstart_agent.pod.hook_messages import InvalidMessageError, Observed
+from warmstart_agent.pod.journal import Journal
+from warmstart_agent.pod.state import AgentState, Phase, Plan, QueuedReport, StartState
+from warmstart_agent.pod.workspace import Workspace
+from warmstart_agent.publish import file_selection, outbox, schedule
+from warmstart_agent.publish.outbox import Listener, Outbox
+from warmstart_agent.restore.build_cache import BuildCache
+from warmstart_agent.restore.planning import Planner
+from warmstart_agent.restore.staging import Stager
 from warmstart_hook import layout, messages
 from warmstart_hook.cache import families
 from warmstart_hook.messages import Inspect, Inspection
@@ -37,6 +38,9 @@ log = logging.getLogger("warmstart")
 _OUT_OF_MEMORY_SECONDS = 30.0
 _SECOND_ENGINES_REPORTED = 64
 _INSPECTION_SECONDS = 15.0
+_KEYS_KEPT = 64
+# Each has a whole cache on the disk.
+_UNPUBLISHED_KEPT = 3
 
 
 class Agent:
@@ -48,22 +52,20 @@ class Agent:
         registry: RegistryClient,
         role: str,
         listener: Listener,
-        *,
-        is_supervised: bool = False,
+        journal: Journal | None = None,
     ) -> None:
-        """`is_supervised` says that the owner runs the engine's command, and so will call `command_ended`."""
+        """An owner that runs the engine's command gives the `journal`, and calls `command_ended`."""
         self._workspace = workspace
-        self._journal = Journal(workspace.private / "journal.json")
+        self._is_supervised = journal is not None
+        self._journal = journal or Journal(workspace.private / "journal.json")
         self._stager = Stager(workspace, registry)
         self._planner = Planner(workspace, registry, self._stager, self._journal, role)
         self._builds = BuildCache(workspace, registry)
         self._outbox = Outbox(workspace, registry, self._journal, self._builds, listener)
         self._hang_clock: HangClock | None = None
-        self._is_supervised = is_supervised
         self._exit_code: int | None = None
         self._stopping = False
         self._last_problem = ""
-        self._worth_a_retry = ""
         self._outbox.start()
         if self.phase is Phase.IDLE:
             self._stager.prefetch()
@@ -80,26 +82,10 @@ class Agent:
         return start.plan.start if start else None
 
     @property
-    def has_failed_warm(self) -> bool:
+    def is_worth_a_retry(self) -> bool:
         """Whether the latest start failed with what the next will not get: a cache, or the wide probe."""
-        return self.phase is Phase.FAILED_WARM or self.start_id == self._worth_a_retry
-
-    @property
-    def has_served(self) -> bool:
-        """Whether the latest start was not the only one, or has become ready though it was judged to have failed."""
-        state = self._journal.state
-        if state.starts > 1 or state.second_engines:
-            return True
-        seen = hook_messages.observe(self._workspace.start_folder(state.start.plan.start)) if state.start else None
-        verdict = state.start and state.start.verdict
-        return bool(
-            seen
-            and seen.all_warm
-            and seen.probe
-            and seen.probe["result"] in ("answered", "unsupported")
-            and verdict
-            and not verdict["end_engine"]
-        )
+        start = self._journal.state.start
+        return start is not None and start.is_worth_a_retry
 
     def step(self) -> None:
         """Does what is due. It never raises."""
@@ -111,7 +97,7 @@ class Agent:
                 log.exception("the agent had an unexpected error, and keeps running")
 
     def expect_stop(self) -> None:
-        """Someone is stopping the engine, so a start that ends now is interrupted and has not failed."""
+        """Notes that someone is stopping the engine, so that an end from now on counts as interrupted."""
         self._stopping = True
 
     def command_ended(self, code: int | None) -> None:
@@ -129,8 +115,7 @@ class Agent:
         self._outbox.close(seconds)
 
     def _advance(self) -> None:
-        if not self._journal.state.next_start_cold:
-            self._builds.fetch_once_known()
+        self._builds.fetch_once_known()
         current = hook_messages.content(self._workspace.shared, layout.CURRENT).decode(errors="replace")
         if start := self._journal.state.start:
             if current == start.plan.start:
@@ -142,10 +127,10 @@ class Agent:
                 self._await_verdict(start, superseded=superseded)
             # It may have been judged just now, and be superseded before the next step.
             start = self._journal.state.start or start
-            if start.is_watched:
+            if start.phase is Phase.WATCHED:
                 self._watch(start, superseded=superseded)
             start = self._journal.state.start or start
-            if start.phase is Phase.JUDGED and not start.is_watched:
+            if start.phase is Phase.JUDGED:
                 self._await_exit(start.plan)
         if current != self.start_id and re.fullmatch(r"[0-9a-f]{16}", current):
             self._begin(current)
@@ -167,7 +152,18 @@ class Agent:
         plan = self._planner.plan(start_id, is_supervised=self._is_supervised)
         start = StartState(plan, oom_kills=oom_kills.count())
         has_files = before is not None and not workspace.start_folder(before.plan.start).has(layout.RELEASED)
-        self._journal.update(lambda state: memory.with_start(state, start, has_files))
+
+        def with_start(state: AgentState) -> AgentState:
+            unpublished = [state.start] if state.start and state.start.publish_task and has_files else []
+            return replace(
+                marks.advanced(state, plan, Stage.RESTORED),
+                start=start,
+                unpublished=[*state.unpublished, *unpublished][-_UNPUBLISHED_KEPT:],
+                starts=state.starts + 1,
+                keys=[*state.keys, plan.configuration][-_KEYS_KEPT:],
+            )
+
+        self._journal.update(with_start)  # Before the hook is told, so that no cache is restored without its mark.
         self._hang_clock = None
         self._send_to_hook(start)
         self._stager.discard()
@@ -207,13 +203,15 @@ class Agent:
             self._workspace.start_folder(plan.start).write(layout.JUDGING, b"")
         if start_outcome.is_over(plan, seen, context):
             self._judge(start, seen, context)
-        elif (phase := Phase.PROBING if seen.all_warm else Phase.WARMING_UP) is not start.phase:
+            return
+        mark, stage = self._journal.state.marks.get(plan.configuration), marks.stage_of(seen)
+        if plan.staged and mark and mark.stage < stage:
+            self._journal.update(lambda state: marks.advanced(state, plan, stage))
+        if (phase := Phase.PROBING if seen.all_warm else Phase.WARMING_UP) is not start.phase:
             self._enter(plan, phase)
 
     def _judge(self, start: StartState, seen: Observed, context: StartContext) -> None:
         plan, workspace = start.plan, self._workspace
-        if seen.restored and not (seen.loading or seen.warming):
-            context = replace(context, cache_was_read=cache_use.was_read(workspace.tree_of(plan.start)))
         context = replace(context, inspection=self._inspect(plan, seen))
         report = start_outcome.judge(plan, seen, context, self._compiled(plan, seen))
         announced = [name.removeprefix(layout.REACHED) for name in workspace.shared.names(layout.REACHED)]
@@ -221,27 +219,20 @@ class Agent:
         task = schedule.first_task(plan, report, seen, context)
         if task is None or task.due_at > context.now:
             workspace.release(plan.start)
-        elif start_outcome.deferred_suspect(plan):  # The cache under suspicion has to go first.
-            task = replace(task, due_at=memory.HELD)
         judged = replace(
             start,
-            phase=Phase.FAILED_WARM if blame.suspect_of(report) else Phase.JUDGED,
+            phase=Phase.WATCHED if post_start_watch.is_needed(plan, report, seen) else Phase.JUDGED,
             verdict=start_outcome.verdict_of(report, seen),
             publish_task=task,
-            has_worked=report.proven,
-            is_watched=aftermath.is_watched(plan, report, seen),
+            proof=report.proof if isinstance(report, Served) else "",
+            is_worth_a_retry=bool(mark_of(report)) or report.reason is Reason.PROBE_FAILURE,
         )
-        has_own = seen.applied is not None and seen.applied["has_own_graphs"]
-        if (has_own and report.outcome is Outcome.FAILED) or report.reason is Reason.PROBE_FAILURE:
-            self._worth_a_retry = plan.start
-        self._record(
-            lambda _: judged, report, may_have_loaded=has_own or (plan.staged and context.cache_was_read is not False)
-        )
+        self._record(lambda _: judged, report)
         self._send_to_hook(judged)
         workspace.clear(layout.STAGED)
 
     def _inspect(self, plan: Plan, seen: Observed) -> Inspection | None:
-        """A server may load more code for the probe. So one with no entry is asked again, for all of its key."""
+        """Asks a server with no entry for all of its key, since it may have loaded more code for the probe."""
         is_server = any(worker["server"] for worker in seen.joined) or plan.engine["probe"] is not None
         has_entry = plan.grant.offer is not None and seen.restored
         if is_server and seen.all_warm and seen.alive and not (has_entry or seen.raised):
@@ -255,45 +246,44 @@ class Agent:
         if not seen.alive and not start.gone_at:
             start = replace(start, gone_at=context.now)
             self._journal.update_start(start.plan.start, lambda each: replace(each, gone_at=context.now))
-        if seen.warm and not aftermath.is_over(start, seen, context):
-            return
-        report = aftermath.follow_up(start, seen, context) if seen.warm else None
-        has_failed = report is not None and bool(report.failure or report.stop)
-        if has_failed:
-            self._workspace.release(start.plan.start)
+        if post_start_watch.is_over(start, seen, context):
+            report = post_start_watch.follow_up(start, seen, context)
+            has_failed = report is not None and mark_of(report) is not None
+            if has_failed:
+                self._workspace.release(start.plan.start)
+            self._record(
+                lambda now: replace(now, phase=Phase.JUDGED, publish_task=None if has_failed else now.publish_task),
+                report,
+            )
 
-        def watched(latest: StartState) -> StartState:
-            task = None if has_failed else latest.publish_task
-            if task and task.due_at == memory.HELD:
-                task = replace(task, due_at=context.now)
-            return replace(latest, is_watched=False, publish_task=task)
-
-        self._record(watched, report)
-
-    def _record(
-        self, update: Callable[[StartState], StartState], report: Report | None, *, may_have_loaded: bool = False
-    ) -> None:
-        """One change, so that an agent that is killed has either both the verdict and the report, or neither.
+    def _record(self, update: Callable[[StartState], StartState], report: Report | None) -> None:
+        """Saves the start's new state, its mark and its report in one change, so that a kill loses all or none.
 
         `update` gets the start as it is then, since a publish may have ended meanwhile.
         """
 
         def change(state: AgentState) -> AgentState:
-            state = replace(state, start=state.start and update(state.start))
-            return memory.with_report(state, report, time.time(), may_have_loaded=may_have_loaded) if report else state
+            assert state.start
+            start = update(state.start)
+            state = marks.settled(replace(state, start=start), start.plan, report, time.time())
+            if start.phase is Phase.WATCHED:
+                state = marks.advanced(state, start.plan, Stage.ANSWERED)
+            if report and report.reason is Reason.PROBE_FAILURE:
+                state = replace(state, probe_has_failed=True)
+            return outbox.with_report(state, report) if report else state
 
         self._journal.update(change)
         self._outbox.wake()
-        if self._journal.state.suspect:  # The cold retry must use nothing from the store.
+        if report and mark_of(report):  # The cold retry must use nothing from the store.
             for name in families.EARLY:
                 self._workspace.clear(name)
             shutil.rmtree(layout.FROM_BUILD, ignore_errors=True, dir_fd=self._workspace.shared.fd)
 
     def _await_exit(self, plan: Plan) -> None:
-        """The kubelet will restart a container that exits, so the download for that start can begin."""
+        """Begins the next start's download once the engine has exited, since the kubelet will restart it."""
         if not self._workspace.start_folder(plan.start).is_held(layout.ALIVE):
             self._enter(plan, Phase.ENDED)
-            if not (self._stopping or self._is_supervised or self._journal.state.next_start_cold):
+            if not (self._stopping or self._is_supervised or plan.configuration in self._journal.state.marks):
                 self._stager.prefetch()
 
     def _report_second_engines(self) -> None:

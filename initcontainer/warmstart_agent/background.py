@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, this thread never holds up the end of the process."""
+    """Runs the work on a thread that, unlike an executor's, never holds up the end of the process."""
     future: Future[T] = Future()
 
     def run() -> None:

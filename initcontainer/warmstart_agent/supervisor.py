@@ -59,7 +59,7 @@ def _await_exit(agent: int) -> bool:
 
 
 def _is_stop(received: signal.struct_siginfo | None) -> bool:
-    """The kubelet's signal has no sender. One from within the container only restarts the agent."""
+    """Whether the signal is the kubelet's, which has no sender. One from within only restarts the agent."""
     return received is not None and (received.si_pid == 0 or os.getpid() != 1)
 
 

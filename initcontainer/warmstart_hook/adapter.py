@@ -4,7 +4,7 @@ An engine is a folder in `engines/` whose `adapter.py` defines `ENGINE`, an `Eng
 
 1. Give an `EngineWorker` to `start.Worker`, in each worker process and before anything compiles.
 2. Call that object's `begin_loading`, `weights_loaded` and `begin_compiling`, and then `warmed_up` or `failed`.
-3. In a server, call `launching.announce_server` at its launch, and await `engines.gate.probe` before its port opens.
+3. In a server, call `launching.announce_server` at its launch, and await `check.gate.probe` before its port opens.
 
 `api.py` takes the same steps for a program that calls the hook itself, and so needs no patches.
 """
@@ -26,10 +26,7 @@ if TYPE_CHECKING:
 
 
 class Engine(ABC):
-    """What the hook must know about an engine before that is imported. Its module must be as cheap as this one.
-
-    Families apply in every process, since the hook cannot yet tell which engine a process will run.
-    """
+    """What the hook must know about an engine before that is imported. Its module must be as cheap as this one."""
 
     # The top-level package. Entry points in groups that are named after it are its plugins.
     package: str
@@ -41,10 +38,15 @@ class Engine(ABC):
     private_names: tuple[str, ...] = ()
     # Subpackages in which an exception is a compile failure.
     compiler_packages: tuple[str, ...] = ()
+    # A regular expression for the program or module of its own server. `warmstart run` may start that a second time.
+    server_command = "(?!)"
+
+    def check_variables(self) -> None:  # noqa: B027
+        """Raises SkipError if the environment rules out a shared cache. It is called before the engine is imported."""
 
     @abstractmethod
     def patch(self, root: str, module: ModuleType) -> None:
-        """Called after a module with a patch point has been imported. `root` is the shared folder."""
+        """Patches a module that has a patch point, once it is imported. `root` is the shared folder."""
 
 
 class EngineWorker(ABC):
@@ -55,11 +57,11 @@ class EngineWorker(ABC):
 
     @abstractmethod
     def key_factors(self, root: str) -> dict[str, str]:
-        """Those of `factors.machine.measure`, and all settings that shape the compiled code. May raise SkipError."""
+        """Those of `identify.machine.measure`, and all settings that shape the compiled code. May raise SkipError."""
 
     @abstractmethod
     def info(self) -> EngineInfo:
-        """May raise SkipError."""
+        """Describes the engine for the agent and the probe. May raise SkipError."""
 
     def data_parallel_rank(self) -> int:
         return 0
@@ -70,7 +72,7 @@ class EngineWorker(ABC):
 
     @abstractmethod
     def weights_digest(self) -> str:
-        """Answers are compared only between starts with the same digest. Empty if it is unknown."""
+        """Returns a digest of the weights, or an empty string. Only starts with the same one are compared."""
 
     def graphs_seconds(self) -> float:
         """How much of the warm-up went to compiling or loading graphs. 0 leaves that to torch's own timers."""

@@ -6,7 +6,7 @@
         logits = model(example)
     start.ready(logits[0, -1].log_softmax(-1)[:16].tolist(), weights=revision)
 
-Import this module before torch, so that the installed code is hashed while torch loads.
+Import this module before torch, so that every library finds the shared folders, and the code is hashed meanwhile.
 Without warmstart these calls do nothing.
 """
 
@@ -16,9 +16,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from warmstart_hook import bootstrap, launching, layout, messages, verdicts
+from warmstart_hook import bootstrap, launching, layout, messages
 from warmstart_hook.adapter import EngineWorker
-from warmstart_hook.factors import flattening, machine, prehash
+from warmstart_hook.check import verdicts
+from warmstart_hook.identify import flattening, machine
 from warmstart_hook.launching import warn_on_error
 from warmstart_hook.messages import EngineInfo, Reply, Step, Wave
 from warmstart_hook.shared_dir import finite
@@ -141,6 +142,6 @@ def begin(factors: Mapping[str, object], *, device: str) -> Start:
 
 bootstrap.install()  # Another `sitecustomize` may have hidden ours.
 if os.environ.get(layout.ROOT_VARIABLE):
-    with warn_on_error("begin to hash the installed code"):
-        launching.prepare(os.environ[layout.ROOT_VARIABLE])
-        prehash.begin(os.environ[layout.ROOT_VARIABLE])
+    with launching.skip_on_error():
+        launching.launch(os.environ[layout.ROOT_VARIABLE])
+        launching.begin_hashing(os.environ[layout.ROOT_VARIABLE])

@@ -6,9 +6,10 @@ import os
 import sys
 from importlib.machinery import FileFinder, SourceFileLoader
 
-from warmstart_hook import adapter, bytecode, imports, layout
-from warmstart_hook.cache import environment
+from warmstart_hook import adapter, layout
+from warmstart_hook.identify import imports
 from warmstart_hook.process import warn
+from warmstart_hook.restore import bytecode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def enter(name: str) -> None:
 
 
 def install() -> None:
-    """Does nothing the second time."""
+    """Installs the import hooks, once."""
     root = os.environ.get(layout.ROOT_VARIABLE)
     if not root or any(type(finder).__module__ == __name__ for finder in sys.meta_path):
         return
@@ -46,7 +47,6 @@ def install() -> None:
         if os.path.isdir(root) and os.statvfs(root).f_flag & os.ST_NOEXEC:
             del os.environ[layout.ROOT_VARIABLE]  # No kernel could be loaded from there. The agent reports it.
         elif os.access(root, os.W_OK):
-            environment.redirect_once(os.path.join(root, layout.CACHE))
             bytecode.install(root)
             imports.install()
             sys.meta_path[:0] = [_PatchingFinder(root, engine) for engine in adapter.engines()]
@@ -123,7 +123,7 @@ class _PatchingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         if module.__name__ == self._engine.package:
-            self._call(_launch, module)
+            self._call(self._launch, module)
         self._loader.exec_module(module)
         if not self._engine.patch_points.keys().isdisjoint(vars(module)):
             self._call(self._engine.patch, module)
@@ -134,9 +134,8 @@ class _PatchingLoader:
         except Exception as error:
             warn(f"could not patch {module.__name__}, so it runs unchanged: {error!r}")
 
+    def _launch(self, root: str, _: ModuleType) -> None:
+        from warmstart_hook import launching
 
-def _launch(root: str, _: ModuleType) -> None:
-    from warmstart_hook import launching
-
-    with launching.skip_on_error():
-        launching.launch(root)
+        with launching.skip_on_error():
+            launching.launch(root, self._engine)

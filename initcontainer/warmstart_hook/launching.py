@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from warmstart_hook import layout
-from warmstart_hook.cache import environment, swap
-from warmstart_hook.factors import distributions, native_code, prehash
+from warmstart_hook.adapter import Engine
+from warmstart_hook.cache import environment
+from warmstart_hook.identify import distributions, native_code, prehash
 from warmstart_hook.process import STARTED_AT, warn
+from warmstart_hook.restore import ownership, swap
 from warmstart_hook.shared_dir import SharedDir, new_id
 
 _LAUNCHED_VARIABLE = "WARMSTART_LAUNCHED_AT"
@@ -37,7 +39,7 @@ def warn_on_error(what: str) -> Iterator[None]:
 
 @contextmanager
 def skip_on_error() -> Iterator[None]:
-    """If the shared folder cannot be used, as on a full disk, the engine gets its own cache folders back."""
+    """Gives the engine its own cache folders back if the shared one cannot be used, as on a full disk."""
     with warn_on_error("set up the shared cache, so the engine starts without it"):
         try:
             yield
@@ -48,24 +50,30 @@ def skip_on_error() -> Iterator[None]:
             raise
 
 
-def launch(root: str) -> None:
-    """Called as the engine is imported. If no other process uses the cache, an earlier run's files are removed."""
+def launch(root: str, engine: Engine | None = None) -> None:
+    """Takes over the cache folders as the engine is imported. If no other process uses them, they are emptied."""
     if os.getpid() in _launched:  # A process cannot see its own lock, so a second call would wipe its cache.
         return
     _launched.add(os.getpid())
     os.environ.setdefault(_LAUNCHED_VARIABLE, str(STARTED_AT))
-    prepare(root)
+    ownership.decide(root, engine)
+    _prepare(root)
     shared = SharedDir(root)
     with shared.exclusively(layout.MUTEX):
         if not shared.is_held(layout.USERS):
-            swap.replace(root, None)
+            swap.begin_afresh(root)
             prehash.remove_old(root)
             if not shared.write(layout.IMPORTING, b"", replace=False):  # Shared bytecode may have ended the last one.
                 shutil.rmtree(layout.FROM_BUILD, ignore_errors=True, dir_fd=shared.fd)
         shared.hold(layout.USERS)
 
 
-def prepare(root: str) -> None:
+def begin_hashing(root: str) -> None:
+    if not ownership.skip:
+        prehash.begin(root)
+
+
+def _prepare(root: str) -> None:
     """Begins to watch for native code, and lets the agent fetch what depends on the installed builds alone."""
     native_code.watch()
     prehash.folder(root)
@@ -105,7 +113,7 @@ def announce_frontend(root: str) -> None:
 
 
 def announce_server(root: str) -> None:
-    """As `announce_frontend`, and gives the server an id that its workers and other frontends inherit."""
+    """Calls `announce_frontend`, and gives the server an id that its workers and other frontends inherit."""
     os.environ.setdefault(_SERVER_VARIABLE, new_id())
     announce_frontend(root)
 

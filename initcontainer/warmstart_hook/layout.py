@@ -8,13 +8,15 @@ ROOT_VARIABLE = "WARMSTART_DIR"
 WAIT_VARIABLE = "WARMSTART_WAIT_SECONDS"
 # Holds the engine's own PYTHONPATH, where the pod takes that from a ConfigMap or a Secret.
 PYTHONPATH_VARIABLE = "WARMSTART_PYTHONPATH"
-# If this is "off", a start ignores the compile cache that its image or a volume holds.
+# If this is "off", a start ignores a compile cache that is in its image or is mounted read-only.
 OWN_CACHE_VARIABLE = "WARMSTART_OWN_CACHE"
 # More variables that count in the key, as shell patterns separated by commas.
 KEY_VARIABLES_VARIABLE = "WARMSTART_KEY_VARIABLES"
 DEFAULT_WAIT_SECONDS = 12.0
 # The version of the rules by which keys are measured. It is a factor of each.
 KEY_FORMAT = "2"
+# The factor that holds the name of a patched engine's package.
+ENGINE_FACTOR = "build.engine"
 # Where the engine mounts the shared folder. Compiled artifacts embed this path, so it is part of every key.
 ENGINE_PATH = "/warmstart"
 
@@ -56,6 +58,12 @@ TRASH = "trash"
 STARTS = "starts"
 # Followed by a start's id: its cache, if a later start replaced that before the agent was done with it.
 KEPT = "kept-"
+# The cache of the latest cold start that did not finish.
+UNFINISHED = "unfinished"
+# What the cache held before the launch's first start, as a JSON list.
+OTHERS_FILES = "others-files"
+# Exists while the agent expects every start to be skipped, as in the mode Observe.
+LOADS_NOTHING = "loads-nothing"
 # Followed by a name for an engine that could not have the cache: its StartRequest.
 SECOND_ENGINE = "second-"
 # Caches of an engine's workers whose key differs from its first worker's. They are never published.

@@ -32,7 +32,14 @@ Factors = Annotated[dict[Name, Name], AtMost(4000)]
 Paths = Annotated[list[Annotated[str, AtMost(1024)]], AtMost(8000)]
 Token = Annotated[str, AtMost(200)]
 SkipReason = Literal[
-    "unknown-accelerator", "unknown-engine", "cache-disabled", "fixed-cache-dir", "forced-load", "slow-disk"
+    "unknown-accelerator",
+    "unknown-engine",
+    "cache-disabled",
+    "fixed-cache-dir",
+    "forced-load",
+    "slow-disk",
+    "small-disk",
+    "own-cache",
 ]
 
 
@@ -86,7 +93,7 @@ class StartRequest(TypedDict):
     launched_at: UnixTime
     # When the hook stops waiting for a decision.
     deadline: UnixTime
-    # With an entry for each item of a mapping. See `factors/flattening.py`.
+    # With an entry for each item of a mapping. See `identify/flattening.py`.
     factors: Factors
     gpus: Annotated[int, AtMost(1024)]
     engine: EngineInfo
@@ -135,8 +142,6 @@ class Decision(TypedDict):
 
     # The name of the tree in the `staged` folder, or None for a cold start.
     staged: str | None
-    # Whether the start may also use the cache that the image or a volume holds.
-    may_use_own: bool
     ignored_factors: list[str]
     # Whether the engine gets its own cache folders back.
     skip: bool
@@ -159,8 +164,6 @@ class Applied(TypedDict):
     problem: Text
     # The families into which the engine had compiled before it asked for a cache.
     compiled_early: Names
-    # Whether graphs from the image's or a volume's cache were linked in.
-    has_own_graphs: bool
 
 
 class WarmedUp(TypedDict):
@@ -263,7 +266,7 @@ class MessageFile(Generic[T]):
         self._per_sender = name.endswith("-")
 
     def send(self, start: SharedDir, message: T, sender: str = "") -> bool:
-        """A file is never replaced. Returns whether this call wrote it."""
+        """Writes the message, unless its file exists. Returns whether it did."""
         return start.send(self.name + sender if self._per_sender else self.name, message)
 
     def withdraw(self, start: SharedDir, sender: str) -> None:
@@ -273,7 +276,7 @@ class MessageFile(Generic[T]):
         return start.has(self.name)
 
     def receive(self, start: SharedDir, sender: str = "") -> T:
-        """For the hook, which checks nothing. The file must exist."""
+        """Reads the message, which must exist, without checking it. The agent uses `hook_messages.read`."""
         return cast(T, start.receive(self.name + sender))
 
     def receive_all(self, start: SharedDir) -> list[T]:
@@ -296,7 +299,7 @@ EXITED = MessageFile("exited-", Exited)
 
 
 def unpatched_engine(release: str = "the engine") -> EngineInfo:
-    """For an engine of which the hook has patched nothing."""
+    """Describes an engine of which the hook has patched nothing."""
     points = PatchPoints(server=[], weights="", warm_up="the end of its warm-up", probe="its answer", missing=[])
     return EngineInfo(
         release=release, patch_points=points, single_rank=False, ranks_agree=False, probe=None, why_no_probe=""
@@ -308,17 +311,10 @@ def answered(waves: list[Wave], prompts: str = "") -> ProbeResult:
 
 
 def unanswered(result: Literal["unsupported", "inconclusive", "failed"], why: str) -> ProbeResult:
-    """`why` is stored, so it must not quote the engine's reply."""
+    """Returns a result with no answers. `why` is stored, so it must not quote the engine's reply."""
     return ProbeResult(at=time.time(), result=result, detail=why[:300], waves=[], ranks=[], prompts="")
 
 
 def short_weights(digest: str) -> str:
     """One worker's part of a reference's `weights`. A program may name its weights by any text."""
     return digest and hashlib.sha256(ascii(digest).encode()).hexdigest()[:12]
-
-
-def loaded_own_graphs(applied: Applied, warm: list[WarmedUp]) -> bool:
-    """Whether the start runs on the cache that the image or a volume holds."""
-    return applied["has_own_graphs"] and any(
-        each["loaded"] or (each["found"] and not each["compiled"]) for each in warm
-    )

@@ -23,7 +23,7 @@ def new_id() -> str:
 
 
 def finite(value: float | None) -> float | None:
-    """None for NaN and infinity, which JSON cannot hold."""
+    """Returns the value, or None for NaN and infinity, which JSON cannot hold."""
     return value if value is not None and math.isfinite(value) else None
 
 

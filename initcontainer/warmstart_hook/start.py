@@ -9,16 +9,19 @@ import threading
 import time
 from contextlib import ExitStack
 
-from warmstart_hook import adapter, exits, launching, layout, messages, verdicts, worker_errors
+from warmstart_hook import adapter, launching, layout, messages
 from warmstart_hook.adapter import EngineWorker, SkipError
-from warmstart_hook.cache import compiling, environment, own, swap
-from warmstart_hook.factors import code, machine, prehash
-from warmstart_hook.factors.digests import Digests
-from warmstart_hook.hang_watch import HangWatch
-from warmstart_hook.inspection import Inspector
+from warmstart_hook.cache import compiling, environment
+from warmstart_hook.check import exits, verdicts, worker_errors
+from warmstart_hook.check.hang_watch import HangWatch
+from warmstart_hook.identify import code, machine, prehash
+from warmstart_hook.identify.digests import Digests
+from warmstart_hook.identify.inspection import Inspector
 from warmstart_hook.launching import SecondEngineError, warn_on_error
 from warmstart_hook.messages import Applied, Decision, Inspect, Joined, StartRequest, WarmedUp
 from warmstart_hook.process import warn
+from warmstart_hook.publish import preparation
+from warmstart_hook.restore import ownership, swap, unfinished
 from warmstart_hook.shared_dir import SharedDir, new_id
 
 # Processes, by id since a forked child inherits this.
@@ -50,13 +53,12 @@ class Worker:
         self._send(messages.JOINED, Joined(data_parallel_rank=rank, server=request["server"], differs=differs[:8]))
         self._inspector = None if differs or first["skip"] else Inspector(root, self._id, self.folder)
         self.decision = self._await_decision(first)
-        self.restored = self._apply() and not differs
-        self.has_own_graphs = messages.APPLIED.receive(self.folder)["has_own_graphs"] and not differs
+        self.restored = self._apply(first) and not differs
         self.skipped = self.decision["skip"]
         if self.skipped:
             environment.restore()
         else:
-            environment.redirect(os.path.join(root, layout.OTHER_KEYS if differs else layout.CACHE))
+            environment.redirect(root, layout.OTHER_KEYS if differs else layout.CACHE)
         self._decided = time.monotonic()
         self._waited = self._decided - began
         cache = os.path.join(root, layout.CACHE)
@@ -70,15 +72,15 @@ class Worker:
         threading.Thread(target=self._listen, name="warmstart", daemon=True).start()
 
     def begin_loading(self) -> None:
-        """Call it once the engine may load cached code. A failure before that is not the cache's."""
+        """Tells the agent that the weights are loaded, and that the engine may load cached code from now on."""
         self.folder.write(layout.LOADING + self._tag, b"")
 
     def weights_loaded(self, digest: str) -> None:
-        """Call it before `begin_compiling`, so that a trial whose weights have no reference can go on cold."""
+        """Notes the weights' digest. Call it before `begin_compiling`, which may drop a Candidate for it."""
         self.folder.write(layout.WEIGHTS + self._tag, messages.short_weights(digest).encode())
 
     def begin_compiling(self) -> None:
-        """Call it at each step of the warm-up, once the weights are loaded. It is watched for a hang until its end."""
+        """Notes a step of the warm-up. From the first on, a warm start is watched for a hang."""
         if self._compile_began is None:
             self._compile_began = time.monotonic()
             self.restored = self.restored and self._keeps_cache()
@@ -94,6 +96,8 @@ class Worker:
             return
         self._hang_watch.end()
         messages.WORKER_ERROR.withdraw(self.folder, self._tag)
+        if not launching.will_answer():
+            unfinished.end(self.root)
         at, now, elsewhere = time.time(), time.monotonic(), []
         (loaded, compiled), (found, lowered) = self._engine.graph_counts(), compiling.graphs()
         if self._watch:
@@ -127,7 +131,7 @@ class Worker:
         self._send(messages.WORKER_ERROR, worker_errors.describe(error, is_fatal=is_fatal))
 
     def leave(self) -> None:
-        """The program has chosen to exit, with success, before it was ready."""
+        """Tells the agent that the program has chosen to exit, with success, before it was ready."""
         self._hang_watch.end()
         exits.leave(self.folder, self._tag)
 
@@ -136,8 +140,8 @@ class Worker:
         self._shared.wake(layout.WAKE_PIPE)
 
     def _inspect(self, inspector: Inspector) -> None:
-        """A server will be there to be asked later, and its warm start should not wait for this."""
-        inspector.list_shared_packages()
+        """Tells the agent what code is loaded. A server is asked later instead, so that its hit does not wait."""
+        preparation.list_shared_packages(self.root, inspector)
         if self.restored and launching.server():
             inspector.note_native_code()
         else:
@@ -157,7 +161,7 @@ class Worker:
                 digests = [(self.folder.read(name) or b"").decode() for name in self.folder.names(layout.WEIGHTS)]
                 is_unknown = not set(digests) <= {"", *known}
                 if is_unknown:
-                    swap.replace(self.root, None, keep_folders=True, may_keep=False)
+                    swap.replace(self.root, None, within_start=True)
                     self._shared.folder(layout.CACHE).write(layout.OWNER, self._id.encode())
                 self.folder.write(layout.WEIGHTS_CHECKED, layout.DROPPED * is_unknown)
         return not self.folder.read(layout.WEIGHTS_CHECKED)
@@ -176,6 +180,8 @@ class Worker:
         """What this worker asks for if it is the first, and its data-parallel rank."""
         engine, deadline = self._engine, time.time() + self._wait_seconds
         try:
+            if ownership.skip:
+                raise ownership.skip
             if isinstance(engine, SkipError):
                 raise engine
             factors, info, rank, skip = self._factors(engine), engine.info(), engine.data_parallel_rank(), None
@@ -218,10 +224,9 @@ class Worker:
             return (self._shared.read(layout.CURRENT) or b"").decode(), folder
 
     def _await_decision(self, request: StartRequest) -> Decision:
-        """The decision is one file that is never replaced, so all workers act alike whoever writes it."""
+        """Waits for the agent's decision, or decides on a cold start. One file holds that, so all workers act alike."""
         cold = Decision(
             staged=None,
-            may_use_own=True,
             ignored_factors=[],
             skip=request["skip"] is not None,
             inputs=[],
@@ -243,25 +248,23 @@ class Worker:
             time.sleep(0.002 if waited < 1 else 0.02)
         return messages.DECISION.receive(self.folder)
 
-    def _apply(self) -> bool:
-        """The first worker to get here puts the decision into effect for all. Returns whether a cache was restored."""
+    def _apply(self, request: StartRequest) -> bool:
+        """Puts the decision into effect, if no other worker has. Returns whether a cache was restored."""
         with self._shared.exclusively(layout.MUTEX):
             if not messages.APPLIED.is_in(self.folder):
                 staged, problem = self.decision["staged"], ""
                 used = self._shared.folder(layout.CACHE).has(layout.OWNER)
-                early = swap.families_with_kernels(self.root) if staged and not used else []
+                early = [] if used else swap.note_others_files(self.root)
                 try:
                     if staged or used:
-                        swap.replace(self.root, staged, keep_folders=not used)
+                        swap.replace(self.root, staged)
                 except OSError as error:
                     swap.replace(self.root, None)
                     staged, problem = None, error.strerror or type(error).__name__
                 self._shared.folder(layout.CACHE).write(layout.OWNER, self._id.encode())
-                may_use_own = self.decision["may_use_own"] and not self.decision["skip"]
-                linked = may_use_own and own.link(os.path.join(self.root, layout.CACHE))
-                applied = Applied(
-                    at=time.time(), restored=bool(staged), problem=problem, compiled_early=early, has_own_graphs=linked
-                )
+                if not (staged or self.decision["skip"]):
+                    unfinished.begin(self.root, request["factors"])
+                applied = Applied(at=time.time(), restored=bool(staged), problem=problem, compiled_early=early)
                 self._send(messages.APPLIED, applied)
         return messages.APPLIED.receive(self.folder)["restored"]
 
@@ -276,7 +279,7 @@ class Worker:
 
     def _serve_agent(self, pause: float) -> None:
         if self.folder.has(layout.MAKE_READABLE):
-            swap.make_readable(self.root)
+            preparation.make_readable(self.root)
             self.folder.remove(layout.MAKE_READABLE)
         if self._inspector:
             self._inspector.answer_requests()

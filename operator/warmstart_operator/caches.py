@@ -66,7 +66,7 @@ class Cache:
         sharing = [self.spec, *(spec for spec in others if spec is None or _place(spec.store) == place)]
 
         def is_left_behind(scope: Scope) -> bool:
-            """Another cluster may use it, unless this cluster alone has signed its entries."""
+            """Whether no CompileCache uses the scope, and no other cluster has signed entries there."""
             if any(spec is None or _writes(spec, scope) or scope.name in spec.read_namespaces for spec in sharing):
                 return False
             signers = catalog.signers(scope) if scope.name != LOCAL_SCOPE else set()
@@ -86,7 +86,7 @@ def _writes(spec: CacheSpec, scope: Scope) -> bool:
 
 
 def _place(store: StoreSpec) -> tuple[str, str]:
-    """One server may have several endpoints, so those are not compared."""
+    """Returns where a store's objects lie. One server may have several endpoints, so those are left out."""
     return store.bucket, store.prefix.strip("/")
 
 
@@ -122,7 +122,7 @@ class Caches:
         return cache
 
     def refresh(self) -> None:
-        """If Kubernetes does not answer, this raises and changes nothing."""
+        """Reads all CompileCaches again. If Kubernetes does not answer, this raises and changes nothing."""
         with self._lock:
             keys = load_keys(self._kube, self._settings, create=self._makes_keys)
             by_name, unreadable = {}, {}

@@ -47,7 +47,7 @@ class WorkQueue(Generic[K]):
         self._closed = False
 
     def add(self, key: K, after: float = 0.0) -> None:
-        """Of several calls the earliest time wins, so a short delay merges a burst of changes into one run."""
+        """Queues the key. Of several calls the earliest time wins, so a short delay merges a burst into one run."""
         due, timer = time.monotonic() + after, self._timers.get(key)
         if self._closed or (timer and timer[0] <= due):
             return

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.support.runs import SCOPE, Site
+from harness.runs import SCOPE, Site
 from warmstart.model.messages import Caller
 from warmstart.registry.session import Session
 from warmstart_agent.agent import Agent
-from warmstart_agent.workspace import Workspace
+from warmstart_agent.pod.workspace import Workspace
 from warmstart_hook import layout
 from warmstart_hook.shared_dir import new_id
 

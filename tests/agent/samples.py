@@ -27,7 +27,7 @@ def joined(**fields):
 
 
 def applied(**fields):
-    return {"at": 0, "restored": False, "problem": "", "compiled_early": [], "has_own_graphs": False, **fields}
+    return {"at": 0, "restored": False, "problem": "", "compiled_early": [], **fields}
 
 
 def warmed_up(**fields):

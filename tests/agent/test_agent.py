@@ -8,12 +8,12 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from harness.runs import TOY
+from harness.tools import eventually
 from tests.agent import samples
-from tests.support.runs import TOY
-from tests.support.tools import eventually
 from warmstart.model.messages import PublisherInfo
-from warmstart_agent import oom_kills
-from warmstart_agent.state import Phase, PublishTask
+from warmstart_agent.check import oom_kills
+from warmstart_agent.pod.state import Phase, PublishTask
 from warmstart_hook import layout, messages
 
 
@@ -67,10 +67,7 @@ def test_an_out_of_memory_kill_blames_no_cache(site, request, monkeypatch):
     step_until(lambda: bench.reports)
     start()
     step_until(lambda: len(bench.reports) == 2)
-    assert [(report.reason, report.convicts) for report in bench.reports] == [
-        ("out-of-memory", False),
-        ("cold-retry", False),
-    ]
+    assert [report.reason for report in bench.reports] == ["out-of-memory", "cold-retry"]
     assert site.record() == before
 
 
@@ -88,7 +85,7 @@ def test_the_end_of_a_watch_keeps_what_a_publish_has_changed_meanwhile(bench, mo
     bench.agent.step(), bench.agent.step()
     journal = bench.agent._journal
     task = PublishTask(PublisherInfo("0" * 64), "1" * 16, 0, None, due_at=9e10, factors={}, inputs=[])
-    journal.update_start(start, lambda each: replace(each, is_watched=True, publish_task=task))
+    journal.update_start(start, lambda each: replace(each, phase=Phase.WATCHED, publish_task=task))
     published, look = replace(task, parent="2" * 16), bench.agent._look
 
     def publish_and_look(*arguments, **options):
@@ -97,4 +94,4 @@ def test_the_end_of_a_watch_keeps_what_a_publish_has_changed_meanwhile(bench, mo
 
     monkeypatch.setattr(bench.agent, "_look", publish_and_look)
     bench.agent.step()
-    assert (journal.state.start.is_watched, journal.state.start.publish_task) == (False, published)
+    assert (journal.state.start.phase, journal.state.start.publish_task) == (Phase.ENDED, published)

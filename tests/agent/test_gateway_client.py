@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.proxy import Handler, Loopback
 from warmstart import errors
-from warmstart_agent.gateway_client import GatewayClient
+from warmstart_agent.gateway.client import GatewayClient
 from warmstart_operator.gateway.api import error_response
 
 KINDS = ("Store", "UnsafeStore", "Gateway", "Damage", "Untrusted", "Limit", "NewerFormat", "Refused")

@@ -4,19 +4,20 @@ import math
 
 import pytest
 
-from tests.support.runs import SCOPE
-from tests.support.tools import eventually
+from harness.runs import SCOPE
+from harness.tools import eventually
 from warmstart.errors import GatewayError
-from warmstart.model.messages import Caller, Report
-from warmstart.reasons import Outcome, Reason
+from warmstart.model.messages import Caller
+from warmstart.model.reports import Skipped
+from warmstart.reasons import Reason
 from warmstart.registry.session import Session
-from warmstart_agent.build_cache import BuildCache
-from warmstart_agent.journal import Journal
-from warmstart_agent.outbox import Outbox
-from warmstart_agent.state import QueuedReport
-from warmstart_agent.workspace import Workspace
+from warmstart_agent.pod.journal import Journal
+from warmstart_agent.pod.state import QueuedReport
+from warmstart_agent.pod.workspace import Workspace
+from warmstart_agent.publish.outbox import Outbox
+from warmstart_agent.restore.build_cache import BuildCache
 
-REPORT = Report("1" * 16, Outcome.SKIPPED, Reason.INTERRUPTED)
+REPORT = Skipped("1" * 16, Reason.INTERRUPTED)
 
 
 class Flaky(Session):

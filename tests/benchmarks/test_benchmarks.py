@@ -12,7 +12,7 @@ import urllib3
 
 from benchmarks import chart, results, slow_link
 from benchmarks.measuring import interleave, service
-from tests.support.tools import ROOT, program
+from harness.tools import ROOT, program
 
 
 def benchmark(*arguments):

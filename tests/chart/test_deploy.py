@@ -8,9 +8,9 @@ import boto3
 import pytest
 import yaml
 
-from tests.support import s3
+from harness import s3
+from harness.tools import ROOT
 from tests.support.helm import check_fields, check_restricted, pod_specs, render
-from tests.support.tools import ROOT
 from warmstart.errors import StoreError
 from warmstart.stores.base import check_conditional_writes
 from warmstart.stores.s3 import S3Settings, S3Store

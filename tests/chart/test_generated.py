@@ -9,8 +9,8 @@ import yaml
 
 from codegen import crds
 from codegen.schemas import Dialect, schema_of
+from harness.tools import ROOT, program
 from tests.support.helm import CHART
-from tests.support.tools import ROOT, program
 from warmstart_operator.api.crds import CacheSpec, StoreSpec
 
 

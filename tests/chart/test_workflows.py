@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.tools import ROOT, program
 from tests.support.helm import BUCKET, pod_specs, render
-from tests.support.tools import ROOT, program
 
 pytestmark = pytest.mark.tools
 

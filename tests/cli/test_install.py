@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.tools import DEV, ROOT, eventually, free_port, vllm
+from harness.tools import DEV, ROOT, eventually, free_port, vllm
 
 pytestmark = [pytest.mark.vllm, pytest.mark.thorough, pytest.mark.xdist_group("install")]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support import cluster as clusters
-from tests.support.workloads import Space
+from harness import cluster as clusters
+from harness.workloads import Space
 
 
 @pytest.fixture(scope="session")

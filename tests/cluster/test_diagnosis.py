@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.workloads import deployment, pod, toy
+from harness.workloads import deployment, pod, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.thorough, pytest.mark.xdist_group("cluster")]
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support.cluster import STORE
-from tests.support.workloads import deployment, note, pod, toy
+from harness.cluster import STORE
+from harness.workloads import deployment, note, pod, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 
@@ -126,7 +126,7 @@ def test_an_eviction_an_out_of_memory_kill_and_a_broken_rollout_blame_no_entry(s
         "create", "--raw", f"/api/v1/namespaces/{space.name}/pods/evicted/eviction", "-f", "-", stdin=eviction
     )
     assert space.history("evicted", 1) == [("skipped", "interrupted")]
-    assert space.history("broken", 2)[:2] == [("failed", "early-failure")] * 2
+    assert space.history("broken", 2)[:2] == [("failed", "early-failure"), ("failed", "cold-failure")]
     assert space.run("greedy", greedy)["reason"] == "out-of-memory"
 
     assert space.run("healthy", toy())["outcome"] == "hit"

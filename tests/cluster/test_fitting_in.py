@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.cluster import ENGINE_IMAGE, manifest
-from tests.support.tools import missing
-from tests.support.workloads import condition, deployment, hookless, note, pod, toy
+from harness.cluster import ENGINE_IMAGE, manifest
+from harness.tools import missing
+from harness.workloads import condition, deployment, hookless, note, pod, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.thorough, pytest.mark.xdist_group("cluster")]
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support.cluster import manifest
-from tests.support.workloads import condition, deployment, note, toy
+from harness.cluster import manifest
+from harness.workloads import condition, deployment, note, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 

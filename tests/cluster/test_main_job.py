@@ -3,9 +3,9 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness.tools import NEWEST
+from harness.workloads import deployment, real_vllm
 from tests.support import prometheus
-from tests.support.tools import NEWEST
-from tests.support.workloads import deployment, real_vllm
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tests.support.cluster import STORE, manifest
-from tests.support.workloads import condition, pod, toy
+from harness.cluster import STORE, manifest
+from harness.workloads import condition, pod, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from tests.support.cluster import manifest
-from tests.support.tools import ROOT, TESTBED, missing
-from tests.support.workloads import condition, toy
+from harness.cluster import manifest
+from harness.tools import ROOT, TESTBED, missing
+from harness.workloads import condition, toy
 from warmstart.registry.signing import Keyring, new_private_key
 from warmstart_operator.gateway import certificates
 

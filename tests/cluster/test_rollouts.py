@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 import yaml
 
-from tests.support.cluster import ENGINE_IMAGE
-from tests.support.tools import ROOT
-from tests.support.workloads import deployment, note, toy
+from harness.cluster import ENGINE_IMAGE
+from harness.tools import ROOT
+from harness.workloads import deployment, note, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.support.cluster import ENGINE_IMAGE, manifest
-from tests.support.tools import DEV, missing
-from tests.support.workloads import condition, deployment, hookless, pod, toy
+from harness.cluster import ENGINE_IMAGE, manifest
+from harness.tools import DEV, missing
+from harness.workloads import condition, deployment, hookless, pod, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 

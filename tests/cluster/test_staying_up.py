@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from tests.support.cluster import manifest
-from tests.support.tools import missing
-from tests.support.workloads import deployment, hookless, pod, toy
+from harness.cluster import manifest
+from harness.tools import missing
+from harness.workloads import deployment, hookless, pod, toy
 from warmstart_operator.gateway import certificates
 
 pytestmark = [pytest.mark.cluster, pytest.mark.thorough, pytest.mark.xdist_group("cluster")]

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.engines import ON_THE_CPU, PATIENCE
+from harness.engines import ON_THE_CPU, PATIENCE
+from harness.tools import vllm
+from harness.workloads import pod, real_vllm
 from tests.support.results import record
-from tests.support.tools import vllm
-from tests.support.workloads import pod, real_vllm
 
 pytestmark = [pytest.mark.cluster, pytest.mark.models, pytest.mark.xdist_group("cluster")]
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support.cluster import ENGINE_IMAGE, manifest, variables
-from tests.support.workloads import condition, deployment, note, pod, toy
+from harness.cluster import ENGINE_IMAGE, manifest, variables
+from harness.workloads import condition, deployment, note, pod, toy
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 

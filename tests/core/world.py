@@ -8,9 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tests.agent import samples
 from warmstart.archive import manifest, packing, restoring, scanning
-from warmstart.model import keys
-from warmstart.model.messages import AcquireRequest, Caller, Commit, Grant, LeaseRequest, PublisherInfo, Report
+from warmstart.model import keys, reports
+from warmstart.model.messages import AcquireRequest, Caller, Commit, Grant, LeaseRequest, PublisherInfo, Stage
 from warmstart.policy import Limits, Policy
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.registry.paths import Scope
@@ -19,9 +20,11 @@ from warmstart.registry.session import Session
 from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.rules import blame
 from warmstart.stores.directory import DirectoryStore
-from warmstart_agent import memory
-from warmstart_agent.judging import start_outcome
-from warmstart_agent.state import AgentState, Plan
+from warmstart_agent.check import marks, post_start_watch, start_outcome
+from warmstart_agent.check.start_outcome import StartContext
+from warmstart_agent.pod.hook_messages import Observed
+from warmstart_agent.pod.state import AgentState, Plan, StartState
+from warmstart_agent.restore import planning
 
 # As a release without FactorName.FORMAT measured them.
 OLD_FACTORS = {"config.model_config.model": "tiny", "hardware.accelerator": "H200", "config.batch": "8"}
@@ -122,6 +125,10 @@ class World:
     def state(self, key=KEY):
         return self.record(key).state(self.now)
 
+    def strikes(self, key=KEY):
+        """How many count against the validated generation."""
+        return self.registry.entry(TEAM, key).view(self.now).generations[0].strikes
+
     def entries(self):
         return self.registry.catalog.entries(self.registry.catalog.scopes())
 
@@ -154,12 +161,12 @@ class World:
 
 
 class Pod:
-    """Its suspects, and what it remembers of a start, come from the agent's own functions."""
+    """Its requests, its marks and what it remembers of a start come from the agent's own functions."""
 
     def __init__(self, world, factors=FACTORS, registry=None, namespace="team", workload="llm", reads=(), **caller):
         self.world, self.factors, self.registry, self.reads = world, factors, registry, reads
         self.caller = Caller(namespace, f"pod-{new_id()}", workload, **caller)
-        self.start = self.grant = self.suspect = self.last = self.receipt = self.lease = None
+        self.start = self.grant = self.plan = self.last = self.receipt = self.lease = None
         self.state, self.generation = AgentState(), new_id()
 
     @property
@@ -168,10 +175,14 @@ class Pod:
         return Session(self.registry or self.world.registry, scope, self.caller, others)
 
     def ask(self):
-        restarted, self.start, self.grant, self.suspect = self.start is not None, new_id(), None, self.state.suspect
-        request = AcquireRequest(self.start, self.factors, restarted, self.state.next_start_cold, self.state.avoid)
-        self.grant = self.session.acquire(request)
-        self.suspect = self.suspect or self.grant.suspect
+        restarted, self.start, self.grant = self.start is not None, new_id(), None
+        plan = Plan(self.start, self.factors, Grant("", Reason.STORE_UNAVAILABLE), samples.engine())
+        self.plan = plan = replace(plan, tested=self.state.marks.get(plan.configuration))
+        self.grant = self.session.acquire(planning.request_for(plan, self.state, self.world.now, restarted=restarted))
+        self.plan = replace(
+            plan, grant=self.grant, staged=bool(self.grant.offer), tested=self.grant.mark or plan.tested
+        )
+        self.state = marks.advanced(self.state, self.plan, Stage.RESTORED)
         return self.grant
 
     def borrow(self):
@@ -182,28 +193,52 @@ class Pod:
         return unpack_files(offer.build.manifest, self.session.blobs(offer.key, offer.generation))
 
     def tell(self, outcome, reason, evidence=None, **more):
-        """Reports the start. `evidence` holds further fields of a warm failure's Suspect."""
-        grant = self.grant or Grant("", Reason.STORE_UNAVAILABLE)
-        offer = grant.offer
+        """Reports the start as given. `evidence` holds further fields of a warm failure's mark."""
+        plan, offer = self.plan, self.plan.grant.offer
         if reason in blame.WARM_FAILURES:
-            plan = Plan(self.start, self.factors, grant)
-            more["failure"] = start_outcome.suspect(plan, reason, more.get("error", ""), **evidence or {})
-        self.last = Report(
-            start=self.start,
-            outcome=outcome,
-            reason=reason,
-            key=grant.key,
-            factors=self.factors,
-            generation=offer.generation if offer else None,
-            was_trial=bool(offer and not offer.validated),
-            suspect=self.suspect,
-            **more,
+            error = more.get("error", "")
+            more["mark"] = marks.of(plan, Stage.WEIGHTS_LOADED, reason=reason, error=error, **evidence or {})
+        granted = {"generation": offer.generation, "was_trial": not offer.validated} if offer else {}
+        tested = None if outcome is Outcome.SKIPPED else plan.tested
+        kind = getattr(reports, outcome.title())
+        return self._send(
+            kind(self.start, reason, key=plan.grant.key, factors=self.factors, tested=tested, **granted, **more)
         )
-        may_have_loaded = bool(offer) and reason is not Reason.EARLY_FAILURE
-        state = memory.with_report(self.state, self.last, self.world.now, may_have_loaded=may_have_loaded)
-        self.state = replace(state, outbox=[])
+
+    def seen(self, **changes):
+        """What the hook has told of a start whose warm-up has begun."""
+        return replace(
+            Observed(False, [samples.joined()], samples.applied(restored=self.plan.staged), warming=[9.0]), **changes
+        )
+
+    def end(self, seen=None, **context):
+        """The engine ends before its verdict, and the agent judges that."""
+        return self._send(start_outcome.judge(self.plan, seen or self.seen(), StartContext(11, **context), []))
+
+    def answer(self, logprob=-1.0, *, is_headless=False):
+        """The engine warms up and gives that answer, and the agent judges it. Returns the report."""
+        probe = None if is_headless else samples.probe(waves=[samples.wave(logprob)])
+        self._seen = seen = self.seen(alive=True, warm=[samples.warmed_up()], probe=probe)
+        context = StartContext(11, has_server=not is_headless, inspection=samples.inspection())
+        report = self._send(start_outcome.judge(self.plan, seen, context, []))
+        self.is_watched = post_start_watch.is_needed(self.plan, report, seen)
+        if self.is_watched:
+            self.state = marks.advanced(self.state, self.plan, Stage.ANSWERED)
+        return report
+
+    def go_on(self, **changes):
+        """Follows `answer`: the engine serves until the watch ends, unless the changes say that it has died."""
+        if self.is_watched:
+            start, context = StartState(self.plan, proof=self.last.proof, gone_at=20), StartContext(1000)
+            report = post_start_watch.follow_up(start, replace(self._seen, **changes), context)
+            self.state = marks.settled(self.state, self.plan, None, self.world.now)
+            return report and self._send(report)
+        return None
+
+    def _send(self, report):
+        self.last, self.state = report, marks.settled(self.state, self.plan, report, self.world.now)
         self.resend()
-        return self.last
+        return report
 
     def resend(self):
         self.receipt = self.session.report(self.last)
@@ -212,7 +247,7 @@ class Pod:
         """The engine works. `reference` is what it answers if it is cold."""
         if not self.grant or not self.grant.offer:
             reason = self.grant.reason if self.grant else Reason.STORE_UNAVAILABLE
-            convicts = self.suspect is not None and blame.convicts(self.suspect, 0.0, reference)
+            convicts = self.plan.tested is not None and blame.convicts(self.plan.tested, reference)
             return self.tell(Outcome.MISS, reason, proven=True, convicts=convicts, reference=reference)
         return self.tell(Outcome.HIT if self.grant.offer.validated else Outcome.TRIAL, self.grant.reason, proven=True)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.runs import PROGRAM, TOY_SERVER, completion, stages, toy_settings
-from tests.support.tools import free_port
+from harness.runs import TOY_SERVER, completion, toy_settings
+from harness.tools import free_port
 
 pytestmark = pytest.mark.slow
 SEGFAULT = "is_bad and os.kill(os.getpid(), signal.SIGSEGV)"
@@ -21,10 +21,12 @@ def test_a_candidate_that_crashes_after_its_trial_is_replaced_and_its_work_is_no
     assert [run.wait() for run in runs] == [139, 0, 0]
 
 
-def test_a_program_that_fails_late_with_or_without_a_cache_costs_one_cold_start_and_no_strike(site):
+@pytest.mark.parametrize(
+    ("end", "outcomes"), [("sys.exit(1)", ["hit"] * 3), ("raise KeyError", ["hit", "miss", "hit"])]
+)
+def test_a_program_that_always_fails_after_its_answer_costs_its_cache_no_strike(site, end, outcomes):
     site.validate_program()
-    runs = [site.program(after="sys.exit(1)") for _ in range(6)]
-    assert [run.outcomes[0].split()[0] for run in runs] == ["hit", "hit", "miss", "hit", "hit", "hit"]
+    assert [site.program(after=end).outcomes[0].split()[0] for _ in range(3)] == outcomes
     assert site.evidence() == ["published", "validated"]
 
 
@@ -54,14 +56,11 @@ def test_in_a_pod_a_server_that_raises_under_traffic_restarts_cold_and_replaces_
 
 @pytest.mark.s3
 @pytest.mark.apiserver
-def test_in_a_pod_kills_that_repeat_on_one_cache_are_followed_by_a_cold_start(fleet):
-    serves = stages({"after": "time.sleep(60)"})
-    for expected in ("Candidate", "Validated"):
-        with fleet.pod() as pod:
-            pod.start(PROGRAM, serves)
-            pod.until(lambda expected=expected: fleet.site.state() == expected)
+def test_in_a_pod_an_orderly_stop_is_followed_by_a_hit_and_a_kill_by_a_cold_start(fleet):
+    fleet.validate()
     with fleet.pod() as pod:
-        for number, expected in enumerate(["hit validated", "hit validated", "miss cold-retry"], 1):
-            pod.start(PROGRAM, serves)
-            assert pod.outcome(number) == expected
+        pod.serve_toy(), pod.outcome(), pod.engines[-1].stop()
+        pod.serve_toy(), pod.outcome(2), pod.engines[-1].kill()
+        pod.serve_toy()
         pod.until(lambda: "strike" in fleet.site.evidence())
+        assert pod.outcomes == ["hit validated", "hit validated", "miss cold-retry"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.runs import PROGRAM, stages
+from harness.runs import PROGRAM, stages
 
 pytestmark = pytest.mark.slow
 

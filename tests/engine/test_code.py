@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.runs import Site
-from tests.support.tools import ROOT, program
+from harness.runs import Site
+from harness.tools import ROOT, program
 
 pytestmark = [pytest.mark.slow, pytest.mark.tools, pytest.mark.xdist_group("code")]
 

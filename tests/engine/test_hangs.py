@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.runs import PROGRAM, completion, shell, stages
+from harness.runs import PROGRAM, completion, shell, stages
 
 pytestmark = pytest.mark.slow
 HUNG = ["failed warm-hang", "miss cold-retry"]
@@ -56,22 +56,15 @@ def test_time_spent_waiting_for_a_worker_s_weights_is_no_hang(site):
     assert site.program(both, before="pass", during=waits, SLOW="time.sleep(7)").outcomes == ["trial trial-passed"]
 
 
-def test_a_machine_that_is_as_slow_without_the_cache_acquits_it(site):
-    site.program()
-    run = site.program(during="time.sleep(3.5)")
-    assert (run.outcomes, site.evidence()) == (HUNG, ["published"])
-
-
-def test_a_hang_that_a_service_manager_ends_before_our_limit_counts_the_second_time(site):
+@pytest.mark.parametrize("end", ["stop", "kill"], ids=["SIGTERM", "SIGKILL of the whole group"])
+def test_a_hang_that_a_service_manager_ends_before_our_limit_costs_one_start(site, end):
     site.set_policy()
     site.program(KERNEL="bad")
-    hang = stages({"during": "is_bad and (say('hanging'), time.sleep(60))"})
-    for _ in range(2):
-        run = site.start(PROGRAM, hang)
-        run.says("hanging")
-        time.sleep(1.5)
-        run.stop()
-        assert (run.outcomes, site.evidence()) == (["skipped interrupted"], ["published"])
+    hang = stages({"during": "is_bad and (time.sleep(0.5), say('hanging'), time.sleep(60))"})
+    run = site.start(PROGRAM, hang)
+    run.says("hanging")
+    getattr(run, end)()
+    assert (run.outcomes, site.evidence()) == (["skipped interrupted"] * (end == "stop"), ["published"])
     assert site.program(**hang).outcomes == ["miss cold-retry"]
     assert "quarantined" in site.evidence()
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tests.support.runs import Site
-from tests.support.tools import program
+from harness.runs import Site
+from harness.tools import program
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hits")]
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tests.support.runs import Site
-from tests.support.tools import eventually
+from harness.runs import Site
+from harness.tools import eventually
 
 pytestmark = pytest.mark.slow
 RIGHT = [-1.5, -1.5]

@@ -6,8 +6,8 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from tests.support.runs import PROMISED_DELAY, assert_cold_in_time
-from tests.support.tools import free_port
+from harness.runs import PROMISED_DELAY, assert_cold_in_time
+from harness.tools import free_port
 from warmstart.policy import Limits
 from warmstart.stores import s3
 

@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
+from harness import store
+from harness.runs import PROGRAM, TOY, WARMSTART, Run, Site, assert_cold_in_time, toy_settings
+from harness.s3 import Server
+from harness.tools import missing
 from tests.support.proxy import Proxy
-from tests.support.runs import TOY, WARMSTART, Run, Site, assert_cold_in_time, toy_settings
-from tests.support.s3 import Server
-from tests.support.tools import missing
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +33,7 @@ def bucket(tmp_path, s3):
         ("down", "", "store-unavailable", "cannot be used"),
         ("refuse", "", "store-unavailable", "SlowDown"),
         ("forbid", "", "store-unavailable", "AccessDenied"),
-        ("cut", "/data/", "store-unavailable", "cannot be used"),
+        ("cut", "/data/", "store-unavailable", "broke off"),
     ],
 )
 def test_warmstart_run_starts_cold_when_s3_fails(bucket, s3, fault, matching, reason, cause):
@@ -76,10 +77,13 @@ def on_small_disk(site, folder, size, *, before="true", between="true", **settin
     return run
 
 
-def test_a_cache_too_large_for_the_disk_is_not_restored(site):
-    site.validate_toy(kernel_bytes=3 << 20)
-    assert on_small_disk(site, site.workdir, "5m", kernel_bytes=3 << 20).outcomes == ["miss local-disk"]
-    assert site.state() == "Validated"
+def test_a_cache_that_takes_over_half_of_the_free_disk_is_not_restored(site):
+    """Its kernel is a file of zeros, and so is quick to publish."""
+    site.validate_program(
+        during="loaded or os.truncate(kernel.with_name('big.so').touch() or kernel.with_name('big.so'), 600 << 20)"
+    )
+    run = site.start(PROGRAM, {}, outer=store.on_small_disk(site.workdir, "1100m"))
+    assert (run.wait(), run.outcomes, site.state()) == (0, ["miss local-disk"], "Validated")
 
 
 def test_on_a_full_disk_the_engine_gets_its_own_cache_folders_back(site, tmp_path):

@@ -1,68 +1,122 @@
-"""A compile cache that the image or a volume already holds."""
+"""Who owns the cache folders: warmstart for an engine that it serves, and the user for everything else."""
 
+import os
 import subprocess
+import sys
 
 import pytest
 
+from harness.runs import PROGRAM, TOY, TOY_SERVER, shell
+from harness.store import on_small_disk
+from harness.tools import ROOT
 from tests.core.world import read_tree
-from tests.support.runs import TOY, TOY_SERVER
 
 pytestmark = pytest.mark.slow
+# Imports the stand-in for vLLM, and says where FlashInfer would then keep its kernels.
+IMPORTS = [sys.executable, "-c", "import os, vllm; print('base', os.getenv('FLASHINFER_WORKSPACE_BASE'))"]
+STAND_IN = {"PYTHONPATH": str(ROOT / "harness/programs/toy_server")}
 
 
 @pytest.fixture
-def baked(tmp_path):
-    """The variables of an image in which the plain toy has compiled."""
-    own = {"VLLM_CACHE_ROOT": str(tmp_path / "baked/vllm"), "TRITON_CACHE_DIR": str(tmp_path / "baked/triton")}
-    subprocess.run(TOY, env={**own, "TOY_EXIT": "0"}, check=True, capture_output=True)
-    before = read_tree(tmp_path / "baked")
-    yield own
-    assert read_tree(tmp_path / "baked") == before
+def own(tmp_path):
+    """The variables of a folder in which the plain toy has compiled."""
+    variables = {"VLLM_CACHE_ROOT": str(tmp_path / "own/vllm"), "TRITON_CACHE_DIR": str(tmp_path / "own/triton")}
+    subprocess.run(TOY, env={**variables, "TOY_EXIT": "0"}, check=True, capture_output=True)
+    before = read_tree(tmp_path / "own")
+    yield variables
+    assert read_tree(tmp_path / "own") == before
 
 
-def test_it_is_used_where_the_store_has_nothing_and_is_never_published(site, baked):
-    run = site.toy(**baked)
-    assert (run.outcomes, run.served[0]["loaded"], site.entries()) == (["miss own-cache"], 1, [])
+def mounting(folder, script):
+    return on_small_disk(folder, "1m", f'{script} && exec "$@"')
 
 
-def test_a_server_that_runs_on_it_is_not_probed(site, baked):
-    report = site.start_server(**baked).report()
-    assert (report["reason"], report["proof"]) == ("own-cache", "warm-up")
+def run_toy(site, settings, outer=()):
+    run = site.start(TOY, {"TOY_EXIT": "0", **settings}, outer=outer)
+    assert run.wait() == 0, run.log
+    return run
 
 
-def test_the_store_s_cache_comes_first_and_can_be_built_beside_it(site, baked):
-    assert site.toy(WARMSTART_OWN_CACHE="off", **baked).outcomes == ["miss no-entry"]
-    assert site.toy(**baked).outcomes == ["trial trial-passed"]
+def test_a_cache_on_a_writable_volume_or_home_is_neither_used_nor_changed(site, own):
+    assert [run_toy(site, own).outcomes for _ in range(3)] == [
+        ["miss no-entry"],
+        ["trial trial-passed"],
+        ["hit validated"],
+    ]
 
 
-def test_one_of_another_model_keeps_nothing_from_being_published(site, baked):
-    for expected in ("miss no-entry", "trial trial-passed"):
-        run = site.start_server(model="other", **baked)
-        run.report(), run.stop()
-        assert run.outcomes == [expected]
+def test_one_that_is_mounted_read_only_is_used_unless_the_user_says_otherwise(site, own, tmp_path):
+    (tmp_path / "spare").mkdir()
+    outer = mounting(tmp_path / "spare", f"mount --bind -o ro {tmp_path}/own {tmp_path}/own")
+    run = run_toy(site, own, outer)
+    assert (run.outcomes, run.served[0]["loaded"], site.entries()) == (["skipped own-cache"], 1, [])
+    assert run_toy(site, {"WARMSTART_OWN_CACHE": "off", **own}, outer).outcomes == ["miss no-entry"]
 
 
-def test_one_that_an_interrupted_compile_left_broken_costs_one_start(site, tmp_path):
-    own = {"VLLM_CACHE_ROOT": str(tmp_path / "own/vllm"), "TRITON_CACHE_DIR": str(tmp_path / "own/triton")}
-    subprocess.run(TOY, env={**own, "TOY_EXIT": "0"}, check=True, capture_output=True)
-    next((tmp_path / "own").rglob("model.so")).write_bytes(b"")
-    run = site.toy(**own)
-    assert (run.wait(), [outcome.split()[0] for outcome in run.outcomes]) == (0, ["failed", "miss"])
-    assert run.served[0]["compiled"] == 1
+def test_so_is_one_that_is_older_than_its_container(site, own, tmp_path):
+    """Mounting /etc/hostname, as a runtime does, stands in for the container."""
+    (spare := tmp_path / "spare").mkdir()
+    outer = mounting(spare, f"touch {spare}/name && mount --bind {spare}/name /etc/hostname")
+    os.utime(tmp_path / "own/vllm/torch_compile_cache", (1, 1))
+    is_on_root = tmp_path.stat().st_dev == os.stat("/").st_dev
+    assert run_toy(site, own, outer).outcomes == ["skipped own-cache" if is_on_root else "miss no-entry"]
 
 
-def test_an_engine_that_may_not_compile_is_left_alone(site, baked):
-    run = site.start(TOY_SERVER, {"VLLM_FORCE_AOT_LOAD": "1", **baked})
+def test_where_our_disk_is_small_the_engine_keeps_its_own_folders(site, own):
+    site.workdir.mkdir()
+    run = run_toy(site, own, on_small_disk(site.workdir, "8m"))
+    assert (run.outcomes, run.served[0]["loaded"]) == (["skipped small-disk"], 1)
+
+
+@pytest.mark.parametrize(
+    ("variable", "reason"), [("VLLM_FORCE_AOT_LOAD", "forced-load"), ("VLLM_DISABLE_COMPILE_CACHE", "cache-disabled")]
+)
+def test_an_engine_that_may_not_compile_or_cache_is_left_alone_from_its_import_on(site, own, variable, reason):
+    run = site.start(TOY_SERVER, {variable: "1", **own})
     run.report()
-    assert (run.outcomes, run.until(lambda: run.served)[0]["loaded"]) == (["skipped forced-load"], 1)
+    assert (run.outcomes, run.until(lambda: run.served)[0]["loaded"]) == ([f"skipped {reason}"], 1)
+    run.stop()
+    assert "base None" in site.program(IMPORTS, **STAND_IN, **{variable: "1"}).log
 
 
-@pytest.mark.s3
-@pytest.mark.apiserver
-def test_in_a_pod_a_restart_after_a_failure_with_it_compiles(fleet, baked):
-    with fleet.pod() as pod:
-        assert pod.serve_toy(**baked)["loaded"] == 1
-        assert pod.outcome() == "miss own-cache"
-        pod.start_toy(fault="crash", **baked)
-        assert pod.outcome(2) == "failed cold-failure"
-        assert pod.serve_toy(fault="crash", **baked)["loaded"] == 0
+@pytest.mark.parametrize(("mode", "is_redirected"), [("ReadOnly", True), ("Observe", False), ("Off", False)])
+def test_so_is_any_engine_in_a_mode_that_loads_nothing(site, mode, is_redirected):
+    site.set_policy(mode=mode)
+    assert ("base None" not in site.program(IMPORTS, **STAND_IN).log) == is_redirected
+
+
+def test_a_process_that_imports_no_engine_is_never_redirected(site):
+    code = "import os; print('root', os.getenv('TRITON_CACHE_DIR'))"
+    assert "root /mine" in site.program([sys.executable, "-c", code], TRITON_CACHE_DIR="/mine").log
+
+
+def test_what_a_trainer_has_compiled_stays_through_the_starts_of_its_engines(site):
+    trainer = f"""import os, pathlib, subprocess, vllm
+built = pathlib.Path(os.environ["TORCH_EXTENSIONS_DIR"], "loss.txt"); built.write_text("mine")
+for model in "ab": subprocess.run({PROGRAM}, env={{**os.environ, "MODEL": model}}, check=True)
+print("trained with", built.read_text())"""
+    for _ in range(2):
+        assert "trained with mine" in site.program([sys.executable, "-c", trainer], **STAND_IN).log
+
+
+# Compiles two of five kernels and a graph, and then runs out of time.
+TOO_SLOW = """graph = Path(os.environ['VLLM_CACHE_ROOT'], 'torch_compile_cache/graph.so')
+assert not graph.exists(); graph.parent.mkdir(exist_ok=True); graph.write_text('half')
+cut = kernel.with_name('cut.so'); assert not cut.exists()
+left = [path for path in map(kernel.with_name, ['a.so', 'b.so', 'c.so', 'd.so', 'e.so']) if not path.exists()]
+for path in left[:int(os.environ.get('EACH', 2))]: path.write_text('kernel')
+if left[2:]: cut.write_bytes(Path(sys.executable).read_bytes()[:1000]); raise TimeoutError"""
+
+
+@pytest.mark.parametrize("restarts", ["within one run", "as new runs"])
+def test_a_first_compile_that_outlasts_each_start_makes_progress(site, restarts):
+    command = shell('"$@" || "$@" || "$@"') if restarts == "within one run" else PROGRAM
+    runs = [site.program(command, during=TOO_SLOW) for _ in range(1 if command is not PROGRAM else 3)]
+    assert [each for run in runs for each in run.outcomes] == [*["failed cold-failure"] * 2, "miss no-entry"]
+    assert site.record().candidate.files == 7
+
+
+@pytest.mark.parametrize("second", [{"EACH": "0"}, {"BATCH": "2"}], ids=["no new kernel", "other settings"])
+def test_kernels_are_not_kept_without_progress_nor_for_another_start(site, second):
+    site.program(during=TOO_SLOW), site.program(during=TOO_SLOW, **second)
+    assert "compiles m" in site.program(during=TOO_SLOW).log

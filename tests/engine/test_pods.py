@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runs import TOY
-from tests.support.tools import missing
+from harness.runs import TOY
+from harness.tools import missing
 from warmstart.admin import actions
 from warmstart_hook import layout, messages
-from warmstart_hook.verdicts import ENDED_BY_HOOK
+from warmstart_hook.check.verdicts import ENDED_BY_HOOK
 
 pytestmark = [pytest.mark.slow, pytest.mark.s3, pytest.mark.apiserver]
 RIGHT = [-1.5, -1.5]
@@ -59,6 +59,7 @@ def test_a_restarted_container_gets_the_validated_cache_afresh(fleet):
     with fleet.pod() as pod:
         pod.serve_toy()
         next(pod.shared.glob("cache/**/model.so")).write_bytes(b"spoilt")
+        pod.engines[-1].stop()
         assert pod.serve_toy()["answer"] == RIGHT
         assert [pod.outcome(1), pod.outcome(2)] == ["hit validated", "hit validated"]
 
@@ -136,7 +137,9 @@ def test_agent_and_engine_may_be_different_users_with_no_passwd_entry(fleet, mon
         missing("root, to run as other users")
     site = fleet.site
     agent = as_user(61001, "encodings.idna, warmstart_agent.__main__ as agent", "agent.main()")
-    engine = as_user(61002, "importlib.util, toy_engine", "toy_engine.main()")
+    # Importing the API as root would make the cache root's.
+    unlaunched = "root = os.environ.pop('WARMSTART_DIR'); import toy_engine; os.environ['WARMSTART_DIR'] = root"
+    engine = as_user(61002, f"importlib.util, os; {unlaunched}", "toy_engine.main()")
     settings = {"PYTHONPATH": str(Path(TOY[1]).parent), "HOME": "/", "TOY_GROW": "/"}
     with tempfile.TemporaryDirectory() as name:
         os.chmod(name, 0o777)
@@ -152,7 +155,7 @@ def test_agent_and_engine_may_be_different_users_with_no_passwd_entry(fleet, mon
                 kernels = list(pod.shared.glob("cache/**/*.so"))
                 assert all(path.stat().st_uid == 61002 or path.stat().st_mode & 0o002 for path in kernels)
                 if expected == "hit validated":
-                    pod.start(engine, settings)
+                    pod.engines[-1].stop(), pod.start(engine, settings)
                     assert pod.outcome(2) == expected
 
 

@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from tests.support.runs import PROGRAM, stages
+from harness.runs import PROGRAM, stages
 
 pytestmark = pytest.mark.slow
 SECRET = "correct-horse-battery"

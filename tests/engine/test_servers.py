@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.engines import is_open
-from tests.support.runs import completion
-from tests.support.tools import free_port
+from harness.engines import is_open
+from harness.runs import completion
+from harness.tools import free_port
 
 pytestmark = pytest.mark.slow
 RIGHT = -1.5
@@ -91,8 +91,9 @@ def test_a_leader_and_its_headless_worker_each_hit_a_cache_of_their_own(site):
             pods.append(site.start_server(nodes=2, node_rank=rank, leader=address))
         seen.append([pod.report()["outcome"] for pod in pods])
         assert pods[0].until(lambda pods=pods: completion(pods[0].port)) == RIGHT
-        pods[0].stop()
-        pods[1].wait()
+        for pod in pods:  # As a scheduler stops a job.
+            pod.process.terminate()
+        pods[0].wait(), pods[1].wait()
     assert seen == [["miss", "miss"], ["trial", "trial"], ["hit", "hit"]]
     assert [pod.reports[0]["proof"] for pod in pods] == ["compared", "warm-up"]
     assert sorted(entry.record.factors["place.first_rank"] for entry in site.entries()) == ["0", "1"]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.runs import TOY_SERVER, completion, shell, stages
-from tests.support.tools import free_port
+from harness.runs import TOY_SERVER, completion, shell, stages
+from harness.tools import free_port
 
 pytestmark = pytest.mark.slow
 IN_TURN = shell('MODEL=a "$@" && MODEL=b "$@"')
@@ -32,9 +32,9 @@ def test_the_same_engine_twice_in_turn_compiles_once(site):
 def test_a_bad_cache_of_a_later_engine_repeats_no_work_and_is_gone_after_the_next_run(site):
     site.program(IN_TURN, KERNEL="bad")
     crash = "if is_bad and model == 'b': raise KeyError"
-    run = site.program(IN_TURN, during=crash)
+    run = site.start(IN_TURN, stages({"during": crash}), retry=False)
+    run.wait()
     assert (run.outcomes, run.log.count("served")) == (["trial trial-passed", "failed warm-crash"], 1)
-    assert "would be done twice" in run.log
     assert site.program(IN_TURN, during=crash).outcomes == ["hit validated", "miss cold-retry"]
     assert site.program(IN_TURN, during=crash).outcomes == ["hit validated", "trial trial-passed"]
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.tools import missing
 from tests.gpu.cutting_engine import cut_kernels
 from tests.gpu.torch_runs import Runner, require_torch
-from tests.support.tools import missing
 from warmstart.archive import manifest as manifests
 from warmstart.registry.catalog import CACHE
 from warmstart.registry.paths import LOCAL_SCOPE, Scope

@@ -1,4 +1,4 @@
-"""vLLM itself on a real GPU. Settings: tests/support/gpu_engines.py. With `-n 4` all run side by side."""
+"""vLLM itself on a real GPU. Settings: harness/gpu_engines.py. With `-n 4` all run side by side."""
 
 import os
 import subprocess
@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from harness.engines import Engine, agree, assert_shared, copy_with_damage, is_open
+from harness.gpu_engines import MODELS, SERVERS, TOLERANCE, gpu_engine, versions
+from harness.runs import SCOPE, Site
 from tests.gpu import traffic
 from tests.gpu.cutting_engine import cut_kernels
-from tests.support.engines import Engine, agree, assert_shared, copy_with_damage, is_open
-from tests.support.gpu_engines import MODELS, SERVERS, TOLERANCE, gpu_engine, versions
 from tests.support.results import record, record_starts
-from tests.support.runs import SCOPE, Site
 from warmstart.archive import manifest as manifests
 from warmstart_hook.cache.families import KERNEL_SUFFIXES, family_of
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.serving import local_caches, temporary_files
-from tests.support.tools import ROOT, missing
+from harness.tools import ROOT, missing
 
 TRANSFORMER = ROOT / "tests/gpu/transformer.py"
 DEVICE = os.environ.get("WARMSTART_TORCH_DEVICE", "cuda")

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import pytest
 
+import warmstart
 import warmstart_agent
 import warmstart_hook
-from tests.support.runs import SCOPE, Site
+from harness.runs import SCOPE, Site
 from warmstart.archive import manifest
 from warmstart.policy import Limits
 from warmstart_hook import adapter
 
-HOOK, AGENT = (Path(package.__file__).parent for package in (warmstart_hook, warmstart_agent))
+HOOK, AGENT, CORE = (Path(package.__file__).parent for package in (warmstart_hook, warmstart_agent, warmstart))
 
 TINY_ENGINE = """
 import os, pathlib
@@ -47,7 +48,7 @@ ENGINE = Tiny()
 TINY_WORKER = """
 from warmstart_hook import messages, start
 from warmstart_hook.adapter import EngineWorker
-from warmstart_hook.factors import machine
+from warmstart_hook.identify import machine
 
 class TinyWorker(EngineWorker):
     def __init__(self, runner): self.runner = runner
@@ -81,7 +82,9 @@ def test_no_code_outside_an_engine_s_folder_names_it_or_its_patch_points_or_its_
     folder = Path(sys.modules[type(engine).__module__].__file__).parent
     caches = [path.split("/")[1] for family in engine.families if family.early_suffix for path in family.folders]
     words = [word.lower() for word in (engine.package, *engine.patch_points, *engine.private_names, *caches)]
-    sources = [*HOOK.rglob("*.py"), *AGENT.rglob("*.py")]
+    # The core's table of known errors cites where each was reported, and its settings name `modelinfos` for users.
+    core = [path for path in CORE.rglob("*.py") if path.name not in ("diagnoses.py", "policy.py")]
+    sources = [*HOOK.rglob("*.py"), *AGENT.rglob("*.py"), *core]
     found = {(source, word) for source in sources for code in [code_of(source)] for word in words if word in code}
     assert {(source, word) for source, word in found if folder not in source.parents} == set()
     assert {word for _, word in found} == set(words)

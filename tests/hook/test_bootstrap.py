@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import warmstart_hook
-from tests.support.runs import TOY, Site
-from warmstart_agent.workspace import Workspace
+from harness.runs import TOY, Site
+from warmstart_agent.pod.workspace import Workspace
 from warmstart_hook.cache.families import VARIABLES
 
 SOURCES = sorted(Path(warmstart_hook.__file__).parent.rglob("*.py"))
@@ -57,7 +57,9 @@ def test_the_hook_imports_the_standard_library_alone():
 @pytest.mark.parametrize("interpreter", other_pythons().values(), ids=other_pythons())
 def test_the_hook_works_on_each_python_that_is_here(tmp_path, interpreter):
     paths = [source.relative_to(SOURCES[0].parents[1]).with_suffix("") for source in SOURCES]
-    modules = ", ".join(".".join(path.parts) for path in paths if path.name not in ("sitecustomize", "__init__"))
+    modules = ", ".join(
+        ".".join(path.parts) for path in paths if path.name not in ("sitecustomize", "__init__", "warmstart_hook")
+    )
     command = [
         interpreter,
         "-W",
@@ -72,7 +74,12 @@ def test_the_hook_works_on_each_python_that_is_here(tmp_path, interpreter):
 
 
 def test_every_cache_points_into_the_shared_folder_and_home_is_left_alone(shared):
-    found, _ = python(shared, "print(json.dumps(dict(os.environ)))", HOME="/nowhere", TRITON_CACHE_DIR="/mine")
+    found, _ = python(
+        shared,
+        "import warmstart_hook.api; print(json.dumps(dict(os.environ)))",
+        HOME="/nowhere",
+        TRITON_CACHE_DIR="/mine",
+    )
     assert {found[name] for name in VARIABLES} == {f"{shared}/cache/{folder}" for folder in VARIABLES.values()}
     assert found["HOME"] == "/nowhere"
     assert [name for name in found if name.startswith("VLLM_")] == ["VLLM_CACHE_ROOT"]
@@ -82,18 +89,16 @@ def test_an_exec_probe_loads_little_and_leaves_the_live_cache_alone(shared):
     (shared / "cache").mkdir()
     (shared / "cache/kernel.so").touch()
     modules, _ = python(shared, "print(json.dumps([name for name in sys.modules if name.startswith('warmstart')]))")
-    light = [
-        "bootstrap",
-        "bytecode",
-        "imports",
-        "process",
-        "layout",
-        "cache",
-        "cache.environment",
-        "cache.families",
-        "cache.family",
+    light = ["bootstrap", "restore", "restore.bytecode", "identify", "identify.imports", "process", "layout"]
+    light += ["cache", "cache.family"]
+    light += [
+        "adapter",
+        "engines",
+        "engines.vllm",
+        "engines.vllm.adapter",
+        "engines.vllm.patch_points",
+        "engines.vllm.switches",
     ]
-    light += ["adapter", "engines", "engines.vllm", "engines.vllm.adapter", "engines.vllm.patch_points"]
     assert set(modules) == {"warmstart_hook", *(f"warmstart_hook.{name}" for name in light)}
     assert os.listdir(shared / "cache") == ["kernel.so"]
 
@@ -160,6 +165,6 @@ def test_a_release_whose_workers_the_hook_cannot_enter_says_so_and_runs_untouche
 @pytest.mark.parametrize(("given", "seen"), [({}, "1"), ({"FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": "0"}, "0")])
 def test_flash_attention_keeps_a_cache_unless_told_not_to_and_only_the_user_s_word_enters_the_key(shared, given, seen):
     name = "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED"
-    code = "from warmstart_hook.factors.machine import measure\n"
+    code = "import warmstart_hook.api; from warmstart_hook.identify.machine import measure\n"
     code += f"print(json.dumps([os.environ[{name!r}], [name for name in measure('/', 'cpu') if name[:4] == 'env.']]))"
     assert python(shared, code, **given)[0] == [seen, [f"env.{name}" for name in given]]

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.support.runs import ROOT
-from tests.support.tools import DEV, free_port, missing
+from harness.runs import ROOT
+from harness.tools import DEV, free_port, missing
 
 pytestmark = [pytest.mark.slow, pytest.mark.tools]
 HOME = DEV / "tracers"
-SERVE = ROOT / "tests/support/toy_server"
+SERVE = ROOT / "harness/programs/toy_server"
 # The engine's package lies behind the hook on the path, as an installed one does.
 RUN_SERVER = [
     "-c",

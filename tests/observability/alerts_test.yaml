@@ -188,7 +188,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: Injection is paused
-              description: Pods cannot pull the agent's image. New ones start cold, and stuck ones are replaced if they can be.
+              description: Pods cannot pull or run the agent's image. New ones start cold, and stuck ones are replaced if possible.
               runbook_url: docs/monitoring.md#warmstartinjectionpaused
       - {alertname: WarmstartInjectionPaused, eval_time: 12m}
       - {alertname: WarmstartControllerAbsent, eval_time: 20m}

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.tools import ROOT, program
 from tests.support.prometheus import ALERTS
-from tests.support.tools import ROOT, program
 
 CASES = Path(__file__).with_name("alerts_test.yaml")
 

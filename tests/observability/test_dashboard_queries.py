@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.tools import eventually, program
 from tests.support import prometheus
 from tests.support.measures import KEY, START, entry, start
-from tests.support.tools import eventually, program
 from warmstart.model.messages import Caller, PublishReport
 from warmstart.model.records import Evidence
 from warmstart.reasons import Publication

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from harness.tools import DEV, missing, program
 from tests.support.prometheus import DASHBOARD
-from tests.support.tools import DEV, missing, program
 
 pytestmark = [pytest.mark.tools, pytest.mark.xdist_group("grafana")]
 

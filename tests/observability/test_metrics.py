@@ -2,7 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.measures import KEY, START, entry, samples, start, total
 from warmstart.model.messages import Caller, PublishReport
-from warmstart.model.records import Evidence, PastStart
+from warmstart.model.records import Evidence
+from warmstart.model.reports import StartSummary
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart_operator.metrics import labels
 from warmstart_operator.metrics.collectors import ControllerMetrics, GatewayMetrics
@@ -132,7 +133,7 @@ def test_what_is_gone_is_no_longer_reported_and_the_rest_stays():
 
 def test_an_entry_is_unreused_only_after_a_day_without_a_warm_start():
     metrics = ControllerMetrics(clock=lambda: 10 * DAY)
-    partial = PastStart(DAY, "pod", Outcome.PARTIAL, Reason.COMPILED_MORE, "")
+    partial = StartSummary(Outcome.PARTIAL, Reason.COMPILED_MORE, "", DAY, "pod")
     entries = [
         entry(model="unreused", published_at=DAY),
         entry(model="young", published_at=9.5 * DAY),

@@ -10,8 +10,8 @@ import sys
 
 import pytest
 
+from harness.tools import ROOT, eventually, missing, program
 from tests.support import control_plane
-from tests.support.tools import ROOT, eventually, missing, program
 from warmstart.admin import actions, retention
 from warmstart.registry.paths import with_builds
 
@@ -54,13 +54,13 @@ class OldPod:
         self.engine.kill(), self.agent.kill()
         shutil.rmtree(self.home)
 
-    def start(self):
+    def start(self, **settings):
         """Starts the engine's container, or stops it and starts it again. Returns the outcome and the reason."""
         if self.engine:
             self.engine.stop()
         before, shared = len(self.outcomes()), self.home / "shared"
         hook = {"WARMSTART_DIR": str(shared), "WARMSTART_WAIT_SECONDS": "12", "PYTHONPATH": str(shared / "hook")}
-        self.engine = self.site.spawn([sys.executable, self.source / "tests/support/toy_engine.py"], hook)
+        self.engine = self.site.spawn([sys.executable, self.source / "tests/support/toy_engine.py"], hook | settings)
         return self.agent.until(lambda: self.outcomes()[before:])[0]
 
     def outcomes(self):
@@ -107,3 +107,6 @@ def test_running_pods_still_hit_entries_open_whole_and_new_pods_compile_once(fle
     assert [start_in_new_pod(fleet) for _ in range(3)] == ["miss no-entry", "trial trial-passed", "hit validated"]
     with OldPod(fleet, source) as late:  # It was admitted before the upgrade, and has only now got a node.
         assert late.start() == ("hit", "validated")
+        assert late.start(TOY_FAULT="crash") == ("failed", "warm-crash")
+        assert late.start(TOY_FAULT="crash") == ("miss", "cold-retry")
+        assert [each.what for entry in fleet.site.entries() for each in entry.record.evidence].count("strike") == 1

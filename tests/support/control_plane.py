@@ -27,9 +27,9 @@ import msgspec
 import urllib3
 import yaml
 
+from harness.s3 import ACCESS_KEY, SECRET_KEY
+from harness.tools import eventually, free_port, program
 from tests.support import helm
-from tests.support.s3 import ACCESS_KEY, SECRET_KEY
-from tests.support.tools import eventually, free_port, program
 from warmstart.registry.registry import Registry
 from warmstart.registry.signing import Keyring
 from warmstart.stores.s3 import S3Store

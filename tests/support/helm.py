@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from tests.support.tools import ROOT, program
+from harness.tools import ROOT, program
 
 CHART = ROOT / "charts/warmstart"
 BUCKET = "--set=cache.store.bucket=caches"

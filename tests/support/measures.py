@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from warmstart.model.messages import Caller, Report, Timings
-from warmstart.reasons import Outcome, Reason
+from warmstart.model import reports
+from warmstart.model.messages import Caller, Timings
+from warmstart.reasons import Reason
 from warmstart.registry.catalog import EntryView, GenerationView
 
 KEY = "a" * 64
@@ -17,7 +18,9 @@ def start(outcome="hit", reason="validated", namespace="team", workload="Deploym
     caller = Caller(namespace, "pod", workload, is_job=more.pop("is_job", False))
     caller = replace(caller, one_off_image="vllm" if workload.startswith("Job/") else "")
     timings = Timings(**{name: more.pop(name) for name in Timings.__struct_fields__ if name in more})
-    return caller, Report(START, Outcome(outcome), Reason(reason), key=KEY, factors=factors, timings=timings, **more)
+    return caller, getattr(reports, outcome.title())(
+        START, Reason(reason), key=KEY, factors=factors, timings=timings, **more
+    )
 
 
 def entry(state="Validated", namespace="team", model="llama", published_at=None, stored=1000, **more):

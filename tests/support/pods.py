@@ -10,15 +10,15 @@ import sys
 
 import msgspec
 
+from harness.runs import TOY, Site, toy_settings
+from harness.s3 import Server
+from harness.tools import eventually
 from tests.support import control_plane
 from tests.support.proxy import Proxy
-from tests.support.runs import TOY, Site, toy_settings
-from tests.support.s3 import Server
-from tests.support.tools import eventually
 from warmstart.errors import RefusedError
 from warmstart.policy import Limits
 from warmstart.registry.paths import Scope
-from warmstart_agent.gateway_client import GatewayClient
+from warmstart_agent.gateway.client import GatewayClient
 from warmstart_operator.api.crds import CACHES
 
 AGENT = (sys.executable, "-m", "warmstart_agent")

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.tools import ROOT, eventually, free_port, program
+from harness.tools import ROOT, eventually, free_port, program
 
 DASHBOARD = ROOT / "charts/warmstart/files/dashboard.json"
 ALERTS = ROOT / "charts/warmstart/files/alerts.yaml"

@@ -3,8 +3,8 @@
 import json
 import os
 
-from tests.support.engines import agree
-from tests.support.tools import TESTBED
+from harness.engines import agree
+from harness.tools import TESTBED
 
 
 def record(table, row, **cells):

@@ -2,12 +2,13 @@
 
 import secrets
 
+from harness.tools import eventually
+from harness.workloads import condition, deployment, note, toy
 from tests.core.world import FILES, pack_files
-from tests.support.tools import eventually
-from tests.support.workloads import condition, deployment, note, toy
-from warmstart.model.messages import AcquireRequest, Commit, LeaseRequest, PublisherInfo, PublishReport, Report
+from warmstart.model.messages import AcquireRequest, Commit, LeaseRequest, PublisherInfo, PublishReport
+from warmstart.model.reports import Hit, Miss, Trial
 from warmstart.reasons import Outcome, Publication
-from warmstart_agent.gateway_client import GatewayClient
+from warmstart_agent.gateway.client import GatewayClient
 from warmstart_operator.api import names
 from warmstart_operator.api.crds import CACHES, ENTRIES
 
@@ -126,9 +127,9 @@ class Agent:
         """Returns the report that it sent."""
         grant = self.acquire()
         offer = grant.offer
-        outcome = (Outcome.HIT if offer.validated else Outcome.TRIAL) if offer else Outcome.MISS
+        kind = (Hit if offer.validated else Trial) if offer else Miss
         warm = {"generation": offer.generation, "was_trial": not offer.validated} if offer else {}
-        report = Report(self.start_id, outcome, grant.reason, key=grant.key, factors=self.factors, proven=True, **warm)
+        report = kind(self.start_id, grant.reason, key=grant.key, factors=self.factors, proven=True, **warm)
         self.client.report(report)
         return report
 

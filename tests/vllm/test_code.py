@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.support.engines import Engine
-from tests.support.tools import vllm
+from harness.engines import Engine
+from harness.tools import vllm
 
 pytestmark = [pytest.mark.vllm, pytest.mark.thorough]
 

@@ -6,9 +6,10 @@ import signal
 
 import pytest
 
+from harness.engines import COMPILING, PATIENCE, Engine, Served
+from harness.store import on_small_disk
+from harness.tools import CPU_BUILD, NEWEST, free_port
 from tests.core.world import read_tree
-from tests.support.engines import PATIENCE, Engine
-from tests.support.tools import CPU_BUILD, NEWEST, free_port
 
 pytestmark = pytest.mark.vllm
 ENGINE = Engine(NEWEST)
@@ -78,7 +79,9 @@ def test_a_cache_dir_that_the_user_fixed_is_left_to_the_user(site, tmp_path):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("version", [CPU_BUILD, NEWEST])
-def test_a_cache_that_plain_vllm_has_baked_is_loaded_and_neither_changed_nor_published(site, tmp_path, version):
+def test_a_cache_that_plain_vllm_has_filled_and_that_is_read_only_is_loaded_and_neither_changed_nor_published(
+    site, tmp_path, version
+):
     # A request for log-probabilities would make vLLM itself add a kernel.
     question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0}
     engine = Engine(version, ask=lambda served: served.post("/v1/completions", json=question))
@@ -88,6 +91,10 @@ def test_a_cache_that_plain_vllm_has_baked_is_loaded_and_neither_changed_nor_pub
     plain.says("Application startup complete", PATIENCE)
     plain.stop()
     before = read_tree(baked / "vllm")
-    assert engine.serve(site, **own).outcomes == ["miss own-cache"]
+    (tmp_path / "spare").mkdir()
+    outer = on_small_disk(tmp_path / "spare", "1m", f'mount --bind -o ro {baked}/vllm {baked}/vllm && exec "$@"')
+    served = Served(site.start(engine.command(port), {**engine.environment(tmp_path), **own}, outer=outer), port)
+    engine.ask(served)
+    assert (served.run.outcomes, COMPILING in served.run.log) == (["skipped own-cache"], False)
     assert site.entries() == []
     assert [name for name, data in read_tree(baked / "vllm").items() if before.get(name) != data] == []

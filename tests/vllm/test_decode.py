@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import pytest
 import zstandard
 
-from tests.support.engines import Engine, Finished, assert_shared, copy_with_damage, last_factors
-from tests.support.runs import Site
-from tests.support.tools import vllm
+from harness.engines import Engine, Finished, assert_shared, copy_with_damage, last_factors
+from harness.runs import Site
+from harness.tools import vllm
 from warmstart.model import keys
-from warmstart_hook.factors import flattening
+from warmstart_hook.identify import flattening
 
 pytestmark = [pytest.mark.vllm, pytest.mark.thorough, pytest.mark.xdist_group("decode")]
 

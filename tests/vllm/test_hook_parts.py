@@ -4,14 +4,14 @@ import subprocess
 
 import pytest
 
-from tests.support.tools import NEWEST, ROOT, vllm
-from warmstart_agent.workspace import Workspace
+from harness.tools import NEWEST, ROOT, vllm
+from warmstart_agent.pod.workspace import Workspace
 
 pytestmark = pytest.mark.vllm
 
 WEIGHTS = """
 import torch
-from warmstart_hook.engines.vllm.weights import digest
+from warmstart_hook.check.weights import digest
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Embedding(999, 333), torch.nn.Linear(333, 501), torch.nn.BatchNorm1d(3)).bfloat16()

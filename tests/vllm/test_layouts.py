@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.engines import Engine, assert_shared, cut_and_expect_crash
+from harness.engines import Engine, assert_shared, cut_and_expect_crash
 
 pytestmark = [pytest.mark.vllm, pytest.mark.thorough]
 

@@ -10,9 +10,9 @@ import wave
 
 import pytest
 
-from tests.support.engines import Engine, assert_shared, copy_with_damage
+from harness.engines import Engine, assert_shared, copy_with_damage
+from harness.tools import model, vllm
 from tests.support.results import record_starts
-from tests.support.tools import model, vllm
 
 pytestmark = [pytest.mark.vllm, pytest.mark.models]
 

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from tests.support.engines import COMPILING, Engine, assert_shared, cut_and_expect_crash
+from harness.engines import COMPILING, Engine, assert_shared, cut_and_expect_crash
+from harness.tools import DEV, RELEASES, missing, vllm
 from tests.support.results import record, record_starts
-from tests.support.tools import DEV, RELEASES, missing, vllm
 from warmstart_hook.engines.vllm import engine_info, patch_points
 
 OLDER = pytest.mark.releases

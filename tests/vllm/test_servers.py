@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.engines import ON_THE_CPU, PATIENCE, Engine, Finished, assert_shared, await_end
+from harness.engines import ON_THE_CPU, PATIENCE, Engine, Finished, assert_shared, await_end
+from harness.runs import Site
+from harness.tools import free_port, program, vllm
 from tests.support.results import record_starts
-from tests.support.runs import Site
-from tests.support.tools import free_port, program, vllm
 
 pytestmark = [pytest.mark.vllm, pytest.mark.models]
 

@@ -155,21 +155,29 @@ spec:
                       type: string
                     worded:
                       type: boolean
+                    start:
+                      type: string
                 description: 'The entry''s history: who published, validated, failed on or quarantined it, when and why.'
               starts:
                 type: array
                 items:
                   type: object
                   properties:
-                    at:
-                      type: number
-                    pod:
-                      type: string
                     outcome:
                       type: string
                     reason:
                       type: string
                     message:
+                      type: string
+                    at:
+                      type: number
+                    pod:
+                      type: string
+                    key:
+                      type: string
+                    start:
+                      type: string
+                    generation:
                       type: string
                     differences:
                       type: array

@@ -87,7 +87,7 @@ spec:
                 default: true
               shareBytecode:
                 type: boolean
-                description: Whether all pods with the same builds share Python's bytecode and vLLM's `modelinfos`.
+                description: Whether all pods with the same builds share Python's bytecode and the engine's `modelinfos`.
                 default: true
               limits:
                 type: object
@@ -124,14 +124,14 @@ spec:
                     format: int64
                     minimum: 1
                     maximum: 600
-                    description: How long vLLM waits for a cache before it compiles instead. Applies to new pods.
+                    description: How long an engine waits for a cache before it compiles instead. Applies to new pods.
                     default: 12
                   hangSeconds:
                     type: integer
                     format: int64
                     minimum: 1
-                    description: vLLM is stopped as hung if its warm-up with a cache makes no progress for three times the
-                      warm-up without one, plus this many seconds.
+                    description: An engine is stopped as hung if its warm-up with a cache makes no progress for three times
+                      the warm-up without one, plus this many seconds.
                     default: 120
                   leaseSeconds:
                     type: integer

@@ -3,11 +3,12 @@ import textwrap
 
 import click
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from warmstart.errors import WarmstartError
 from warmstart.model import keys
 from warmstart.model.keys import Difference
-from warmstart.model.messages import Timings
+from warmstart.model.reports import StartSummary
 from warmstart.reasons import Outcome
 from warmstart.registry.catalog import EntryView
 from warmstart_cli.output import json_option, print_json, print_phases, say, where_the_error_is
@@ -28,25 +29,20 @@ _CODE_REMEDY = (
     "or `warmstart prewarm` the new ones before a rollout."
 )
 _PACKAGES_NAMED = 8
+_NO_START = {"outcome": "", "reason": "", "timings": None, "cold": None, "trace": ""}
 
 _KINDS = dict.fromkeys(("deploy", "deployment", "deployments", "deployment.apps"), "Deployment")
 _KINDS |= dict.fromkeys(("sts", "statefulset", "statefulsets", "statefulset.apps"), "StatefulSet")
 
 
 class Explanation(Struct, frozen=True):
-    """Why a start went as it did, and what to do about it."""
+    """A start, or else what can be said of a pod or a key."""
 
     subject: str
-    key: str
     message: str
-    differences: list[Difference]
-    remedies: list[str]
-    outcome: str = ""
-    reason: str = ""
-    timings: Timings | None = None
-    cold: Timings | None = None
-    # Where it failed: the exception's class and frames.
-    trace: str = ""
+    key: str = ""
+    differences: list[Difference] = []
+    start: StartSummary | None = None
 
 
 @click.command()
@@ -64,46 +60,36 @@ def explain(target: Target, subject: str, other: str | None, as_json: bool) -> N
     if kind in _KINDS:
         subject = target.newest_pod(f"{_KINDS[kind]}/{name}")
     found = _explain(target, subject.removeprefix("pod/"), other)
+    start, remedies = found.start, _remedies(found.differences)
+    remedies += [where_the_error_is(found.subject)] if start and start.outcome is Outcome.FAILED else []
     if as_json:
-        print_json(found)
+        fields = {name: getattr(start, name, default) for name, default in _NO_START.items()}
+        print_json(
+            {**{name: each for name, each in asdict(found).items() if name != "start"}, **fields, "remedies": remedies}
+        )
         return
-    say(f"{found.subject}: {found.outcome} ({found.reason})" if found.outcome else found.subject)
+    say(f"{found.subject}: {start.outcome} ({start.reason})" if start else found.subject)
     say(found.message)
-    if found.trace:
-        say(textwrap.indent(found.trace.rstrip(), "  "))
-    for difference in found.differences:
-        say(f"  {difference}")
-    for remedy in found.remedies:
-        say(remedy)
-    print_phases(found.timings, found.cold)
+    if start and start.trace:
+        say(textwrap.indent(start.trace.rstrip(), "  "))
+    for line in (*(f"  {difference}" for difference in found.differences), *remedies):
+        say(line)
+    if start:
+        print_phases(start.timings, start.cold)
 
 
 def _explain(target: Target, subject: str, other: str | None) -> Explanation:
     is_key = re.fullmatch(r"[0-9a-f]{4,64}", subject) and target.entries(subject)
     may_be_pod = not is_key and re.fullmatch(r"[\w.-]+", subject)
-    if may_be_pod and (standing := target.standing_of(subject)):
-        return Explanation(subject, "", standing.message, [], [], standing.outcome, standing.reason)
-    started = target.start_of(subject) if may_be_pod else None
-    if started and not other:
-        key, start = started
-        remedies = _remedies(start.differences)
-        remedies += [where_the_error_is(subject)] if start.outcome is Outcome.FAILED else []
-        return Explanation(
-            subject,
-            key,
-            start.message,
-            start.differences,
-            remedies,
-            start.outcome,
-            start.reason,
-            start.timings,
-            start.cold,
-            start.trace,
-        )
+    started = (target.pending_status_of(subject) or target.start_of(subject)) if may_be_pod else None
+    if isinstance(started, str):
+        return Explanation(subject, started)
+    if started and not (other and started.key):
+        return Explanation(subject, started.message, started.key, started.differences, started)
     entries = target.entries()
     if not started and not any(entry.key.startswith(subject) for entry in entries):
         raise WarmstartError(f"{subject!r} is neither a pod nor an entry's key; for a pod, give its namespace with -n")
-    ours = pick(entries, started[0] if started else subject)
+    ours = pick(entries, started.key if started else subject)
     # An untrusted entry has no factors to compare.
     alike = [entry for entry in entries if entry.key != ours.key and entry.kind == ours.kind and entry.factors]
     return _compare(ours, [pick(entries, other)] if other else alike)
@@ -113,9 +99,9 @@ def _compare(ours: EntryView, others: list[EntryView]) -> Explanation:
     short = ours.key[: keys.SHORT]
     found = keys.nearest(ours.factors, {entry.key: entry.factors for entry in others})
     if found is None:
-        return Explanation(short, ours.key, "There is no other entry to compare it with.", [], [])
+        return Explanation(short, "There is no other entry to compare it with.", ours.key)
     message = f"It differs from {found[0][: keys.SHORT]} in {len(found[1])} of its factors."
-    return Explanation(short, ours.key, message, found[1], _remedies(found[1]))
+    return Explanation(short, message, ours.key, found[1])
 
 
 def _remedies(differences: list[Difference]) -> list[str]:

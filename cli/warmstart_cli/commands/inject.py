@@ -9,7 +9,7 @@ from warmstart_cli.manifests import rewriting, workloads, yaml_files
 from warmstart_cli.output import json_option, note, print_json
 from warmstart_operator.api import names
 from warmstart_operator.injection import pod_patch
-from warmstart_operator.injection.pod_patch import Wiring
+from warmstart_operator.injection.pod_patch import GatewayAddress
 from warmstart_operator.settings import Settings
 
 
@@ -27,7 +27,7 @@ def inject(file: str, cache: str | None, image: str, as_json: bool) -> None:
     documents, templates = workloads.parse(text, file)
     if not templates:
         note(f"{file} {workloads.NO_TEMPLATE}")
-    wiring = Wiring(Settings("warmstart", "warmstart", image))
+    gateway = GatewayAddress(Settings("warmstart", "warmstart", image))
     for template in templates:
         if cache:
             template.annotate(cache)
@@ -35,7 +35,7 @@ def inject(file: str, cache: str | None, image: str, as_json: bool) -> None:
             note(f"{template.workload} is unchanged. Annotate its pod template with {names.CACHE}, or pass --cache.")
             continue
         try:
-            patch = pod_patch.inject(template.body, wiring, Limits().wait_seconds)
+            patch = pod_patch.inject(template.body, gateway, Limits().wait_seconds)
         except RefusedError as refusal:
             patch = pod_patch.skip(template.body, refusal)
             note(f"{template.workload} is skipped ({refusal.reason}): {refusal.reason.sentence(str(refusal))}")

@@ -13,23 +13,30 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from warmstart.errors import WarmstartError
+import warmstart_hook
+from warmstart.errors import UsageError, WarmstartError
 from warmstart.model import keys
-from warmstart.model.messages import Caller, Receipt, Report
-from warmstart.policy import Policy, Validation
+from warmstart.model.messages import Caller
+from warmstart.model.reports import Receipt, Report, Served, StartSummary
+from warmstart.policy import Mode, Policy, Validation
 from warmstart.registry.paths import LOCAL_SCOPE, Scope
 from warmstart.registry.registry import Registry
 from warmstart.registry.session import Session
-from warmstart.rules.pod_groups import ANY_RUN
+from warmstart.stores.base import Store
 from warmstart_agent.agent import Agent
-from warmstart_agent.workspace import Workspace
+from warmstart_agent.background import in_background
+from warmstart_agent.pod.journal import Journal
+from warmstart_agent.pod.state import AgentState
+from warmstart_agent.pod.workspace import Workspace
 from warmstart_cli.output import json_option, note, to_stderr
 from warmstart_cli.running import workdirs
 from warmstart_cli.running.processes import Signals
-from warmstart_cli.running.supervisor import Supervisor
-from warmstart_cli.running.workdirs import SetUpError
+from warmstart_cli.running.supervisor import Supervisor, is_engines_server
 from warmstart_cli.targets import local
 from warmstart_cli.targets.policy_file import read_policy
+from warmstart_hook import layout
+
+_LEAST_OPEN_SECONDS = 5
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -45,7 +52,7 @@ from warmstart_cli.targets.policy_file import read_policy
 @click.option(
     "--retry/--no-retry",
     default=None,
-    help="Whether to run COMMAND again, cold, if a warm start fails. [default: only where that loses nothing]",
+    help="Whether to run COMMAND again, cold, if a warm start fails. [default: only the engine's own server]",
 )
 @json_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -74,9 +81,9 @@ def run(
     handler.setFormatter(logging.Formatter("warmstart: %(message)s"))
     logging.getLogger("warmstart").addHandler(handler)
     logging.getLogger("warmstart").setLevel(logging.INFO)
-    rules = replace(read_policy(policy) if policy else Policy(), validation=Validation.CANARY)  # It has no Jobs.
+    rules = replace(Policy() if policy is None else read_policy(policy), validation=Validation.CANARY)  # No Jobs.
     workload = "run/" + keys.key_of({"command": json.dumps(command), "role": role})[: keys.SHORT]
-    caller = Caller(LOCAL_SCOPE, f"{socket.gethostname()}-{os.getpid()}", workload, group=ANY_RUN)
+    caller = Caller(LOCAL_SCOPE, f"{socket.gethostname()}-{os.getpid()}", workload, is_replaced=True)
 
     def show_outcome(start: Report, receipt: Receipt) -> None:
         line = _line(caller, start, receipt)
@@ -96,21 +103,43 @@ def run(
         stack.callback(signals.unblock)
         try:
             folder = stack.enter_context(workdirs.claim(workdir))
-            registry = Registry(local.store_at(store), local.keyring(), rules)
-            workspace = Workspace(folder)
-            session = Session(registry, Scope(LOCAL_SCOPE), caller)
-            agent = Agent(workspace, session, role, show_outcome, is_supervised=True)
-        except (OSError, RuntimeError, SetUpError) as error:  # RuntimeError: the user has no home folder.
-            note(f"the command runs without a shared cache: {error}")
+            registry = Registry(_open(store, rules.limits.wait_seconds / 2), local.keyring(), rules)
+            workspace, session = Workspace(folder), Session(registry, Scope(LOCAL_SCOPE), caller)
+            workspace.expect_caches(rules.mode in (Mode.READ_WRITE, Mode.READ_ONLY))
+            agent = Agent(workspace, session, role, show_outcome, _journal(folder, registry))
+        except UsageError:
+            raise
+        except (OSError, RuntimeError, WarmstartError) as error:  # RuntimeError: the user has no home folder.
+            note(f"the command runs without a shared cache: {' '.join(str(error).split())}")
             stack.close()
-            _become(command, signals)
+            _exec(command, signals)
         if kind := workdirs.network_file_system(folder, Path("/proc/mounts").read_text(errors="replace")):
             note(f"{folder} is on {kind}, where compiling may fail; give --workdir a folder on a local disk")
-        code = Supervisor(command, workspace, agent, signals, rules.limits.wait_seconds).run(retry=retry)
+        supervisor = Supervisor(command, workspace, agent, signals, rules.limits.wait_seconds)
+        code = supervisor.run(retry=is_engines_server(command) if retry is None else retry)
     os._exit(code)  # A transfer that hangs must not hold up the end.
 
 
-def _become(command: tuple[str, ...], signals: Signals) -> NoReturn:
+def _open(store: str | None, seconds: float) -> Store:
+    """Opens the store. For a bucket that fetches its credentials, which can hang."""
+    try:
+        return in_background(lambda: local.store_at(store)).result(max(seconds, _LEAST_OPEN_SECONDS))
+    except TimeoutError:
+        raise WarmstartError("the store's credentials did not come in time; raise `limits.waitSeconds`") from None
+
+
+def _journal(folder: Path, registry: Registry) -> Journal:
+    """Each run begins as a new pod, but with the last one's marks. A read-only store cannot quarantine a cache."""
+    journal = Journal(folder / f"journal-{keys.key_of({'store': str(registry.store)})[: keys.SHORT]}.json")
+    journal.update(lambda last: AgentState(marks=last.marks, avoid={} if registry.writes else last.avoid))
+    return journal
+
+
+def _exec(command: tuple[str, ...], signals: Signals) -> NoReturn:
+    """Becomes the command. A program can still import the hook's API, whose calls then do nothing."""
+    search = [os.environ.get("PYTHONPATH"), str(Path(warmstart_hook.__file__).with_name("standalone"))]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+    os.environ.pop(layout.ROOT_VARIABLE, None)
     signals.release()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
         signal.signal(number, signal.SIG_DFL)
@@ -118,22 +147,8 @@ def _become(command: tuple[str, ...], signals: Signals) -> NoReturn:
 
 
 def _line(caller: Caller, start: Report, receipt: Receipt) -> bytes:
-    return msgspec.json.encode(
-        {
-            "outcome": start.outcome,
-            "reason": start.reason,
-            "key": start.key,
-            "pod": caller.pod,
-            "at": round(time.time(), 3),
-            "message": receipt.message,
-            "error": start.error,
-            "generation": start.generation,
-            "timings": start.timings,
-            "saved_seconds": round(start.saved_seconds, 3),
-            "restored_bytes": start.restored_bytes,
-            "differences": receipt.differences,
-            "proof": start.proof,
-            "reached": start.reached,
-            "lender": start.lender,
-        }
-    )
+    summary = StartSummary.of(start, receipt, caller.pod, time.time())
+    saved, proof = (start.saved_seconds, start.proof) if isinstance(start, Served) else (0.0, "")
+    more = {name: getattr(start, name) for name in ("generation", "timings", "restored_bytes", "reached", "lender")}
+    more |= {"error": summary.trace, "saved_seconds": round(saved, 3), "proof": proof}
+    return msgspec.json.encode(msgspec.structs.asdict(summary) | more)

@@ -41,7 +41,10 @@ class _Untyped(VersionedResolver):
 
 
 def rewrite(text: str, documents: list[Any]) -> str | None:
-    """`documents` are those of the text, after changes. None if the result would not mean just that."""
+    """Returns the text with the changes made.
+
+    `documents` are those of the text, after changes. None if the result would not mean just that.
+    """
     written, changed = [], iter(documents)
     try:
         for part in _DOCUMENT_START.split(text):

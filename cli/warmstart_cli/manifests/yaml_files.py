@@ -22,7 +22,7 @@ def read_documents(name: str) -> list[dict[str, Any]]:
 
 
 def read_text(name: str) -> str:
-    """The name `-` is standard input."""
+    """Reads a file, or standard input for the name `-`."""
     if name == "-":
         data = sys.stdin.buffer.read(MAX_BYTES + 1)
     else:

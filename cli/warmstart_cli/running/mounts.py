@@ -9,7 +9,8 @@ _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 
 
 def bind_privately(source: Path, target: Path) -> bool:
-    """Returns whether this machine allows it. Call it before any thread. A child tries first: it is for good."""
+    """Mounts `source` on `target`, and returns whether this machine allows that. Call it before any thread."""
+    # `unshare` cannot be undone, so test it in a child first.
     if (pid := os.fork()) == 0:
         try:
             _bind(source, target)

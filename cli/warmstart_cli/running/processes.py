@@ -53,7 +53,7 @@ class Command:
         self._process = subprocess.Popen(line, env=environment, close_fds=False, preexec_fn=prepare)
 
     def exit_code(self) -> int | None:
-        """As a shell would give it. None while it runs."""
+        """Returns its exit code as a shell would give it, or None while it runs."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._process.pid:
@@ -65,7 +65,7 @@ class Command:
         os.kill(self._process.pid, number)
 
     def kill_leftovers(self) -> None:
-        """As in a container, nothing of a run lives on into the next one, where it would hold the GPU."""
+        """Kills what the command has left running, which would hold the GPU in the next run."""
         deadline = time.monotonic() + _LEFTOVER_SECONDS
         while (children := _children()) and time.monotonic() < deadline:
             for pid in children:

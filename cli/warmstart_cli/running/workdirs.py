@@ -9,30 +9,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from warmstart.errors import WarmstartError
+from warmstart.errors import UsageError, WarmstartError
 from warmstart_cli.output import note
 from warmstart_cli.running import mounts
 from warmstart_hook import layout
+from warmstart_hook.restore import unfinished
 from warmstart_hook.shared_dir import SharedDir
 
 _LOCK = ".warmstart.lock"
 _NETWORKED = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs")
 
 
-class SetUpError(WarmstartError):
-    """This machine has no usable place for the cache."""
-
-
 @contextmanager
 def claim(chosen: Path | None) -> Iterator[Path]:
-    """An empty folder that no other invocation uses: the chosen one, or this user's first free one."""
+    """Yields a folder that no other invocation uses: the chosen one, or this user's first free one."""
     for folder in [chosen.resolve()] if chosen else _slots():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (folder / _LOCK).exists() and set(os.listdir(folder)) - {_LOCK}:
-            raise WarmstartError(f"{folder} holds other files; give --workdir a new or empty folder")
+            raise UsageError(f"{folder} holds other files; give --workdir a new or empty folder")
         _close_to_others(folder)
         if os.statvfs(folder).f_flag & os.ST_NOEXEC:
-            raise SetUpError(f"{folder} is mounted noexec, where kernels cannot be loaded; choose another --workdir")
+            raise WarmstartError(
+                f"{folder} is mounted noexec, where kernels cannot be loaded; choose another --workdir"
+            )
         with (folder / _LOCK).open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -47,9 +46,7 @@ def claim(chosen: Path | None) -> Iterator[Path]:
                 if not _is_in_use(folder):
                     _wipe(folder)
             return
-    raise WarmstartError(
-        f"another `warmstart run` uses {chosen}, or an engine that one left running; end it, or use another --workdir"
-    )
+    raise WarmstartError(f"another `warmstart run` uses {chosen}, or an engine that one left running")
 
 
 def network_file_system(folder: Path, table: str) -> str:
@@ -66,7 +63,7 @@ def _close_to_others(folder: Path) -> None:
         info = place.stat()
         is_open = place != folder and info.st_mode & stat.S_IWOTH and not info.st_mode & stat.S_ISVTX
         if is_open or (place == folder and info.st_uid != os.geteuid()):
-            raise SetUpError(f"other users can write to {place}, and so could add code; choose another --workdir")
+            raise WarmstartError(f"other users can write to {place}, and so could add code; choose another --workdir")
     folder.chmod(0o700)
 
 
@@ -75,7 +72,7 @@ def _slots() -> Iterator[Path]:
     parent.mkdir(mode=0o700, exist_ok=True)
     info = parent.lstat()
     if info.st_uid != os.getuid() or not stat.S_ISDIR(info.st_mode) or info.st_mode & 0o077:
-        raise SetUpError(f"{parent} is not a private folder of yours; remove it, or pass --workdir")
+        raise WarmstartError(f"{parent} is not a private folder of yours; remove it, or pass --workdir")
     return (parent / str(number) for number in itertools.count())
 
 
@@ -89,12 +86,15 @@ def _at_first_path(folder: Path) -> Path:
 
 
 def _is_in_use(folder: Path) -> bool:
-    """An engine that a command left running in the background keeps its cache."""
+    """Whether an engine that a command left running in the background still uses the folder."""
     with suppress(FileNotFoundError):
         return SharedDir(str(folder / layout.SHARED)).is_held(layout.USERS)
     return False
 
 
 def _wipe(folder: Path) -> None:
-    for name in (layout.SHARED, layout.PRIVATE):
-        shutil.rmtree(folder / name, ignore_errors=True)
+    """Deletes all but the journals, with their marks, and the kernels of a cold start that did not finish."""
+    shared = folder / layout.SHARED
+    unfinished.set_aside(str(shared))
+    for path in [folder / layout.PRIVATE, *(each for each in shared.glob("*") if each.name != layout.UNFINISHED)]:
+        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)

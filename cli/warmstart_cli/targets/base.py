@@ -1,20 +1,19 @@
 """Where a command works: on a store that it opens itself, or on a cluster."""
 
 import getpass
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
+
+from msgspec.structs import replace
 
 from warmstart.admin import actions, retention
 from warmstart.admin.actions import Finding
 from warmstart.admin.gc_plan import Removal
 from warmstart.errors import WarmstartError
 from warmstart.model import keys
-from warmstart.model.records import PastStart
+from warmstart.model.reports import StartSummary
 from warmstart.registry.catalog import EntryView
 from warmstart.registry.paths import LOCAL_SCOPE, Scope, with_builds
 from warmstart.registry.registry import Registry
-
-if TYPE_CHECKING:
-    from warmstart_cli.targets.pod_standing import Standing
 
 
 class Target(Protocol):
@@ -23,11 +22,11 @@ class Target(Protocol):
     def entries(self, prefix: str = "") -> list[EntryView]:
         """Those whose key starts with the prefix."""
 
-    def start_of(self, pod: str) -> tuple[str, PastStart] | None:
-        """The key and the latest start of a pod."""
+    def start_of(self, pod: str) -> StartSummary | None:
+        """Returns a pod's latest start."""
 
-    def standing_of(self, pod: str) -> "Standing | None":
-        """For a pod that exists, and has reported no start."""
+    def pending_status_of(self, pod: str) -> StartSummary | str | None:
+        """Says why a pod that has reported no start never will, or what it is waiting for."""
 
     def newest_pod(self, workload: str) -> str:
         """The name of a workload's newest pod, among those that have finished a start if any has."""
@@ -60,11 +59,11 @@ class StoreTarget:
         found, now = self._registry.catalog.entries(with_builds(self._scopes())), self._registry.clock()
         return [entry.view(now) for entry in found if entry.is_listed and entry.key.startswith(prefix.lower())]
 
-    def start_of(self, pod: str) -> tuple[str, PastStart] | None:
+    def start_of(self, pod: str) -> StartSummary | None:
         return latest_start(pod, [(e.key, e.usage.starts) for e in self._registry.catalog.entries(self._scopes())])
 
-    def standing_of(self, pod: str) -> None:
-        """A store knows only the starts that were reported."""
+    def pending_status_of(self, pod: str) -> None:
+        """Says why a pod that has reported no start never will, or what it is waiting for."""
 
     def newest_pod(self, workload: str) -> str:
         raise WarmstartError(f"a store does not know the pods of {workload}; give its namespace with -n")
@@ -109,9 +108,9 @@ def user() -> str:
         return "a person"
 
 
-def latest_start(pod: str, by_key: list[tuple[str, list[PastStart]]]) -> tuple[str, PastStart] | None:
-    found = [(key, start) for key, starts in by_key for start in starts if start.pod == pod]
-    return max(found, key=lambda pair: pair[1].at, default=None)
+def latest_start(pod: str, by_key: list[tuple[str, list[StartSummary]]]) -> StartSummary | None:
+    found = [replace(start, key=key) for key, starts in by_key for start in starts if start.pod == pod]
+    return max(found, key=lambda start: start.at, default=None)
 
 
 def pick(entries: list[EntryView], prefix: str) -> EntryView:

@@ -8,9 +8,9 @@ import msgspec
 from warmstart.admin.actions import Finding, attempt
 from warmstart.admin.gc_plan import Removal
 from warmstart.errors import WarmstartError
-from warmstart.model.records import PastStart
+from warmstart.model.reports import StartSummary
 from warmstart.registry.catalog import EntryView
-from warmstart_cli.targets import kubeconfig, pod_exec, pod_standing, reachability
+from warmstart_cli.targets import kubeconfig, pending_status, pod_exec, reachability
 from warmstart_cli.targets.base import latest_start, user
 from warmstart_operator.api import names
 from warmstart_operator.api.admin_messages import (
@@ -29,7 +29,6 @@ from warmstart_operator.api.admin_messages import (
 from warmstart_operator.api.crds import CACHES, ENTRIES
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Json, KubeError, dig
-from warmstart_operator.kube.start_status import StartStatus
 
 T = TypeVar("T")
 _OURS = "app.kubernetes.io/name=warmstart"
@@ -57,22 +56,22 @@ class ClusterTarget:
         ]
         return [entry for entry, _ in self._listed]
 
-    def start_of(self, pod: str) -> tuple[str, PastStart] | None:
+    def start_of(self, pod: str) -> StartSummary | None:
         """Looks at the pod, at its events, which last an hour, and then at the entries' latest starts."""
         annotated = [
             *self._kube.items("pods", self._namespace, fieldSelector=f"metadata.name={pod}"),
             *self._kube.items("events", self._namespace, fieldSelector=f"involvedObject.name={pod}"),
         ]
-        found = [start for each in annotated if (start := start_status.read(each, names.START, StartStatus))]
-        starts = [
-            (n.key, [PastStart(n.at, pod, n.outcome, n.reason, n.message, n.differences, n.timings, n.cold, n.trace)])
-            for n in found
-        ]
-        return latest_start(pod, starts or [(entry.key, entry.starts) for entry in self.entries()])
+        found = [start for each in annotated if (start := start_status.read(each, names.START, StartSummary))]
+        return (
+            max(found, key=lambda start: start.at)
+            if found
+            else latest_start(pod, [(e.key, e.starts) for e in self.entries()])
+        )
 
-    def standing_of(self, pod: str) -> pod_standing.Standing | None:
+    def pending_status_of(self, pod: str) -> StartSummary | str | None:
         found = self._kube.items("pods", self._namespace, fieldSelector=f"metadata.name={pod}")
-        return next((pod_standing.of(each) for each in found if names.START not in pods.annotations(each)), None)
+        return next((pending_status.of(each) for each in found if names.START not in pods.annotations(each)), None)
 
     def newest_pod(self, workload: str) -> str:
         listed = self._kube.items("pods", self._namespace, metadata_only=True)
@@ -132,7 +131,8 @@ class ClusterTarget:
 
     def _items(self, resource: str, namespace: str | None, selector: str = "") -> Iterator[Json]:
         try:
-            yield from self._kube.items(resource, namespace, labelSelector=selector)
+            # Only the API server's cache, which version 0 asks for, selects without decoding every object.
+            yield from self._kube.items(resource, namespace, labelSelector=selector, resourceVersion=selector and "0")
         except KubeError as error:
             if error.status != 404:
                 raise

@@ -40,7 +40,11 @@ def keyring() -> Keyring:
     if named and "PRIVATE KEY" in named:
         raise WarmstartError("WARMSTART_SIGNING_KEY holds a key; set it to the path of the key's file")
     path = Path(named) if named else _own_key()
-    return Keyring(path.read_bytes(), os.environ.get("WARMSTART_TRUSTED_KEYS", "").replace(",", " ").split())
+    if not (key := path.read_bytes()):
+        raise WarmstartError(
+            f"the signing key {path} is empty; {'replace it' if named else 'delete it to get a new one'}"
+        )
+    return Keyring(key, os.environ.get("WARMSTART_TRUSTED_KEYS", "").replace(",", " ").split())
 
 
 def _home(variable: str, default: str) -> Path:
@@ -54,7 +58,9 @@ def _own_key() -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{secrets.token_hex(8)}")
         draft.touch(mode=0o600)
-        draft.write_bytes(new_private_key())
+        with draft.open("wb", buffering=0) as file:
+            file.write(new_private_key())
+            os.fsync(file.fileno())
         with suppress(FileExistsError):
             os.link(draft, path)
         draft.unlink()

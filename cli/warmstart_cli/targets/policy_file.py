@@ -36,7 +36,10 @@ def read_policy(name: str) -> Policy:
 
 
 def _repeated_keys(text: str) -> Iterator[str]:
-    """Loading would keep the last of them in silence. JSON is read as YAML here, which has no tabs."""
+    """Describes each key that a mapping has twice.
+
+    Loading would keep the last of them in silence. JSON is read as YAML here, which has no tabs.
+    """
     waiting: list[yaml.Node] = []
     with suppress(yaml.YAMLError):
         waiting += yaml.compose_all(text.replace("\t", " "), Loader)

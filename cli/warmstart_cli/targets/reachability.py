@@ -9,7 +9,7 @@ import msgspec
 
 from warmstart.admin.actions import Finding
 from warmstart.errors import WarmstartError
-from warmstart_cli.targets import pod_exec, pod_standing
+from warmstart_cli.targets import pending_status, pod_exec
 from warmstart_operator.api import names
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Json, Kube
@@ -20,7 +20,7 @@ _REMEDY = "Allow that egress, and DNS, in the namespace's NetworkPolicies; deplo
 
 
 def examine(kube: Kube, namespace: str, cache: str, image: str) -> list[Finding]:
-    """`cache` and `image` are for a pod of its own, if no agent runs there."""
+    """Tries both from a pod of each workload. `cache` and `image` are for a pod of its own, if no agent runs there."""
     listed = kube.items("pods", namespace, labelSelector=f"{names.INJECTED}=true")
     by_workload = {pods.workload(pod): pod for pod in listed if _has_agent(pod)}
     chosen = sorted(by_workload)[:_MOST_WORKLOADS]
@@ -35,7 +35,11 @@ def _has_agent(pod: Json) -> bool:
 
 def _try(kube: Kube, pod: Json, whose: str) -> list[Finding]:
     try:
-        printed, _ = pod_exec.execute(kube, pod, names.AGENT, ["python", "-m", "warmstart_agent.reach"])
+        printed, errors = pod_exec.execute(
+            kube, pod, names.AGENT, ["python", "-m", "warmstart_agent.gateway.connectivity_check"]
+        )
+        if "No module named" in errors:  # Its agent is of another release.
+            return []
         faults = msgspec.json.decode(printed or "null", type=dict[str, str])
     except (WarmstartError, ValueError) as error:
         return [Finding(f"gateway from {whose}", False, f"it could not be tried: {error}")]
@@ -52,7 +56,8 @@ def _with_own_pod(kube: Kube, namespace: str, cache: str, image: str) -> list[Fi
         deadline = time.monotonic() + _START_SECONDS
         while (pod := kube.get("pods", namespace, name)) and not _has_agent(pod):
             if start_status.skip_of(pod) or time.monotonic() > deadline:
-                raise WarmstartError(pod_standing.of(pod).message)
+                status = pending_status.of(pod)
+                raise WarmstartError(status if isinstance(status, str) else status.message)
             time.sleep(0.5)
         return _try(kube, pod, check) if pod else [Finding(check, False, "it was deleted before it could be asked")]
     except WarmstartError as error:

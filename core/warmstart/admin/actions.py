@@ -128,7 +128,10 @@ def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
 
 
 def examine_trust(registry: Registry, scopes: Sequence[Scope]) -> Finding:
-    """Some untrusted entries are normal in a bucket that others write to. If all are, a signing key was lost."""
+    """Checks whether this keyring trusts the store's entries.
+
+    Some untrusted entries are normal in a bucket that others write to. If all are, a signing key was lost.
+    """
 
     def count() -> str:
         entries = [entry for entry in registry.catalog.entries(scopes) if entry.is_listed]

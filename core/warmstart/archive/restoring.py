@@ -20,7 +20,7 @@ _WRITERS = 2
 def restore(manifest: Manifest, blobs: Blobs, target: Path, *, for_anyone: bool = False) -> None:
     """Creates `target`, whose parent only the caller may write to. After an error, the caller removes it.
 
-    With `for_anyone`, any user can read and write the result: vLLM crashes on a cache that it cannot write to.
+    With `for_anyone`, any user can read and write the result: an engine crashes on a cache that it cannot write to.
     """
     target.mkdir()
     root = os.open(target, OPEN_FOLDER)

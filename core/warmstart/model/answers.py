@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 # In nats. Rounding differences stay far below it; a wrong kernel lands far above it.
 TOLERANCE = 0.75
 _TIE = 0.2
-# vLLM's API reports minus infinity as this number.
+# An OpenAI-compatible server reports minus infinity as this number.
 _CLAMPED = -9999.0
 # Two embeddings may be this share of their length apart, plus a margin for a score near zero.
 _VECTOR_TOLERANCE = 0.1

@@ -22,9 +22,11 @@ LAZY_CODE = "lazy_code."
 class FactorName(StrEnum):
     """The factors whose values the core reads. The hook measures them, and all others are only compared."""
 
-    VLLM_MODEL = "config.model_config.model"
-    # As an engine names it through the hook's API.
+    # The model's name: in the settings of an engine that the hook patches, and as a program gives it to the API.
+    ENGINE_MODEL = "config.model_config.model"
     MODEL = "config.model"
+    # The package of an engine that the hook patches. Its own variables begin with that name.
+    ENGINE = "build.engine"
     ACCELERATOR = "hardware.accelerator"
     ROLE = "role.name"
     KV_ROLE = "role.kv_role"
@@ -61,7 +63,7 @@ class Subject(Struct, frozen=True):
     @classmethod
     def of(cls, factors: Mapping[str, str]) -> "Subject":
         return cls(
-            model=factors.get(FactorName.VLLM_MODEL) or factors.get(FactorName.MODEL, ""),
+            model=factors.get(FactorName.ENGINE_MODEL) or factors.get(FactorName.MODEL, ""),
             gpu=factors.get(FactorName.ACCELERATOR, ""),
             role=factors.get(FactorName.ROLE) or factors.get(FactorName.KV_ROLE, ""),
         )
@@ -110,13 +112,12 @@ def placeless(factors: Mapping[str, str]) -> str:
 def compiler_inputs(factors: Mapping[str, str]) -> Factors:
     """What a kernel may depend on though its file's name does not. The engine's own variables only choose kernels."""
     kinds = ("build.", "hardware.", "env.", "place.cache_path")
-    return {
-        name: value for name, value in factors.items() if name.startswith(kinds) and not name.startswith("env.VLLM_")
-    }
+    own = f"env.{factors.get(FactorName.ENGINE, '').upper()}_"
+    return {name: value for name, value in factors.items() if name.startswith(kinds) and not name.startswith(own)}
 
 
 def differences(theirs: Mapping[str, str], ours: Mapping[str, str]) -> list[Difference]:
-    """Factors that differ. Those of the compilation config come last, since vLLM derives many from the others."""
+    """Returns the factors that differ. The compiler's settings come last, since many are derived from the others."""
     names = [name for name in theirs.keys() | ours.keys() if theirs.get(name) != ours.get(name)]
     names.sort(key=lambda name: (name.startswith("config.compilation_config."), name))
     return [Difference(name, theirs.get(name, ABSENT), ours.get(name, ABSENT)) for name in names]

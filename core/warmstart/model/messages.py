@@ -6,16 +6,15 @@ Text in a message may be stored, so it holds only what warmstart itself words: n
 value. The fields with a second name have it so that the free text of the previous release's agents is not read.
 """
 
-from typing import Annotated, Literal, Protocol
+from enum import IntEnum
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from warmstart.archive.manifest import MAX_OBJECT_BYTES, Blobs, Digest
+from warmstart.archive.manifest import MAX_OBJECT_BYTES, Digest
 from warmstart.model.answers import Answer, Reference
-from warmstart.model.diagnoses import advice_for
-from warmstart.model.keys import Difference
 from warmstart.policy import Limits
-from warmstart.reasons import Outcome, Publication, Reason
+from warmstart.reasons import Publication, Reason
 
 MAX_TEXT = 8000
 MAX_SECONDS = 1e7
@@ -45,8 +44,10 @@ class Caller(Struct, frozen=True):
     revision: str = ""
     # This pod's index or role, in a server that spans pods.
     member: str = ""
-    # Set if a failure replaces the pod. Its agent is then gone too, so the registry must remember the failure.
+    # The server that it is one pod of, where its workload has several.
     group: str = ""
+    # Whether its container never restarts. A new pod then takes its place, and has to be given its mark.
+    is_replaced: bool = False
     is_job: bool = False
     # For a pod whose workload runs once, as a Job does: its engine's image.
     one_off_image: str = ""
@@ -107,8 +108,6 @@ class PublisherInfo(Struct, frozen=True):
     graphs: Count = 0
     # Each key whose kernels it holds, directly or through another borrower, and when they were lent.
     lenders: Annotated[dict[Digest, float], Meta(max_length=MAX_LENDERS)] = {}
-    # How many borrowings in a row have added kernels to it without knowing which of them were used.
-    blind_borrowings: Count = 0
 
 
 class Offer(Struct, frozen=True):
@@ -122,23 +121,33 @@ class Offer(Struct, frozen=True):
     reduced: bool = False
 
 
-class Suspect(Struct, frozen=True):
-    """A failed warm start. The next, cold start shows whether the cache was the cause."""
+class Stage(IntEnum):
+    """How far a start has come."""
+
+    RESTORED = 0
+    WEIGHTS_LOADED = 1
+    ANSWERED = 2
+
+
+class Mark(Struct, frozen=True):
+    """A start on a restored cache that has not finished. The start that finds it is cold, and so tests that cache."""
 
     start: Id
     key: Digest
     generation: Id
-    reason: Reason
+    # How it ended, as far as that was seen.
+    reason: Reason = Reason.INTERRUPTED
     error: Text = field(default="", name="trace")
-    # Set if it was ended for its answers: those, and the reference for its weights if there was one.
-    answered: Reference | None = None
-    expected: Reference | None = None
-    # Whether it failed after its verdict, while it served.
-    late: bool = False
-    # How long it had served if it was late, and how long it had warmed up if it hung or was stopped. Otherwise 0.
+    stage: Stage = Stage.WEIGHTS_LOADED
+    # How long it served after its answer.
     seconds: Seconds = 0.0
     # Whether the generation was a Candidate then.
     on_trial: bool = False
+    # Whether an OOM kill or an eviction ended it. It then leads to no strike.
+    is_excused: bool = False
+    # Set if it was ended for its answers: those, and the reference for its weights if there was one.
+    answered: Reference | None = None
+    expected: Reference | None = None
 
 
 class PrefetchReply(Struct, frozen=True):
@@ -148,6 +157,8 @@ class PrefetchReply(Struct, frozen=True):
     limits: Limits = field(default_factory=Limits)
     # What the namespace's engines have loaded lately, so that the hook can hash it during the imports.
     inputs: Inputs = []
+    # False in a mode in which no start gets a cache.
+    loads: bool = True
 
 
 class InputsRequest(Struct, frozen=True):
@@ -187,104 +198,15 @@ class Grant(Struct, frozen=True):
     reason: Reason
     detail: Text = ""
     offer: Offer | None = None
-    suspect: Suspect | None = None
+    # The mark that an earlier pod has left for this start.
+    mark: Mark | None = field(default=None, name="suspect")
     limits: Limits = field(default_factory=Limits)
     # The policy's `ignoreFactors`.
     ignored: list[str] = []
     # Whether the offer is a reduced generation that a full one may now replace.
     wants_full: bool = False
-    # Whether a start without an offer may use a cache that its image or a volume holds. A Job's must build one.
-    may_use_own: bool = False
     # Whether one of the key's latest cold starts failed in the wide probe, so that this one must not be asked widely.
     probe_has_failed: bool = False
-
-
-class Report(Struct, frozen=True):
-    """How one start went.
-
-    These combinations are valid:
-
-    | `outcome` | `reason` | `generation` | `proven` |
-    |---|---|---|---|
-    | hit | validated | a validated one | unless the probe gave no result |
-    | partial | compiled-more, reduced-cache | a validated one | likewise |
-    | trial | trial-passed, or probe-inconclusive if not proven | a Candidate | likewise |
-    | unused | not-loaded | either | likewise |
-    | miss | why no cache was restored | only if one was granted and did not arrive | if the cold start passed |
-    | failed | warm-crash, warm-hang, wrong-answer, unchecked | the restored one | never |
-    | failed | early-failure, compile-failure, cold-failure, probe-failure, out-of-memory | if one was granted | never |
-    | skipped | why warmstart left the start alone | if one was granted | never |
-
-    - `key` and `factors` are empty only if the engine was not identified. Nothing is stored for such a report.
-    - `was_trial` is set if `generation` is a Candidate, whatever the outcome.
-    - `proof` and `proof_detail` go with `proven`.
-    - `error` goes with failed, `failure` with its first row, and `stop` with interrupted.
-    - `damaged` goes with damaged-object, and `reference` with a proven miss.
-    - `suspect` may go with any outcome. `convicts` needs `suspect` and a proven miss.
-    - `saved_seconds` goes with hit, partial, trial and unused.
-    """
-
-    start: Id
-    outcome: Outcome
-    reason: Reason
-    detail: Text = field(default="", name="note")
-    key: OptionalKey = ""
-    factors: BoundedFactors = {}
-    # The generation that was granted, whether or not it arrived.
-    generation: Id | None = None
-    was_trial: bool = False
-    # Whether the engine warmed up and then answered the probe well, or cannot be probed.
-    proven: bool = False
-    timings: Timings = field(default_factory=Timings)
-    saved_seconds: Seconds = 0.0
-    gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
-    restored_bytes: Count = 0
-    # The exception's class and frames, and the name of a diagnosis if one matched.
-    error: Text = field(default="", name="trace")
-    # This cold start's answers, for trials with the same weights.
-    reference: Reference | None = None
-    # The pack or manifest that was missing or corrupt.
-    damaged: Digest | None = None
-    # The earlier failure that this start is the cold retry of.
-    suspect: Suspect | None = None
-    # Whether the cold retry shows that the cache caused the failure.
-    convicts: bool = False
-    # The value of a `Proof`, and why a stronger one was not possible.
-    proof: Name = ""
-    proof_detail: Name = field(default="", name="proof_note")
-    # The patch points that the engine reached.
-    reached: Annotated[list[Name], Meta(max_length=32)] = []
-    # The cold start of the generation's publisher.
-    cold: Timings | None = None
-    # The key whose kernels a miss borrowed.
-    lender: OptionalKey = ""
-    # All that is known of this start's warm failure.
-    failure: Suspect | None = None
-    # An end on a restored cache that may have been anyone's doing. It counts only if it repeats.
-    stop: Suspect | None = None
-    # Whether a cold start's answer was invalid. In a server that spans pods, a peer's cache may be the cause.
-    bad_answer: bool = False
-    # Whether it tells what became of a start that was reported before. It has an id of its own, and is no start.
-    follow_up: bool = False
-
-    @property
-    def is_shown(self) -> bool:
-        """A follow-up is news to the user only if it is a failure."""
-        return not self.follow_up or self.outcome is Outcome.FAILED
-
-    def message(self) -> str:
-        return f"{self.reason.sentence(self.detail[:700])} {advice_for(self.error)}".rstrip()
-
-
-class Receipt(Struct, frozen=True):
-    """The registry's reply to a report, with the message for the user."""
-
-    message: str
-    differences: list[Difference] = []
-    # Whether the engine must be ended: it answers badly, and a peer in another pod has a restored cache.
-    end_engine: bool = False
-    # The start's key. A cold start has another than its grant's if it has loaded more code since.
-    key: OptionalKey = ""
 
 
 class Loan(Struct, frozen=True):
@@ -385,32 +307,3 @@ class Problem(Struct, frozen=True):
 
     reason: Reason
     detail: str
-
-
-class RegistryClient(Protocol):
-    """The registry, as one caller sees it."""
-
-    def prefetch(self) -> PrefetchReply: ...
-
-    def inputs(self, request: InputsRequest) -> InputsReply: ...
-
-    def acquire(self, request: AcquireRequest) -> Grant: ...
-
-    def borrow(self, request: AcquireRequest) -> Loans: ...
-
-    def report(self, report: Report) -> Receipt: ...
-
-    def damaged(self, damage: Damage) -> None: ...
-
-    def in_use(self, message: InUse) -> None: ...
-
-    def lease(self, request: LeaseRequest) -> Lease: ...
-
-    def commit(self, commit: Commit) -> None: ...
-
-    def published(self, report: PublishReport) -> None: ...
-
-    def blobs(self, key: str, generation: str) -> Blobs: ...
-
-    def for_builds(self) -> "RegistryClient":
-        """The registry of what depends on the installed builds alone. Its generations need no trial."""

@@ -6,12 +6,13 @@ A new field needs a default, and must be safe to lose: a release drops the field
 import sys
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
-from warmstart.model.keys import Difference, Factors
-from warmstart.model.messages import Inputs, PublisherInfo, Suspect, Timings
-from warmstart.reasons import OpenEnum, Outcome, Reason
+from warmstart.model.keys import Factors
+from warmstart.model.messages import Inputs, Mark, PublisherInfo
+from warmstart.model.reports import StartSummary
+from warmstart.reasons import OpenEnum
 
 
 class State(StrEnum):
@@ -43,8 +44,6 @@ class Generation(Struct, frozen=True):
     trials: dict[str, float] = {}
     # Those of them that have failed. It is withheld until their cold retries report, or their places expire.
     failed_trials: list[str] = []
-    # Failed starts that a cold retry blamed on it, and that still count.
-    strikes: list[str] = []
 
 
 class Upload(Struct, frozen=True):
@@ -83,6 +82,8 @@ class Evidence(Struct, frozen=True):
     detail: str = ""
     # Whether warmstart or a person worded the detail. Otherwise it may quote an error, and `gc` erases that.
     worded: bool = False
+    # For a strike: the start that failed, so that it counts once.
+    start: str = ""
 
 
 class Record(Struct, frozen=True):
@@ -130,30 +131,12 @@ class Record(Struct, frozen=True):
         return State.QUARANTINED if self.quarantines else State.EMPTY
 
 
-class PastStart(Struct, frozen=True):
-    """One of a key's latest starts."""
-
-    at: float
-    pod: str
-    outcome: Outcome
-    reason: Reason
-    message: str
-    differences: list[Difference] = []
-    # Its own, and those of the cold start that published the cache that it was granted.
-    timings: Timings | None = None
-    cold: Timings | None = None
-    # Where it failed: the exception's class and frames.
-    trace: str = ""
-    # Whether warmstart worded all of it. Otherwise it may quote an error or a setting, and `gc` erases that.
-    worded: bool = False
-
-
 class Usage(Struct, frozen=True):
     """Who used a key. It is stored apart, so that a hit does not write to the record."""
 
     hits: int = 0
     last_used: float = 0.0
-    starts: list[PastStart] = []
+    starts: list[StartSummary] = []
     # The latest starts' ids, so that a report sent twice counts once.
     counted: list[str] = []
     # Those of them whose engine had to be ended, so that a report sent twice gets the same reply.
@@ -161,36 +144,35 @@ class Usage(Struct, frozen=True):
 
 
 class Member(Struct, frozen=True):
-    """The latest warm or failed start of one pod in a group."""
+    """The latest start of one pod in a group."""
 
     start: str
     revision: str
-    key: str = ""
-    generation: str = ""
-    # Whether that start reported success.
-    confirmed: bool = False
-    failure: Suspect | None = None
-    on_trial: bool = False
-    # A headless pod's success counts once both hold: its warm-up has passed, and its leader has answered well.
+    # The cache that it was granted. Through a cold retry, that of the start before.
+    cache: Mark | None = field(default=None, name="failure")
+    # Whether its own warm-up worked with that, and whether the server has answered.
     passed: bool = False
-    answered: bool = False
-
-
-class Stop(Struct, frozen=True):
-    """A start on this generation was stopped. Another stop before `until` counts against it, unless it is excused."""
-
-    generation: str
-    until: float
-    excused: bool = False
+    answered: bool = field(default=False, name="confirmed")
+    is_cold_retry: bool = False
+    # Whether it found the trial slots taken. Its peers then try no Candidate either.
+    had_no_slot: bool = False
 
 
 class Group(Struct, frozen=True):
-    """The latest starts of a server whose pods are all replaced when one fails."""
+    """The mark that outlives a pod: that of a server's pods, or that of a pod whose container never restarts."""
 
+    mark: Mark | None = None
+    # For a single pod: its revision.
+    revision: str = ""
+    # For a server: its pods, and the latest start of the one that probes it.
     members: dict[str, Member] = {}
-    stops: dict[str, Stop] = {}
-    # The latest start of the pod that probes a server that spans pods.
     leader_start: str = ""
+
+
+class TrialSlots(Struct, frozen=True):
+    """The servers that are trying a model's Candidates, each with the time after which another may take its place."""
+
+    holders: dict[str, float] = {}
 
 
 class Workload(Struct, frozen=True):

@@ -10,10 +10,12 @@ from typing import Generic
 from msgspec import Struct
 
 from warmstart.model.keys import Factors, Subject
-from warmstart.model.records import Evidence, PastStart, Record, Usage
+from warmstart.model.records import Evidence, Record, Usage
+from warmstart.model.reports import StartSummary
 from warmstart.registry.paths import DOCUMENT_PATTERN, KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope, slot_names, with_builds
 from warmstart.registry.signed_documents import D, Documents, Loaded
 from warmstart.registry.signing import Keyring
+from warmstart.rules.blame import strikes_that_count
 from warmstart.stores.base import Item, Store
 
 UNTRUSTED = "Untrusted"
@@ -55,7 +57,7 @@ class EntryView(Struct, rename="camel", frozen=True):
     uncacheable_until: float
     generations: list[GenerationView]
     evidence: list[Evidence]
-    starts: list[PastStart]
+    starts: list[StartSummary]
     factors: Factors
     problem: str = ""
     pinned: bool = False
@@ -102,7 +104,7 @@ class Entry(Struct, frozen=True):
                 size=each.size,
                 stored=each.stored,
                 reduced=each.reduced,
-                strikes=len(each.strikes),
+                strikes=len(strikes_that_count(record, each.id, self.usage.starts, now)),
                 cold_compile_seconds=each.build.cold.compile_seconds,
             )
             for each in live
@@ -140,7 +142,7 @@ class DocumentCache(Generic[D]):
         self._known: dict[str, dict[str, tuple[str, Loaded[D]]]] = {}
 
     def read(self, folder: str, listing: Iterable[Item] | None = None, *, gently: bool = False) -> dict[str, Loaded[D]]:
-        """By their names within the folder. Objects with other names are left out.
+        """Reads the folder's documents. By their names within the folder. Objects with other names are left out.
 
         `gently` takes fewer threads, for a process that answers others meanwhile.
         """

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from warmstart.model import keys
-from warmstart.model.messages import Caller, Receipt, Report
+from warmstart.model.messages import Caller
 from warmstart.model.records import Record
+from warmstart.model.reports import Receipt, Report
 from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
 from warmstart.registry.registry import Registry

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from warmstart.errors import WarmstartError
-from warmstart.model.keys import Factors, Subject
+from warmstart.model.keys import Factors, Subject, configuration
 from warmstart.model.messages import Caller
 
 ROOT = "v1/"
@@ -64,8 +64,17 @@ class Scope:
     def group(self, caller: Caller) -> str:
         return self.folder("groups") + _digest(caller.namespace, caller.workload, caller.group)
 
-    def inputs(self, configuration: str) -> str:
-        return self.folder("inputs") + configuration
+    def replacement(self, caller: Caller, factors: Factors) -> str:
+        """Where a pod leaves its mark for the one that replaces it."""
+        return self.folder("groups") + _digest(caller.namespace, caller.workload, "", configuration(factors))
+
+    def trial_slots(self, factors: Factors) -> str:
+        """Names the slots that all pods of a server share. Each has its own key, but all have one model and role."""
+        subject = Subject.of(factors)
+        return self.folder("trials") + _digest(subject.model, subject.role)
+
+    def inputs(self, digest: str) -> str:
+        return self.folder("inputs") + digest
 
     def data(self, key: str) -> str:
         return f"{self.folder('data')}{key}/"

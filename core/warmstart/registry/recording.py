@@ -2,20 +2,24 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from warmstart.errors import UNUSABLE_DOCUMENT
 from warmstart.model import keys
 from warmstart.model.answers import Reference
-from warmstart.model.messages import Caller, Damage, Receipt, Report, Suspect
-from warmstart.model.records import Member, PastStart, Record, Usage
-from warmstart.reasons import Outcome, Proof
+from warmstart.model.messages import Caller, Damage, Mark
+from warmstart.model.records import Record
+from warmstart.model.reports import Miss, Receipt, Report, StartSummary, Trial
+from warmstart.reasons import Proof
 from warmstart.registry import damage, recalls
 from warmstart.registry.paths import Scope
 from warmstart.registry.read_scopes import ReadScopes
 from warmstart.registry.registry import Registry
-from warmstart.rules import blame, erasure, lifecycle, pod_groups, workload_history
+from warmstart.registry.stored_marks import StoredMarks
+from warmstart.rules import blame, erasure, lifecycle, workload_history
+from warmstart.rules.pod_groups import Verdict
 
 _BY_LEADER = "it is headless, and its leader answered well"
 
@@ -38,83 +42,75 @@ class Recorder:
         self._keys = [granted_key, report.key] if granted_key not in ("", report.key) else [report.key]
         self._factors = keys.relevant(report.factors, registry.policy.ignore_factors)
         self._now = registry.clock()
-        self._group = registry.group_memory(scope, pod_groups.placed(caller, self._factors))
+        self._marks = StoredMarks(registry, scope, caller, self._factors)
 
     def record(self, receipt: Receipt) -> bool:
         """Returns whether the engine must be ended. A repeated report changes nothing, and gets the same reply."""
         registry, report = self._registry, self._report
         if not registry.writes:
-            return self._group.reported(report, self._now).end_engine
+            return self._marks.reported(report).end_engine
         usage = registry.usage.decide(self._scope.usage(report.key), lambda known: (known, known))
         if report.start in usage.counted:  # Usage is written last, so that report was recorded in full.
             return report.start in usage.ended
-        settlement = self._group.reported(report, self._now)
-        if report.suspect and not (settlement.held and report.convicts):
-            self._cold_retry(report.suspect)
+        verdict = self._marks.reported(report)
+        self._apply(verdict)
         if not report.follow_up:
-            self._outcome(usage, held=settlement.held)
-        if report.reference and report.proven and report.outcome is Outcome.MISS:
-            self._keep_reference(report.reference)
-        for member in settlement.settled:
-            self._settle(member)
-        self._group.forget(settlement.settled)
-        self._count(receipt, end_engine=settlement.end_engine)
-        return settlement.end_engine
+            self._outcome(is_held=verdict.is_held)
+        if isinstance(report, Miss) and report.reference and report.proven:
+            self._keep_reference(report, report.reference)
+        self._marks.recorded(verdict)
+        self._count(receipt, end_engine=verdict.end_engine)
+        return verdict.end_engine
 
-    def _cold_retry(self, suspect: Suspect) -> None:
-        if self._report.convicts and suspect.key in self._keys:
-            self._strike(suspect, self._factors)
-        else:
-            self._change(suspect.key, lambda record: lifecycle.end_trial(record, suspect.start))
+    def _apply(self, verdict: Verdict) -> None:
+        pod, now, limits = self._caller.pod, self._now, self._registry.policy.limits
+        for mark in verdict.withheld:
+            self._change(mark.key, partial(lifecycle.fail_trial, mark=mark, limits=limits, now=now))
+        for mark in verdict.validated:
+            self._change(
+                mark.key, partial(lifecycle.validate, generation=mark.generation, by=pod, now=now, proof=_BY_LEADER)
+            )
+        for mark in verdict.struck:
+            if verdict.is_settled or mark.key in self._keys:  # A start with another key shows nothing about it.
+                self._strike(mark)
+        for mark in (*verdict.validated, *verdict.struck, *verdict.cleared):
+            self._change(mark.key, partial(lifecycle.end_trial, start=mark.start))
 
-    def _strike(self, suspect: Suspect, factors: keys.Factors) -> None:
-        """`factors` are the suspect's, if they are known."""
+    def _strike(self, mark: Mark) -> None:
         registry, pod, now = self._registry, self._caller.pod, self._now
-        if self._others.holder(suspect.key, suspect.generation):
-            stored = erasure.storable(factors)
-            self._change(suspect.key, lambda record: lifecycle.strike_as_reader(record, stored, suspect, pod, now))
+        if self._others.holder(mark.key, mark.generation):
+            stored = erasure.storable(self._factors if mark.key in self._keys else {})
+            self._change(mark.key, lambda record: lifecycle.strike_as_reader(record, stored, mark, pod, now))
             return
-        starts = registry.usage.read(self._scope.usage(suspect.key)).starts
-        self._change(suspect.key, lambda record: lifecycle.strike(record, suspect, pod, starts, now))
+        starts = registry.usage.read(self._scope.usage(mark.key)).starts
+        self._change(mark.key, lambda record: lifecycle.strike(record, mark, pod, starts, now))
         recalls.recall(registry, self._scope)
 
-    def _outcome(self, usage: Usage, *, held: bool) -> None:
-        registry, report, pod, now = self._registry, self._report, self._caller.pod, self._now
+    def _outcome(self, *, is_held: bool) -> None:
+        """Validates the start's Candidate if that is due, and frees its slot unless a verdict is still to come."""
+        report, pod, now = self._report, self._caller.pod, self._now
         generation = report.generation or ""
         if generation and report.damaged:
-            damage.discard_if_confirmed(registry, self._scope, Damage(report.key, generation, report.damaged), pod)
-        proof = Proof(report.proof).sentence(report.proof_detail) if report.proof in list(Proof) else ""
+            damage.discard_if_confirmed(
+                self._registry, self._scope, Damage(report.key, generation, report.damaged), pod
+            )
+        if not report.was_trial or is_held or blame.blamed(report):
+            return
 
         def rule(record: Record) -> Record:
-            if report.was_trial and blame.suspect_of(report):
-                return lifecycle.fail_trial(record, generation, report.start, registry.policy.limits, now)
-            if report.proven and report.outcome in pod_groups.WARM_SUCCESSES:
-                record = lifecycle.drop_old_strikes(record, usage.starts, now)
-                if held:
-                    return record  # It keeps its slot until its leader has answered.
-                record = lifecycle.record_success(record, generation, report.was_trial, pod, now, proof)
+            if isinstance(report, Trial) and report.proven:
+                proof = Proof(report.proof).sentence(report.proof_detail) if report.proof in list(Proof) else ""
+                record = lifecycle.validate(record, generation, pod, now, proof)
             return lifecycle.end_trial(record, report.start)
 
         self._change(report.key, rule)
 
-    def _keep_reference(self, reference: Reference) -> None:
-        report, pod, now = self._report, self._caller.pod, self._now
+    def _keep_reference(self, report: Miss, reference: Reference) -> None:
+        pod, now = self._caller.pod, self._now
         for key in self._keys:
             self._change(key, lambda record: lifecycle.add_reference(record, reference))
-        if (tested := report.suspect) and tested.expected and tested.key in self._keys and not report.convicts:
+        if (tested := report.tested) and tested.expected and tested.key in self._keys and not report.convicts:
             self._change(tested.key, lambda record: lifecycle.replace_reference(record, reference, pod, now))
-
-    def _settle(self, member: Member) -> None:
-        if member.failure:
-            self._strike(member.failure, {})
-            return
-        pod, now = self._caller.pod, self._now
-        self._change(
-            member.key,
-            lambda record: lifecycle.end_trial(
-                lifecycle.record_success(record, member.generation, True, pod, now, _BY_LEADER), member.start
-            ),
-        )
 
     def _count(self, receipt: Receipt, *, end_engine: bool) -> None:
         registry, report, caller = self._registry, self._report, self._caller
@@ -124,11 +120,9 @@ class Recorder:
                 registry.workloads.change(
                     name, lambda known: workload_history.after_start(known, caller, report, placeless)
                 )
-        start = PastStart(self._now, caller.pod, report.outcome, report.reason, receipt.message, receipt.differences)
-        start = replace(start, trace=report.error, worded=True)
-        if report.timings.phases():
-            start = replace(start, timings=report.timings, cold=report.cold)
-        shown = start if report.is_shown else None
+        # The key is in the document's name, and the start's id among those counted.
+        summary = replace(StartSummary.of(report, receipt, caller.pod, self._now), key="", start="")
+        shown = summary if report.is_shown else None
         for key in self._keys:
             registry.usage.change(
                 self._scope.usage(key),

@@ -2,16 +2,14 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from warmstart.archive.manifest import Blobs
 from warmstart.errors import RefusedError
-from warmstart.model.messages import Caller
-from warmstart.model.records import Group, InputList, Record, Usage, Workload
+from warmstart.model.records import Group, InputList, Record, TrialSlots, Usage, Workload
 from warmstart.policy import Mode, Policy
 from warmstart.reasons import Reason
 from warmstart.registry.catalog import Catalog, Entry
-from warmstart.registry.group_memory import FailuresInMemory, GroupMemory, RecentFailures
 from warmstart.registry.paths import ROOT, Scope
 from warmstart.registry.searches import Searches
 from warmstart.registry.signed_documents import Documents
@@ -19,6 +17,14 @@ from warmstart.registry.signing import Keyring
 from warmstart.stores.base import Store, StoreBlobs, check_conditional_writes
 
 _LEAST_ROOM_BYTES = 1 << 20
+
+
+class RecentFailures(Protocol):
+    """The pods and servers that have failed lately, which stand in for marks where the store may not be written."""
+
+    def add(self, name: str) -> None: ...
+
+    def __contains__(self, name: str) -> bool: ...
 
 
 class Registry:
@@ -33,10 +39,11 @@ class Registry:
         self.usage = Documents(store, keyring, Usage, moves_on=True)
         self.workloads = Documents(store, keyring, Workload, moves_on=True)
         self.groups = Documents(store, keyring, Group, moves_on=True)
+        self.trial_slots = Documents(store, keyring, TrialSlots, moves_on=True)
         self.inputs = Documents(store, keyring, InputList, moves_on=True)
         self.catalog = Catalog(store, keyring)
         self.searches = Searches(self.catalog, clock)
-        self.recent_failures: RecentFailures = FailuresInMemory(clock)
+        self.recent_failures: RecentFailures | None = None
         self._conditional_writes_work = False
 
     @property
@@ -50,6 +57,7 @@ class Registry:
             "usage": self.usage,
             "workloads": self.workloads,
             "groups": self.groups,
+            "trials": self.trial_slots,
             "inputs": self.inputs,
         }
 
@@ -77,9 +85,6 @@ class Registry:
     def entry(self, scope: Scope, key: str) -> Entry:
         record = self.records.read_with_problems(scope.record(key))
         return Entry(scope, key, record.document, self.usage.read(scope.usage(key)), record.problem)
-
-    def group_memory(self, scope: Scope, caller: Caller) -> GroupMemory:
-        return GroupMemory(self.groups if self.writes else None, self.recent_failures, scope.group(caller), caller)
 
     def blobs(self, scope: Scope, key: str, generation: str) -> Blobs:
         return StoreBlobs(self.store, scope.generation(key, generation))

@@ -33,7 +33,10 @@ class Searches:
         self._latest: dict[Scope, _Listing] = {}
 
     def run(self, scope: Scope, name: Hashable, search: Callable[[Mapping[str, Record], float], T]) -> T:
-        """`search` gets the records, and the time at which they held. Searches of one name give one result."""
+        """Runs a search, or reuses a recent result.
+
+        `search` gets the records, and the time at which they held. Searches of one name give one result.
+        """
         with self._locks[scope]:
             listing, now = self._latest.get(scope), self._clock()
             if listing is None or len(listing.records) < _MANY_RECORDS or now > listing.done_at + _REUSE_SECONDS:

@@ -26,10 +26,9 @@ from warmstart.model.messages import (
     Offer,
     PrefetchReply,
     PublishReport,
-    Receipt,
-    Report,
 )
 from warmstart.model.records import Generation, Record, Upload
+from warmstart.model.reports import Receipt, Report
 from warmstart.policy import Mode, Policy
 from warmstart.reasons import Publication, Reason
 from warmstart.registry import explaining, input_lists, recalls, slots
@@ -38,7 +37,8 @@ from warmstart.registry.paths import HINTS, Scope
 from warmstart.registry.read_scopes import ReadScopes
 from warmstart.registry.recording import Recorder
 from warmstart.registry.registry import Registry
-from warmstart.rules import borrowing, erasure, lifecycle, pod_groups, workload_history
+from warmstart.registry.stored_marks import StoredMarks
+from warmstart.rules import borrowing, erasure, lifecycle, workload_history
 
 _BUILD_GENERATIONS = 200
 _MODES_THAT_LOAD = (Mode.READ_WRITE, Mode.READ_ONLY)
@@ -60,8 +60,8 @@ class Session:
     def prefetch(self) -> PrefetchReply:
         """What this workload will probably be granted, so that the download can begin before the engine asks."""
         policy = self._policy
-        offers = self._likely_offers() if policy.mode in _MODES_THAT_LOAD else []
-        return PrefetchReply(offers, policy.limits, self._inputs(HINTS))
+        loads = policy.mode in _MODES_THAT_LOAD
+        return PrefetchReply(self._likely_offers() if loads else [], policy.limits, self._inputs(HINTS), loads)
 
     def inputs(self, request: InputsRequest) -> InputsReply:
         """What else a start must measure to find its key."""
@@ -78,12 +78,11 @@ class Session:
             key = keys.key_of(slots.own_factors(registry, self._scope, factors))
             detail = f"this key's entry is {self._records.read(self._scope.record(key)).state(now)}"
             return replace(grant, key=key, reason=Reason.OBSERVE_ONLY, detail=detail)
-        group = registry.group_memory(self._scope, pod_groups.placed(caller, factors))
-        cold, suspect = group.history(request.start)
+        marks = StoredMarks(registry, self._scope, caller, factors)
+        cold, mark = marks.find(request.start)
         request = replace(request, factors=factors, cold=request.cold or cold, restarted=self._is_restart(request))
-        grant = replace(grant, suspect=suspect, may_use_own=not (caller.is_job or request.cold))
-        grant = self._grant_in_first_usable_slot(grant, request)
-        group.granted(request.start, factors, grant.offer)
+        grant = self._grant_in_first_usable_slot(replace(grant, mark=mark), request, marks)
+        marks.granted(request.start, grant.offer)
         if grant.offer or self._scope.of_builds:
             return grant
         usage = registry.usage.read(self._scope.usage(grant.key))
@@ -102,13 +101,13 @@ class Session:
             return Loans()
         loans = registry.searches.run(scope, ("loans", key), lambda records, at: self._loans(factors, records, at))
         if loans:
-            # If the server then fails, this pod's kernels are among the suspects.
-            group = registry.group_memory(scope, pod_groups.placed(self._caller, factors))
-            group.granted(request.start, factors, replace(loans[0].offer, key=key, validated=False))
+            # If the server then fails, this pod's kernels may be the cause.
+            marks = StoredMarks(registry, scope, self._caller, factors)
+            marks.granted(request.start, replace(loans[0].offer, key=key, validated=False))
         return Loans(loans)
 
     def for_builds(self) -> "Session":
-        return Session(self._registry, self._scope.for_builds(), replace(self._caller, group=""))
+        return Session(self._registry, self._scope.for_builds(), replace(self._caller, group="", is_replaced=False))
 
     def report(self, report: Report) -> Receipt:
         """Records how a start went. A repeated report changes nothing."""
@@ -176,7 +175,8 @@ class Session:
 
         def rule(record: Record) -> tuple[Record, bool]:
             record, is_done = lifecycle.commit(record, generation, now)
-            return lifecycle.record_success(record, generation.id, self._scope.of_builds, caller.pod, now), is_done
+            needs_no_trial = self._scope.of_builds
+            return lifecycle.validate(record, generation.id, caller.pod, now) if needs_no_trial else record, is_done
 
         if not self._records.decide(self._scope.record(commit.key), rule):
             raise RefusedError("the upload took longer than its lease; raise `limits.leaseSeconds` if this recurs")
@@ -206,14 +206,14 @@ class Session:
 
     def _is_restart(self, request: AcquireRequest) -> bool:
         """Whether the container has restarted. Where none does, an earlier start was another engine of the command."""
-        return request.restarted and self._caller.group not in pod_groups.INDEPENDENT
+        return request.restarted and not self._caller.is_replaced
 
-    def _grant_in_first_usable_slot(self, grant: Grant, request: AcquireRequest) -> Grant:
+    def _grant_in_first_usable_slot(self, grant: Grant, request: AcquireRequest, marks: StoredMarks) -> Grant:
         problems: list[WarmstartError] = []
         for factors in slots.in_each(request.factors):
             grant = replace(grant, key=keys.key_of(factors), reason=Reason.NO_ENTRY)
             try:
-                grant = self._grant(grant, request)
+                grant = self._grant(grant, request, marks.take_trial_slot(grant.key, request))
                 break
             except UNUSABLE_DOCUMENT as error:
                 problems.append(error)
@@ -221,11 +221,12 @@ class Session:
             return replace(grant, reason=problems[0].reason, detail=str(problems[0]))
         return grant
 
-    def _grant(self, grant: Grant, request: AcquireRequest) -> Grant:
+    def _grant(self, grant: Grant, request: AcquireRequest, has_slot: bool | None) -> Grant:
         now = self._registry.clock()
+        request = replace(request, restarted=True) if has_slot is False else request  # Neither gets a Candidate.
 
         def rule(record: Record) -> tuple[Record, tuple[Record, Generation | Reason]]:
-            decided = lifecycle.grant(record, request, self._caller, self._policy, now)
+            decided = lifecycle.grant(record, request, self._caller, self._policy, now, has_slot=bool(has_slot))
             return decided[0], decided
 
         record, given = self._records.decide(self._scope.record(grant.key), rule)
@@ -265,7 +266,7 @@ class Session:
         return offers
 
     def _last_key(self) -> str:
-        """A new replica of a StatefulSet has no history, so it takes the first replica's."""
+        """Returns the key that this pod's workload had last. A new replica of a StatefulSet takes the first one's."""
         workloads, first = self._registry.workloads, self._scope.workload(replace(self._caller, member="0"))
         key = workloads.read(self._workload).last_key
         return key or (workloads.read(first).last_key if self._caller.member and not self._caller.group else "")

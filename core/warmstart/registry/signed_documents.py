@@ -79,7 +79,7 @@ class Documents(Generic[D]):
             return Loaded(self._kind(), str(error)), None
 
     def change(self, name: str, rule: Callable[[D], D]) -> None:
-        """As `decide`, for a rule that returns only the next document."""
+        """Applies a rule that returns only the next document. See `decide`."""
         self.decide(name, lambda document: (rule(document), None))
 
     def decide(self, name: str, rule: Callable[[D], tuple[D, R]]) -> R:
@@ -171,7 +171,7 @@ class Documents(Generic[D]):
         return slot, loaded, stored
 
     def _load(self, name: str) -> tuple[Loaded[D], Versioned | None]:
-        """A bad object is read again, in case the reply was garbled."""
+        """Reads and verifies an object. A bad one is read again, in case the reply was garbled."""
         loaded = self._open(name, stored := self._store.get(name, MAX_DOCUMENT_BYTES))
         if loaded.problem and not loaded.is_verified:
             loaded = self._open(name, stored := self._store.get(name, MAX_DOCUMENT_BYTES))

@@ -7,10 +7,8 @@ from warmstart.model.messages import MAX_LENDERS
 from warmstart.model.records import EvidenceKind, Generation, Record, Usage
 from warmstart.reasons import Outcome
 from warmstart.rules import lifecycle
-from warmstart.rules.blame import DAY
+from warmstart.rules.blame import DAY, strikes_that_count
 
-# Where unused kernels cannot be told from used ones, each borrowing adds to a cache. This bounds that.
-MOST_BLIND_BORROWINGS = 3
 _MOST_LOANS = 3
 
 
@@ -28,8 +26,7 @@ def lenders(factors: keys.Factors, records: Mapping[str, Record], now: float) ->
         if (generation := record.validated)
         and keys.Subject.of(record.factors).model == model
         and lifecycle.is_in_use(record, now)
-        and not generation.strikes
-        and generation.build.blind_borrowings < MOST_BLIND_BORROWINGS
+        and not strikes_that_count(record, generation.id, [], now)
         and len(lineage(key, generation, now)) <= MAX_LENDERS
         and not withdrawn_lender(generation, records, now)
         and keys.compiler_inputs(record.factors) == inputs

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from warmstart.model.answers import Reference
 from warmstart.model.keys import Factors, spans_pods
-from warmstart.model.messages import MAX_REFERENCES, AcquireRequest, Caller, LeaseRequest, Suspect
-from warmstart.model.records import Evidence, EvidenceKind, Generation, PastStart, Record, State, Upload
+from warmstart.model.messages import MAX_REFERENCES, AcquireRequest, Caller, LeaseRequest, Mark, Stage
+from warmstart.model.records import Evidence, EvidenceKind, Generation, Record, State, Upload
+from warmstart.model.reports import StartSummary
 from warmstart.policy import ALL_PODS, Limits, Mode, Policy, Validation
 from warmstart.reasons import Publication, Reason
 from warmstart.rules import blame
@@ -58,9 +59,9 @@ def wants_job(record: Record, policy: Policy, now: float) -> bool:
 
 
 def grant(
-    record: Record, request: AcquireRequest, caller: Caller, policy: Policy, now: float
+    record: Record, request: AcquireRequest, caller: Caller, policy: Policy, now: float, *, has_slot: bool = False
 ) -> tuple[Record, Generation | Reason]:
-    """The generation that this start gets, or the reason that it gets none."""
+    """Returns the generation that this start gets, or why it gets none. `has_slot` is for a whole server's trial."""
     record = _forget_old_quarantines(record, now)
     if request.cold:
         return record, Reason.COLD_RETRY
@@ -71,11 +72,11 @@ def grant(
         return record, Reason.AWAITING_TRIAL
     if candidate and not request.restarted and may_try(record, caller, policy):
         trials = open_trials(candidate, now)
-        most = _most_trials(record, candidate, policy.limits, now)
+        most = most_trials(record, candidate, policy.limits, now)
         if request.start not in trials and most == ALL_PODS <= len(trials):
             return record, candidate  # The record need not list a whole fleet.
-        if request.start in trials or len(trials) < most:
-            trials[request.start] = _end_of_slot(candidate, policy.limits, now)
+        if request.start in trials or len(trials) < most or (has_slot and most):
+            trials[request.start] = end_of_slot(candidate, policy.limits, now)
             candidate = replace(candidate, trials=trials)
             return replace(record, candidate=candidate), candidate
     if validated and validated.id not in request.avoid:
@@ -83,25 +84,28 @@ def grant(
     return record, _COLD_REASONS[record.state(now)]
 
 
-def _most_trials(record: Record, candidate: Generation, limits: Limits, now: float) -> int:
-    """Beside a validated cache more trials save nothing. After a failure there are none until its cold retry."""
+def most_trials(record: Record, candidate: Generation, limits: Limits, now: float) -> int:
+    """Returns how many starts may try the Candidate at once.
+
+    Beside a validated cache more trials save nothing. After a failure there are none until its cold retry.
+    """
     if is_withheld(candidate, now):
         return 0
     is_careful = record.validated is not None or record.quarantines > 0
     return 1 if is_careful else limits.max_trials
 
 
-def _end_of_slot(generation: Generation, limits: Limits, now: float) -> float:
+def end_of_slot(generation: Generation, limits: Limits, now: float) -> float:
     """Leaves time for a start that fails and for its cold retry."""
     return now + 2 * generation.build.cold.ready_seconds + limits.lease_seconds
 
 
-def fail_trial(record: Record, generation: str, start: str, limits: Limits, now: float) -> Record:
+def fail_trial(record: Record, mark: Mark, limits: Limits, now: float) -> Record:
     """Withholds a generation after one of its trials failed, even if another has validated it meanwhile."""
-    tried = record.find(generation)
+    tried, start = record.find(mark.generation), mark.start
     if not tried or start in tried.failed_trials:
         return record
-    trials = {**tried.trials, start: _end_of_slot(tried, limits, now)}
+    trials = {**tried.trials, start: end_of_slot(tried, limits, now)}
     failed = [*tried.failed_trials, start][-ALL_PODS:]
     return _with_generation(record, replace(tried, trials=trials, failed_trials=failed))
 
@@ -111,22 +115,14 @@ def wants_full(record: Record) -> bool:
     return bool(record.validated and record.validated.reduced) and record.quarantines < QUARANTINES_TO_REDUCE
 
 
-def record_success(record: Record, generation: str, was_trial: bool, by: str, now: float, proof: str = "") -> Record:
+def validate(record: Record, generation: str, by: str, now: float, proof: str = "") -> Record:
     """Validates a Candidate after a start worked with it, unless it is withheld. `proof` says how that was checked."""
     candidate, validated = record.candidate, record.validated
-    if candidate and candidate.id == generation and was_trial and not is_withheld(candidate, now):
+    if candidate and candidate.id == generation and not is_withheld(candidate, now):
         record = _retire(record, validated, now)
         record = replace(record, validated=replace(candidate, trials={}, failed_trials=[]), candidate=None)
         return _add_evidence(record, Evidence(now, EvidenceKind.VALIDATED, by, generation, proof))
     return record
-
-
-def drop_old_strikes(record: Record, starts: Sequence[PastStart], now: float) -> Record:
-    validated = record.validated
-    if not validated or not validated.strikes:
-        return record
-    kept = len(blame.strikes_that_count(record, validated.id, starts, now))
-    return replace(record, validated=replace(validated, strikes=validated.strikes[-kept:] if kept else []))
 
 
 def end_trial(record: Record, start: str) -> Record:
@@ -138,16 +134,20 @@ def end_trial(record: Record, start: str) -> Record:
     return record
 
 
-def strike(record: Record, suspect: Suspect, by: str, starts: Sequence[PastStart], now: float) -> Record:
+def strike(record: Record, mark: Mark, by: str, starts: Sequence[StartSummary], now: float) -> Record:
     """Counts a warm start that failed where a cold one then worked, and quarantines the generation if that is due."""
-    struck = record.find(suspect.generation)
-    if not struck or suspect.start in struck.strikes:
+    struck = record.find(mark.generation)
+    if not struck or _has_strike(record, mark):
         return record
-    record = _add_evidence(record, _strike_evidence(suspect, by, now))
-    is_proven = struck is record.validated and not suspect.on_trial
+    if mark.stage is Stage.RESTORED:  # Far more often, such a failure is that of a download.
+        why = "a start failed with it before its weights were loaded"
+        return (
+            discard(record, struck.id, EvidenceKind.DISCARDED, by, why, now) if struck is record.candidate else record
+        )
+    record = _add_evidence(record, _strike_evidence(mark, by, now))
+    is_proven = struck is record.validated and not mark.on_trial
     if is_proven and not blame.earns_quarantine(blame.strikes_that_count(record, struck.id, starts, now)):
-        record = replace(record, validated=replace(struck, strikes=[*struck.strikes, suspect.start]))
-        return drop_old_strikes(record, starts, now)
+        return record
     if struck is record.validated:
         record = replace(record, withdrawn_at=now)
     record = _add_evidence(_remove(record, struck, now), Evidence(now, EvidenceKind.QUARANTINED, by, struck.id))
@@ -161,12 +161,11 @@ def strike(record: Record, suspect: Suspect, by: str, starts: Sequence[PastStart
     return replace(record, quarantines=quarantines, uncacheable_until=now + DAY * 2**doublings if doublings >= 0 else 0)
 
 
-def strike_as_reader(record: Record, factors: Factors, suspect: Suspect, by: str, now: float) -> Record:
+def strike_as_reader(record: Record, factors: Factors, mark: Mark, by: str, now: float) -> Record:
     """Keeps a strike on another namespace's generation in the reader's own record, since it may write no other."""
-    known = ((each.what, each.generation, each.by) for each in record.evidence)
-    if (EvidenceKind.STRIKE, suspect.generation, by) in known:
+    if mark.stage is Stage.RESTORED or _has_strike(record, mark):
         return record
-    return _add_evidence(replace(record, factors=record.factors or factors), _strike_evidence(suspect, by, now))
+    return _add_evidence(replace(record, factors=record.factors or factors), _strike_evidence(mark, by, now))
 
 
 def may_read(own: Record, generation: str, now: float) -> bool:
@@ -174,9 +173,13 @@ def may_read(own: Record, generation: str, now: float) -> bool:
     return not blame.strikes_that_count(own, generation, [], now)
 
 
-def _strike_evidence(suspect: Suspect, by: str, now: float) -> Evidence:
-    detail = f"{suspect.reason}: {suspect.error}".rstrip(": ")
-    return Evidence(now, EvidenceKind.STRIKE, by, suspect.generation, detail)
+def _strike_evidence(mark: Mark, by: str, now: float) -> Evidence:
+    detail = f"{mark.reason}: {mark.error}".rstrip(": ")
+    return Evidence(now, EvidenceKind.STRIKE, by, mark.generation, detail, start=mark.start)
+
+
+def _has_strike(record: Record, mark: Mark) -> bool:
+    return any(each.start == mark.start for each in record.evidence)
 
 
 def add_reference(record: Record, reference: Reference) -> Record:
@@ -272,7 +275,10 @@ def _forget_old_quarantines(record: Record, now: float) -> Record:
 
 
 def _start_afresh(record: Record, evidence: Evidence) -> Record:
-    """The count of generations begins again too, so that a full one can always follow a reduced one."""
+    """Forgets the key's quarantines.
+
+    The count of generations begins again too, so that a full one can always follow a reduced one.
+    """
     record = replace(record, quarantines=0, uncacheable_until=0.0, generations=min(record.generations, 1))
     return _add_evidence(record, evidence)
 

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from warmstart.model.messages import Caller, Report
-from warmstart.model.records import PastStart, Usage, Workload
+from warmstart.model.messages import Caller
+from warmstart.model.records import Usage, Workload
+from warmstart.model.reports import Report, StartSummary
 from warmstart.reasons import Outcome, Reason
 from warmstart.rules.blame import DAY, HOUR
 
@@ -16,7 +17,10 @@ _PROBE_FAILURE_SECONDS = 7 * DAY
 
 
 def after_start(workload: Workload, caller: Caller, report: Report, placeless: str) -> Workload:
-    """A Job is left out: it has a revision of its own, and would erase what is known of the workload's."""
+    """Adds a start's key to its workload's history.
+
+    A Job is left out: it has a revision of its own, and would erase what is known of the workload's.
+    """
     if report.outcome in (Outcome.FAILED, Outcome.SKIPPED) or (caller.is_job and workload.last_key):
         return workload
     known = workload.recent_keys if workload.revision == caller.revision else []
@@ -42,7 +46,7 @@ def probe_has_failed(usage: Usage, now: float) -> bool:
     return any(each.reason is Reason.PROBE_FAILURE and now < each.at + _PROBE_FAILURE_SECONDS for each in usage.starts)
 
 
-def count(usage: Usage, report_id: str, start: PastStart | None, *, end_engine: bool) -> Usage:
+def count(usage: Usage, report_id: str, start: StartSummary | None, *, end_engine: bool) -> Usage:
     """Adds a report to a key's usage. `start` is None for a report that is not listed among the key's starts."""
     if report_id in usage.counted:
         return usage
@@ -58,11 +62,11 @@ def count(usage: Usage, report_id: str, start: PastStart | None, *, end_engine: 
     )
 
 
-def _without_old_traces(starts: list[PastStart]) -> list[PastStart]:
+def _without_old_traces(starts: list[StartSummary]) -> list[StartSummary]:
     old = [number for number, start in enumerate(starts) if start.trace][:-_TRACES_KEPT]
     return [replace(start, trace="") if number in old else start for number, start in enumerate(starts)]
 
 
 def still_used(usage: Usage, now: float) -> Usage:
-    """A whole fleet says so, but the document changes at most once an hour."""
+    """Notes that the key is in use, at most once an hour, since a whole fleet says so."""
     return replace(usage, last_used=now) if now > usage.last_used + HOUR else usage

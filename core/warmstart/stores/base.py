@@ -64,7 +64,7 @@ class Store(Protocol):
         """A short-lived URL that allows one method on one object."""
 
     def space(self) -> Space | None:
-        """None unless the store has a volume to itself."""
+        """Returns the room on the store's volume, or None if it has no volume to itself."""
 
 
 class StoreBlobs:

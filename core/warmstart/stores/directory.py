@@ -37,7 +37,7 @@ class DirectoryStore:
         return str(self._root)
 
     def get(self, name: str, max_bytes: int) -> Versioned | None:
-        """An unreadable object reads as empty, so that it fails verification as a torn one does."""
+        """Reads an object. An unreadable object reads as empty, so that it fails verification as a torn one does."""
         with self._errors():
             try:
                 with open(self.path(name), "rb", opener=_unfollowed) as file:
@@ -143,7 +143,10 @@ class DirectoryStore:
                 sync_folder(path.parent)
 
     def _share(self, fd: int, bits: int) -> None:
-        """Whoever may write to the root folder may write to what is made in it, whatever this user's umask."""
+        """Gives a new file or folder the root folder's access.
+
+        Whoever may write to the root folder may write to what is made in it, whatever this user's umask.
+        """
         root, mode = self._root.stat().st_mode, stat.S_IMODE(os.fstat(fd).st_mode)
         wanted = bits & (0o077 if root & stat.S_IWOTH else 0o070 if root & stat.S_IWGRP else 0)
         if wanted & ~mode:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from warmstart.errors import WarmstartError
+from warmstart.errors import UsageError
 from warmstart.stores.base import Store
 from warmstart.stores.directory import DirectoryStore
 
@@ -17,12 +17,12 @@ def open_store(location: str) -> Store:
     if location and not is_url:
         return DirectoryStore(Path(location).expanduser())
     if not location.startswith("s3://"):
-        raise WarmstartError("a store is s3://BUCKET/PREFIX or a folder; give another server as AWS_ENDPOINT_URL")
+        raise UsageError("a store is s3://BUCKET/PREFIX or a folder; give another server as AWS_ENDPOINT_URL")
     from warmstart.stores.s3 import S3Settings, S3Store
 
     bucket, _, prefix = location.removeprefix("s3://").partition("/")
     try:
         settings = msgspec.convert({"bucket": bucket, "prefix": prefix}, S3Settings)
     except msgspec.ValidationError as error:
-        raise WarmstartError(f"the store is not of the form s3://BUCKET/PREFIX: {error}") from error
+        raise UsageError(f"the store is not of the form s3://BUCKET/PREFIX: {error}") from error
     return S3Store(settings)

@@ -39,7 +39,7 @@ class Transfers:
         self._request("PUT", sign, data)
 
     def _request(self, method: str, sign: Callable[[], Link], body: bytes | None) -> bytes | None:
-        """Each attempt has a fresh URL, in case the last one expired."""
+        """Makes the request, with retries. Each has a fresh URL, in case the last one expired."""
         retry = retrying(_TransferError, _ATTEMPTS, _FIRST_PAUSE_SECONDS)
         return retry(lambda: self._attempt(method, sign(), body))
 

@@ -21,7 +21,7 @@ _ERRORS = {412: ConflictError, 507: StoreFullError}
 
 
 def signature(key: bytes, method: str, target: str) -> str:
-    """`target` is a URL's path and query, as they are sent."""
+    """Signs a request. `target` is a URL's path and query, as they are sent."""
     return hmac.new(key, f"{method} {target}".encode(errors="replace"), "sha256").hexdigest()
 
 

@@ -1,1 +1,1 @@
-"""Publishes a start's cache: when, which files, and the upload."""
+"""Step 4 of a start: sends its report, and uploads its cache."""

@@ -12,7 +12,7 @@ from warmstart.policy import Limits
 from warmstart_hook import layout
 from warmstart_hook.cache import families
 from warmstart_hook.cache.families import FOLDERS, KERNEL_SUFFIXES, family_of
-from warmstart_hook.factors.flattening import matcher
+from warmstart_hook.identify.flattening import matcher
 from warmstart_hook.shared_dir import SharedDir
 
 T = TypeVar("T")

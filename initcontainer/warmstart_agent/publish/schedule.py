@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from warmstart.model import keys
-from warmstart.model.messages import Report
+from warmstart.model.reports import Report, Served
 from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Publication, Reason
-from warmstart_agent.hook_messages import Observed
-from warmstart_agent.judging import start_outcome
-from warmstart_agent.judging.start_outcome import StartContext
-from warmstart_agent.state import Plan, PublishTask, StartState
+from warmstart_agent.check import start_outcome
+from warmstart_agent.check.start_outcome import StartContext
+from warmstart_agent.pod.hook_messages import Observed
+from warmstart_agent.pod.state import Plan, PublishTask
 from warmstart_hook.shared_dir import new_id
 
 _MAX_RETRIES = 20
@@ -17,8 +17,8 @@ _LEASE_POLL_SECONDS = 30
 
 
 def first_task(plan: Plan, report: Report, seen: Observed, context: StartContext) -> PublishTask | None:
-    """None if the start gives no reason to trust its files."""
-    if not report.proven or seen.applied is None or report.reason in (Reason.OWN_CACHE, Reason.NO_REFERENCE):
+    """Plans the start's first publish. Returns None if the start gives no reason to trust its files."""
+    if not (isinstance(report, Served) and report.proven and seen.applied) or report.reason is Reason.NO_REFERENCE:
         return None
     offer, now, inspection = plan.grant.offer if seen.restored else None, context.now, context.inspection
     if offer and not offer.validated and report.outcome is Outcome.UNUSED:
@@ -36,13 +36,8 @@ def first_task(plan: Plan, report: Report, seen: Observed, context: StartContext
         inspection=inspection and {**inspection, "factors": None, "inputs": []},
         reduced=is_reduced,
         has_new_graphs=bool(offer) and not is_reduced and any(warm["compiled"] for warm in seen.warm),
-        awaits_peer=plan.suspect is not None and keys.spans_pods(plan.factors),
+        awaits_peer=plan.tested is not None and keys.spans_pods(plan.factors),
     )
-
-
-def is_pending(start: StartState, now: float) -> bool:
-    """Whether the start has something to publish now. It may otherwise be waiting for new kernels."""
-    return start.publish_task is not None and start.publish_task.due_at <= now
 
 
 def next_task(task: PublishTask, result: Publication | None, limits: Limits, now: float) -> PublishTask | None:

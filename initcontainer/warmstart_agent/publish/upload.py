@@ -1,5 +1,6 @@
 """Uploads a proven start's cache, under a lease."""
 
+import os
 import time
 
 from msgspec.structs import replace
@@ -7,12 +8,14 @@ from msgspec.structs import replace
 from warmstart.archive.packing import pack
 from warmstart.archive.scanning import ScannedFile
 from warmstart.errors import FileChangedError
-from warmstart.model.messages import Commit, LeaseRequest, PublishReport, RegistryClient
+from warmstart.model.client import RegistryClient
+from warmstart.model.messages import Commit, LeaseRequest, PublishReport
 from warmstart.reasons import Publication
-from warmstart_agent import cache_use, hook_messages, loans
+from warmstart_agent.pod import hook_messages
+from warmstart_agent.pod.state import Plan, PublishTask
+from warmstart_agent.pod.workspace import Workspace
 from warmstart_agent.publish import file_selection
-from warmstart_agent.state import Plan, PublishTask
-from warmstart_agent.workspace import Workspace
+from warmstart_agent.restore import loans
 from warmstart_hook import layout
 from warmstart_hook.cache.families import family_of
 from warmstart_hook.messages import Inspect
@@ -47,11 +50,7 @@ class Publisher:
         blobs, files = self._registry.blobs(lease.key, generation), _reduced(files) if lease.reduced else files
         digest, manifest = file_selection.with_access(self._start, lambda: pack(files, blobs))
         self._workspace.inventory.save(generation, manifest)
-        is_blind = plan.lender is not None and not cache_use.keeps_access_times(self._workspace.path)
-        blind = plan.source.build.blind_borrowings + is_blind if plan.source and (is_blind or not plan.lender) else 0
-        self._registry.commit(
-            Commit(lease.key, generation, replace(self._task.publisher, manifest=digest, blind_borrowings=blind))
-        )
+        self._registry.commit(Commit(lease.key, generation, replace(task.publisher, manifest=digest)))
         detail, seconds = f"{len(manifest.files)} files as generation {generation}", round(time.monotonic() - began, 3)
         return PublishReport(
             plan.start, lease.key, Publication.PUBLISHED, detail, seconds, manifest.stored
@@ -70,7 +69,7 @@ class Publisher:
         )
         if SharedDir(tree.name, self._workspace.shared).read(layout.OWNER) != plan.start.encode():
             raise FileChangedError("the engine restarted before its cache was published")
-        if plan.lender and cache_use.keeps_access_times(self._workspace.path):
+        if plan.lender and not os.statvfs(tree).f_flag & os.ST_NOATIME:
             files = loans.without_unused(files, self._workspace.inventory.changed(plan.lender.generation, files))
         return files
 
@@ -95,13 +94,13 @@ class Publisher:
         return [found for found in files if found not in doubtful and loans.kernel_of(found) not in unfinished]
 
     def _written_since(self, moment: float, files: list[ScannedFile]) -> list[ScannedFile]:
-        """Restored files have another machine's times, so they are told by name."""
+        """Returns the files written since then. Restored ones have another machine's times, and are told by name."""
         later = [found for found in files if found.mtime_ns / 1e9 > moment]
         parent = self._task.parent or (self._plan.lender.generation if self._plan.lender else None)
         return self._workspace.inventory.changed(parent, later) if parent else later
 
     def _is_named_by_its_inputs(self, found: ScannedFile) -> bool:
-        """Of torch.compile's files, only the model's own graphs are not, and those are compiled in the warm-up."""
+        """Whether the file's name says all that shaped it. That is not so for the model's own graphs."""
         family = family_of(found.path)
         return family is not None and (family.can_be_lent or (family.torch_compile and not self._task.has_new_graphs))
 

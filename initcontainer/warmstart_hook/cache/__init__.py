@@ -1,1 +1,1 @@
-"""The cache folder that the engine uses."""
+"""Which caches there are, and the variables that point each library at its own."""

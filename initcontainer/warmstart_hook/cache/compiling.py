@@ -39,7 +39,7 @@ def seconds() -> float:
 
 
 def words(args: Any) -> list[str]:
-    """A command as `subprocess` takes it."""
+    """Splits a command, in any form that `subprocess` takes, into its words."""
     return args.split() if isinstance(args, str) else list(map(os.fsdecode, args))
 
 
@@ -97,7 +97,10 @@ class UnsharedKernelWatch:
         return within in families.VARIABLES.values() or families.family_of(within + "/") is not None
 
     def _is_new(self, path: str) -> bool:
-        """Both times must be new: a copied file can have any mtime, and a new hard link changes an old file's ctime."""
+        """Whether the file was written since the launch.
+
+        Both times must be new: a copied file can have any mtime, and a new hard link changes an old file's ctime.
+        """
         try:
             info = os.lstat(path)
         except OSError:

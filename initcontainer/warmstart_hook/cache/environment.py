@@ -1,4 +1,4 @@
-"""Points each library's cache variable into the shared folder, and undoes that."""
+"""Points each library's cache variable into the shared folder. Child processes inherit that."""
 
 from __future__ import annotations
 
@@ -6,22 +6,24 @@ import os
 
 from warmstart_hook.cache.families import SWITCHES, VARIABLES
 
+# Holds the shared folder, once the variables' original values are saved behind the prefix below.
 _MOVED = "WARMSTART_MOVED"
 _WAS = "WARMSTART_WAS_"
 _CHANGED = (*VARIABLES, *SWITCHES)
 
 
-def redirect_once(tree: str) -> None:
-    """Does nothing in a child process, since the engine may have changed the variables for it."""
-    if os.environ.get(_MOVED) != tree:
-        os.environ[_MOVED] = tree
+def is_redirected(root: str) -> bool:
+    """Whether this process, or one that it descends from, has called `redirect`."""
+    return os.environ.get(_MOVED) == root
+
+
+def redirect(root: str, tree: str) -> None:
+    """Points every cache variable into `tree`, a folder within the shared one."""
+    if not is_redirected(root):
         os.environ.update({_WAS + name: os.environ[name] for name in _CHANGED if name in os.environ})
-        redirect(tree)
-
-
-def redirect(tree: str) -> None:
+        os.environ[_MOVED] = root
     for name, folder in VARIABLES.items():
-        os.environ[name] = os.path.join(tree, folder)
+        os.environ[name] = os.path.join(root, tree, folder)
     for name in SWITCHES:
         os.environ.setdefault(name, "1")
 
@@ -33,11 +35,12 @@ def own_variables() -> list[str]:
 
 
 def original(name: str) -> str | None:
-    return os.environ.get(_WAS + name)
+    """The value that a variable would have without warmstart."""
+    return os.environ.get(_WAS + name if _MOVED in os.environ else name)
 
 
 def restore() -> None:
-    """Gives the variables their original values, for a start that warmstart skips."""
+    """Undoes `redirect`, for a start that turns out to be skipped."""
     for name in _CHANGED:
         value = original(name)
         if value is None:

@@ -12,21 +12,8 @@ FLASHINFER = "flashinfer/.cache/flashinfer"
 # A path belongs to the first family that has it.
 FAMILIES = (
     *(family for engine in adapter.engines() for family in engine.families),
-    Family(
-        "Inductor",
-        ("inductor",),
-        {"TORCHINDUCTOR_CACHE_DIR": "inductor"},
-        torch_compile=True,
-        entries=("fxgraph/*/*", "aotautograd/*", "??/*", "triton/*/*"),
-    ),
-    Family(
-        "Triton",
-        ("triton",),
-        {"TRITON_CACHE_DIR": "triton"},
-        default_folder="~/.triton/cache",
-        entries=("*",),
-        can_be_lent=True,
-    ),
+    Family("Inductor", ("inductor",), {"TORCHINDUCTOR_CACHE_DIR": "inductor"}, torch_compile=True),
+    Family("Triton", ("triton",), {"TRITON_CACHE_DIR": "triton"}, can_be_lent=True),
     Family("FlashInfer's own autotuning", (FLASHINFER + "/autotune",), single_rank=True),
     Family("FlashInfer JIT", (FLASHINFER,), {"FLASHINFER_WORKSPACE_BASE": "flashinfer"}, can_be_lent=True),
     Family("FlashInfer's DeepGEMM", ("trtllm_deep_gemm/cache",), {"TRTLLM_DG_CACHE_DIR": "trtllm_deep_gemm"}),

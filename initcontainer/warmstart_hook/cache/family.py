@@ -19,8 +19,7 @@ class Family:
         required_files: tuple[str, ...] = (),
         can_be_lent: bool = False,
         early_suffix: str = "",
-        default_folder: str = "",
-        entries: tuple[str, ...] = (),
+        in_cache_home: str = "",
     ) -> None:
         self.name = name
         self.folders = folders
@@ -40,7 +39,5 @@ class Family:
         # Set if the engine reads this cache before the key is known, and itself checks that each file is current.
         # Files with this suffix are then restored ahead of the rest, into a folder that the cache links to.
         self.early_suffix = early_suffix
-        # Where the library keeps its cache if its variable is unset, and patterns for the entries within that. Each is
-        # named by its own inputs and works wherever it lies, so those that an image or a volume holds can be linked.
-        self.default_folder = default_folder
-        self.entries = entries
+        # For torch.compile's graphs: where they lie within ~/.cache if the variable is unset.
+        self.in_cache_home = in_cache_home

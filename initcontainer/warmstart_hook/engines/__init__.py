@@ -1,1 +1,1 @@
-"""One folder for each inference engine, and the code that they share. See `warmstart_hook.adapter`."""
+"""One folder for each inference engine. See `warmstart_hook.adapter`."""

@@ -111,7 +111,7 @@ class Admin:
         return [result for cache in chosen for result in self._act(cache, request)]
 
     def _rotate(self) -> SigningKeys:
-        """Also signs every document with the new key, so that the old one can be distrusted without losing entries."""
+        """Switches to the next key and signs every document with it, so that the old one can be distrusted."""
         keys, caches = signing_keys.rotate(self._kube, self._settings), self._caches
         caches.refresh()
         faults = list(caches.unreadable.values())
@@ -140,7 +140,7 @@ class Admin:
         return [*retention.collect(registry, scopes, dry_run=request.dry_run, untrusted=request.untrusted)]
 
     def _change(self, cache: Cache, scope: Scope, request: Quarantine | Release | Pin | Delete) -> None:
-        """The entry is mirrored at once. Its borrowers follow with the controller's next listing."""
+        """Changes one entry, and mirrors it at once. Its borrowers follow with the controller's next listing."""
         registry, key = cache.registry, request.key
         self.changed.add(cache.name)
         match request:

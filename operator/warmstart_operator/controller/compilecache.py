@@ -171,7 +171,7 @@ class CompileCaches:
 
 
 def _is_up(state: _State) -> bool | None:
-    """None while that is not known, or does not matter."""
+    """Whether the store works. None while that is not known, or does not matter."""
     if state.store is None:
         return False if state.spec_problem else None
     if state.store.cache.spec.mode is Mode.OFF or state.store.ready.status == "Unknown":

@@ -26,7 +26,7 @@ def condition(kind: str, update: ConditionUpdate, before: Json) -> Condition:
 
 
 def write(kube: Kube, workload: Workload, kind: str, update: ConditionUpdate | None) -> None:
-    """None removes the condition. Makes no request if the condition is as it should be."""
+    """Sets a workload's condition. None removes the condition. Makes no request if the condition is as it should be."""
     subject, before = workload.subject, workload.conditions.get(kind, {})
     wanted = msgspec.to_builtins(condition(kind, update, before)) if update else {}
     if wanted.items() <= before.items() and bool(wanted) == bool(before):

@@ -14,8 +14,8 @@ from warmstart_operator.controller.store_sync import EntryRef
 from warmstart_operator.controller.stuck_agents import StuckAgents
 from warmstart_operator.controller.validation import ValidationJobs
 from warmstart_operator.controller.workload_status import WorkloadStatus
+from warmstart_operator.kube import watch
 from warmstart_operator.kube.client import Kube
-from warmstart_operator.kube.watch import Watch
 from warmstart_operator.metrics.collectors import ControllerMetrics
 from warmstart_operator.settings import Settings
 from warmstart_operator.workqueue import WorkQueue
@@ -60,7 +60,7 @@ class Dispatcher:
             *(self._prewarm_queue, self._stuck_queue, self._sweep_queue),
         ]
         # kopf could watch Secrets only in all namespaces, for which the controller has no right.
-        self._secrets = Watch(kube, "secrets", settings.namespace, self._secret_changed)
+        watch.names(kube, "secrets", settings.namespace, self._secret_changed)
         self._stuck_queue.add(self._image)
         self._sweep_queue.add("missed deletions", _SWEEP_SECONDS)
 
@@ -73,7 +73,6 @@ class Dispatcher:
     def close(self) -> None:
         if self._commands:
             self._commands.close()
-        self._secrets.stop()
         for queue in self._queues:
             queue.close()
 
@@ -97,7 +96,7 @@ class Dispatcher:
                     self._job_changed(found.ref, found.job)
 
     def reported(self, pod: Pod) -> None:
-        """The pod has reported a start or a publish, so its key's entry has probably changed."""
+        """Queues a look at the entry of a pod that has reported a start or a publish."""
         self._caches.note_report(pod.cache, EntryRef(pod.subject.namespace, pod.key))
         self._cache_queue.add(pod.cache, _BATCH_SECONDS)
 

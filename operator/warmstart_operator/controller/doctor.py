@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from warmstart.admin import actions
 from warmstart.admin.actions import Finding, attempt
 from warmstart.errors import WarmstartError
+from warmstart.model.reports import StartSummary
 from warmstart.policy import Mode
 from warmstart.reasons import Reason
 from warmstart.registry.paths import SHARED_SCOPE, Scope
@@ -23,7 +24,6 @@ from warmstart_operator.caches import Cache
 from warmstart_operator.injection import pauses
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Kube
-from warmstart_operator.kube.start_status import StartStatus
 from warmstart_operator.settings import Settings
 
 FIX_IT = "Correct that. The operator picks up the change by itself."
@@ -53,7 +53,7 @@ def installation_checks(kube: Kube, settings: Settings, ca_bundle: str) -> list[
         cut_off = {
             f"{pods.workload(pod)} in {pod['metadata']['namespace']}"
             for pod in kube.items("pods", None, metadata_only=True, labelSelector=f"{names.INJECTED}=true")
-            if (start := start_status.read(pod, names.START, StartStatus))
+            if (start := start_status.read(pod, names.START, StartSummary))
             and start.reason is Reason.GATEWAY_UNREACHABLE
         }
         if cut_off:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from warmstart.model.messages import PublishReport
+from warmstart.model.reports import StartSummary
 from warmstart.reasons import Outcome, Reason
 from warmstart_operator.api import names
-from warmstart_operator.controller import silence
-from warmstart_operator.controller.silence import ReportDeadline
+from warmstart_operator.controller import report_deadline
+from warmstart_operator.controller.report_deadline import ReportDeadline
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Json, dig, unix_time
 from warmstart_operator.kube.events import EventTarget
-from warmstart_operator.kube.start_status import Skip, StartStatus
+from warmstart_operator.kube.start_status import Skip
 
 
 class WorkloadRef(NamedTuple):
@@ -50,7 +51,7 @@ class Pod:
 
     @classmethod
     def of(cls, body: Json) -> "Pod":
-        start, annotations = start_status.read(body, names.START, StartStatus), pods.annotations(body)
+        start, annotations = start_status.read(body, names.START, StartSummary), pods.annotations(body)
         reported = start or start_status.read(body, names.PUBLISHED, PublishReport)
         agent: Json = next((c for c in body["spec"].get("initContainers") or [] if c["name"] == names.AGENT), {})
         skip = start_status.skip_of(body)
@@ -69,7 +70,7 @@ class Pod:
             agent_image=sys.intern(agent.get("image", "")),
             agent_is_stuck=pods.agent_is_stuck(body),
             agent_has_started=bool(pods.container_status(body, names.AGENT).get("started")),
-            deadline=None if skip or pods.is_leaving(body) else silence.deadline(body, start),
+            deadline=None if skip or pods.is_leaving(body) else report_deadline.deadline(body, start),
             created_at=unix_time(body["metadata"]["creationTimestamp"]),
         )
 

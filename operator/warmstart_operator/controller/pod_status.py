@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
+from warmstart.model.reports import StartSummary
 from warmstart.reasons import Outcome
 from warmstart_operator.api import names
 from warmstart_operator.controller.index import Index, Pod, WorkloadRef
 from warmstart_operator.kube import start_status
 from warmstart_operator.kube.client import Kube
-from warmstart_operator.kube.start_status import StartStatus
 
 # A report that met an outage of the API server comes again within this time of its end.
 _RESEND_SECONDS = 12
@@ -27,12 +27,12 @@ class PodRef(NamedTuple):
         return f"{self.ref.namespace}/{self.name}"
 
 
-def status_for(pod: Pod, now: float) -> StartStatus | None:
+def status_for(pod: Pod, now: float) -> StartSummary | None:
     if pod.skip and not pod.outcome:
-        return StartStatus(Outcome.SKIPPED, pod.skip.reason, pod.skip.message, at=now)
+        return StartSummary(Outcome.SKIPPED, pod.skip.reason, pod.skip.message, at=now)
     if pod.deadline and now >= pod.deadline.at:
         reason = pod.deadline.reason
-        return StartStatus(Outcome.SKIPPED, reason, reason.sentence(pod.deadline.evidence), at=now)
+        return StartSummary(Outcome.SKIPPED, reason, reason.sentence(pod.deadline.evidence), at=now)
     return None
 
 

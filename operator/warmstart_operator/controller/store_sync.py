@@ -100,7 +100,7 @@ class StoreSync:
         return self.cache.registry.catalog.entries(with_builds(self.cache.scopes(others)))
 
     def _read(self, reported: Iterable[EntryRef]) -> list[Entry]:
-        """Whoever may edit a pod can put any key in its annotation, so each is checked."""
+        """Reads the entries that pods name. Whoever may edit a pod can put any key there, so each is checked."""
         cache = self.cache
         valid = [ref for ref in reported if KEY_PATTERN.fullmatch(ref.key) and cache.allows(ref.namespace)]
         return [cache.registry.entry(*each) for each in {(cache.scope(ref.namespace), ref.key) for ref in valid}]

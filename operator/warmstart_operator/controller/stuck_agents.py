@@ -80,7 +80,7 @@ class StuckAgents:
             events.emit(self._kube, subject, "stuck", "WarmstartStuck", message, warning=True)
 
     def _will_be_replaced(self, namespace: str, owner: Json) -> bool:
-        """An evicted pod counts as one of its Job's failures."""
+        """Whether the owner will make another pod. An evicted pod counts as one of its Job's failures."""
         if (kind := (owner.get("apiVersion"), owner.get("kind"))) != ("batch/v1", "Job"):
             return kind in _REPLACING
         job = self._kube.get("jobs", namespace, owner["name"]) or {}

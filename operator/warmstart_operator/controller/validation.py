@@ -94,7 +94,7 @@ class ValidationJobs:
         return None
 
     def _create_from_template(self, label: str, workload: Workload, key: str, candidate: Generation) -> float:
-        """For a workload that was scaled to zero. Its own selectors choose the node."""
+        """Creates the Job for a workload that was scaled to zero. Its own selectors choose the node."""
         body = self._kube.get(workload.resource, candidate.namespace, workload.subject.name)
         template = dig(body, "spec", "template")
         if not template or names.CACHE not in pods.annotations(template):

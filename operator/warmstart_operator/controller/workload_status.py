@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from warmstart.reasons import Outcome, Reason
 from warmstart_operator.api import names
-from warmstart_operator.controller import conditions, held_quota, silence
+from warmstart_operator.controller import conditions, held_quota, report_deadline
 from warmstart_operator.controller.conditions import ConditionUpdate
 from warmstart_operator.controller.index import Index, Pod, Workload, WorkloadRef
 from warmstart_operator.kube.client import Kube
@@ -25,7 +25,7 @@ _MISPLACED = (
 
 
 def summarize(workload: Workload, pods: Sequence[Pod], missed: int) -> ConditionUpdate | None:
-    """`missed` is the number of its pods that the webhook never saw."""
+    """Returns the workload's Warm condition. `missed` is the number of its pods that the webhook never saw."""
     if workload.misplaced:
         return ConditionUpdate("False", "AnnotationMisplaced", _MISPLACED.format(workload.subject.kind), warning=True)
     if not workload.annotated:
@@ -68,7 +68,9 @@ class WorkloadStatus:
         elif (wait := self._missing_since.setdefault(ref, time.monotonic()) + _SETTLE_SECONDS - time.monotonic()) > 0:
             return wait
         self._uninjected.set(ref, _uninjected(pods, missed))
-        self._silent.set(ref, Counter(pod.reason for pod in pods if pod.reason and pod.reason in silence.REASONS))
+        self._silent.set(
+            ref, Counter(pod.reason for pod in pods if pod.reason and pod.reason in report_deadline.REASONS)
+        )
         if workload is None:
             return None
         update, is_short = summarize(workload, pods, missed), workload.annotated and workload.lacks_pods

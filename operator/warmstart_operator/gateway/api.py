@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from warmstart.errors import RefusedError, StoreError, WarmstartError
 from warmstart.model.messages import (
@@ -19,11 +20,10 @@ from warmstart.model.messages import (
     LinkRequest,
     Problem,
     PublishReport,
-    Receipt,
-    Report,
 )
+from warmstart.model.reports import Failed, Miss, Receipt, Report, StartSummary, mark_of
 from warmstart.policy import Mode
-from warmstart.reasons import Outcome, Reason
+from warmstart.reasons import Reason
 from warmstart.registry.session import Session
 from warmstart.rules import blame
 from warmstart_operator.api import names
@@ -31,7 +31,6 @@ from warmstart_operator.caches import Caches
 from warmstart_operator.gateway.auth import AuthenticatedPod, UnknownCallerError
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Kube, KubeError
-from warmstart_operator.kube.start_status import StartStatus
 from warmstart_operator.metrics.collectors import GatewayMetrics
 
 log = logging.getLogger("warmstart")
@@ -107,7 +106,7 @@ class Api:
         return result
 
     def _report(self, who: AuthenticatedPod, report: Report) -> Receipt:
-        if report.outcome is Outcome.FAILED or report.stop or report.bad_answer:
+        if isinstance(report, Failed) or mark_of(report) or (isinstance(report, Miss) and report.bad_answer):
             pod = self._kube.get("pods", who.pod.namespace, who.pod.name)
             if pod is None or pod["metadata"]["uid"] != who.pod.uid or pods.is_leaving(pod):
                 report = blame.excuse(report)
@@ -126,19 +125,8 @@ class Api:
         return receipt
 
     def _announce(self, who: AuthenticatedPod, report: Report, receipt: Receipt) -> None:
-        status = StartStatus(
-            outcome=report.outcome,
-            reason=report.reason,
-            message=receipt.message,
-            key=receipt.key or report.key,
-            start=report.start,
-            at=round(time.time(), 3),
-            differences=receipt.differences[:_DIFFERENCES_SHOWN],
-            generation=report.generation or "",
-            timings=report.timings if report.timings.phases() else None,
-            cold=report.cold,
-            trace=report.error,
-        )
+        shown = replace(receipt, differences=receipt.differences[:_DIFFERENCES_SHOWN])
+        status = StartSummary.of(report, shown, who.pod.name, time.time())
         self._annotate(who, names.START, status)
         if start_status.emit_start(self._kube, who.pod, status):
             self._metrics.start(who.caller, report)
@@ -148,7 +136,7 @@ class Api:
         if start_status.emit_publication(self._kube, who.pod, report):
             self._metrics.publish(who.caller, report)
 
-    def _annotate(self, who: AuthenticatedPod, name: str, value: StartStatus | PublishReport) -> None:
+    def _annotate(self, who: AuthenticatedPod, name: str, value: StartSummary | PublishReport) -> None:
         try:
             start_status.annotate(self._kube, who.pod, name, value)
         except KubeError as error:

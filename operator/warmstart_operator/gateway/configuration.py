@@ -12,8 +12,8 @@ from warmstart_operator.caches import Caches
 from warmstart_operator.gateway import store_credentials
 from warmstart_operator.gateway.tls import WEBHOOKS, Tls
 from warmstart_operator.injection import pauses
+from warmstart_operator.kube import watch
 from warmstart_operator.kube.client import Kube
-from warmstart_operator.kube.watch import Watch
 from warmstart_operator.settings import Settings
 from warmstart_operator.workqueue import WorkQueue, backoff
 
@@ -38,7 +38,6 @@ class Configuration:
         self._kube = kube
         self._settings = settings
         self._queue = WorkQueue("load", self._load)
-        self._watches: list[Watch] = []
         self._loaded: set[_Part] = set()
         self._webhook_awaited_until = time.monotonic() + _WEBHOOK_GRACE_SECONDS
         self._unresolved = 0
@@ -46,18 +45,14 @@ class Configuration:
 
     def watch(self) -> Self:
         kube, settings, add = self._kube, self._settings, self._queue.add
-        self._watches = [
-            Watch(kube, CACHES, None, lambda _: add(_Part.CACHES)),
-            Watch(kube, "secrets", settings.namespace, self._secret_changed),
-            Watch(kube, "configmaps", settings.namespace, lambda _: add(_Part.PAUSES), settings.state_config_map),
-            Watch(kube, WEBHOOKS, None, lambda _: add(_Part.TLS), settings.name),
-        ]
+        watch.names(kube, CACHES, None, lambda _: add(_Part.CACHES))
+        watch.names(kube, "secrets", settings.namespace, self._secret_changed)
+        watch.names(kube, "configmaps", settings.namespace, lambda _: add(_Part.PAUSES), settings.state_config_map)
+        watch.names(kube, WEBHOOKS, None, lambda _: add(_Part.TLS), settings.name)
         return self
 
     def close(self) -> None:
         self._queue.close()
-        for watch in self._watches:
-            watch.stop()
 
     def problems(self) -> list[str]:
         waiting = [f"{part} are not loaded yet" for part in _Part if part not in self._loaded]
@@ -95,7 +90,7 @@ class Configuration:
         else:
             if await asyncio.to_thread(self.tls.refresh):
                 self._webhook_awaited_until = 0
-            self._unresolved = 0 if self.tls.wiring.address else self._unresolved + 1
+            self._unresolved = 0 if self.tls.gateway.address else self._unresolved + 1
             again = backoff(self._unresolved) if self._unresolved else _RENEWAL_CHECK_SECONDS
         self._loaded.add(part)
         return again

@@ -22,7 +22,10 @@ class ConnectedPods:
         self._latest = 0.0
 
     def add(self, pod: Json) -> None:
-        """If the write fails, the next review of the pod's token repeats it."""
+        """Notes on the pod that its agent has connected.
+
+        If the write fails, the next review of the pod's token repeats it.
+        """
         if names.CONNECTED not in pods.annotations(pod):
             self._latest = time.time()
             self._writer.submit(self._write, pods.subject(pod), self._latest)

@@ -37,7 +37,10 @@ class Lanes:
         self._lanes = WeakValueDictionary[str, _Lane]()
 
     async def run(self, namespace: str, work: Callable[[], T]) -> T:
-        """If the caller is cancelled while it waits for its turn, the work is dropped."""
+        """Runs the work in the lane's turn.
+
+        If the caller is cancelled while it waits for its turn, the work is dropped.
+        """
         lane = self._lanes.setdefault(namespace, _Lane())
         has_backlog = lane.turn.locked() or bool(lane.running)
         async with lane.turn:

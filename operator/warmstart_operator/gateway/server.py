@@ -18,6 +18,7 @@ from warmstart_operator.gateway.auth import Authenticator
 from warmstart_operator.gateway.configuration import Configuration
 from warmstart_operator.gateway.lanes import Lanes
 from warmstart_operator.gateway.namespace_limits import LimitsReader
+from warmstart_operator.injection.fit import NamespaceLimits
 from warmstart_operator.kube.client import Json, Kube
 from warmstart_operator.metrics import endpoint
 from warmstart_operator.metrics.collectors import GatewayMetrics
@@ -63,11 +64,14 @@ class Gateway:
             keepalive_timeout=_IDLE_SECONDS,
             handler_cancellation=True,  # A request that is still queued when its agent gives up is dropped.
         )
-        with closing(configuration.watch()), closing(self._limits.watch()):
+        self._limits.watch()
+        with closing(configuration.watch()):
             await runner.setup()
             context = configuration.tls.context
             await web.TCPSite(runner, settings.address, settings.https_port, ssl_context=context, backlog=1024).start()
-            monitor = await endpoint.serve(settings, configuration.problems, self._metrics.render)
+            monitor = await endpoint.serve(
+                settings, lambda: [*configuration.problems(), *self._limits.problems()], self._metrics.render
+            )
             await stop.wait()
             await runner.cleanup()
             await monitor.cleanup()
@@ -78,12 +82,12 @@ class Gateway:
             review = msgspec.json.decode(await request.read(), type=Json)
         except (ValueError, RecursionError):
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview") from None
-        limits = None
+        limits = NamespaceLimits()
         if (name := admission.cache_named(review)) is not None:
             reading = self._limits.read(str(review["request"].get("namespace")), review["request"]["object"])
             limits, _ = await asyncio.gather(reading, configuration.look_for(name))
-        caches, wiring = configuration.caches, configuration.tls.wiring
-        answer, result = admission.admit(review, caches, wiring, configuration.pauses, limits)
+        caches, gateway = configuration.caches, configuration.tls.gateway
+        answer, result = admission.admit(review, caches, gateway, configuration.pauses, limits)
         self._metrics.admission(time.perf_counter() - began, result)
         return web.Response(body=msgspec.json.encode(answer), content_type="application/json")
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from warmstart.errors import WarmstartError
 from warmstart_operator.gateway import certificates
-from warmstart_operator.injection.pod_patch import Wiring
+from warmstart_operator.injection.pod_patch import GatewayAddress
 from warmstart_operator.kube.client import STRATEGIC, Kube, KubeError, secret_data, with_data
 from warmstart_operator.settings import Settings
 
@@ -23,21 +23,21 @@ class Tls:
         self._kube = kube
         self._settings = settings
         self._leaf = b""
-        self.wiring = Wiring(settings)
+        self.gateway = GatewayAddress(settings)
         self.context = self._current = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         # Each handshake takes the latest context, so a renewal needs no restart.
         self.context.sni_callback = lambda connection, *_: setattr(connection, "context", self._current)
 
     def refresh(self) -> bool:
         """Returns whether the webhook is registered."""
-        address = self.wiring.address
+        address = self.gateway.address
         with suppress(OSError):
             address = address or str(socket.getaddrinfo(self._settings.host, 443)[0][4][0])
         hosts = [self._settings.host, *filter(None, [address])]
         data = self._supplied() if self._settings.supplied_tls_secret else self._secret(hosts)
         if data["tls.crt"] != self._leaf:
             self._current, self._leaf = _server_context(data), data["tls.crt"]
-        self.wiring = Wiring(self._settings, data["ca.crt"].decode(), address)
+        self.gateway = GatewayAddress(self._settings, data["ca.crt"].decode(), address)
         return self._register(base64.b64encode(data["ca.crt"]).decode())
 
     def _supplied(self) -> dict[str, bytes]:
@@ -54,7 +54,10 @@ class Tls:
         return data
 
     def _secret(self, hosts: list[str]) -> dict[str, bytes]:
-        """If replicas renew at the same time, one wins. The others fail here, and find its certificates on retry."""
+        """Reads the certificates, and renews them if that is due.
+
+        If replicas renew at the same time, one wins. The others fail here, and find its certificates on retry.
+        """
         namespace, name = self._settings.namespace, self._settings.tls_secret
         secret = self._kube.get("secrets", namespace, name)
         stored = secret_data(secret or {})
@@ -87,7 +90,7 @@ def _server_context(data: dict[str, bytes]) -> ssl.SSLContext:
 
 
 def _shake_hands(server: ssl.SSLContext, client: ssl.SSLContext, host: str) -> None:
-    """In memory, as far as the client's check of the certificate."""
+    """Tries a handshake in memory, as far as the client's check of the certificate."""
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
     ends = client.wrap_bio(down, up, server_hostname=host), server.wrap_bio(up, down, server_side=True)
     for end in ends * 2:

@@ -19,7 +19,7 @@ from warmstart_operator.settings import Settings
 _CONTAINERS = {names.AGENT, names.RECORDER}
 _VOLUMES = {names.VOLUME, names.TOKEN_VOLUME, names.SHELL_VOLUME}
 _MESH_PROXIES = ("istio-proxy", "linkerd-proxy", "kuma-sidecar", "consul-dataplane")
-_STOPS_THE_POD = (Reason.DOES_NOT_FIT, Reason.LIMITS_UNKNOWN, Reason.INJECTION_PAUSED)
+_STOPS_THE_POD = (Reason.DOES_NOT_FIT, Reason.INJECTION_PAUSED)
 # The cluster autoscaler keeps a node whose pod has an emptyDir on disk, unless this annotation lists it.
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _CACHE_BYTES = Limits().max_bytes
@@ -27,7 +27,7 @@ _NO_LIMITS = NamespaceLimits()
 
 
 @dataclass(frozen=True)
-class Wiring:
+class GatewayAddress:
     """How pods find the gateway."""
 
     settings: Settings
@@ -47,20 +47,24 @@ class Wiring:
 
 
 def inject(
-    pod: Json, wiring: Wiring, wait_seconds: int, cache_bytes: int = _CACHE_BYTES, limits: NamespaceLimits = _NO_LIMITS
+    pod: Json,
+    gateway: GatewayAddress,
+    wait_seconds: int,
+    cache_bytes: int = _CACHE_BYTES,
+    limits: NamespaceLimits = _NO_LIMITS,
 ) -> list[Json]:
-    """Raises RefusedError for a pod that must be left alone."""
+    """Returns the patch that adds the agent. Raises RefusedError for a pod that must be left alone."""
     spec = pod["spec"]
     if (at := _agent_index(spec)) is not None:  # It is a copy, or other webhooks have changed it since.
         if spec["initContainers"][at].get("restartPolicy") != "Always":
             raise RefusedError("", Reason.SIDECAR_STRIPPED)
         if why := fit.obstacle(without_agent(spec), spec, limits):
             raise RefusedError(why, Reason.DOES_NOT_FIT)
-        return [*_rewire(spec, at, wiring), *_mark(pod)]
+        return [*_rewire(spec, at, gateway), *_mark(pod)]
     engine = pods.choose_engine(pod)
     _check(spec, engine)
-    for size in sizing.sizes(pod, engine, wiring.settings.agent_resources, cache_bytes, limits):
-        injected = _with_agent(pod, engine, wiring, wait_seconds, size)
+    for size in sizing.sizes(pod, engine, gateway.settings.agent_resources, cache_bytes, limits):
+        injected = _with_agent(pod, engine, gateway, wait_seconds, size)
         if not (why := fit.obstacle(spec, injected, limits)):
             return [*_changes(spec, injected), *_mark(pod)]
     if "ephemeral-storage" in why:
@@ -69,7 +73,10 @@ def inject(
 
 
 def skip(pod: Json, refusal: RefusedError) -> list[Json]:
-    """An agent that is there already stays, unless it would keep the pod from running."""
+    """Returns the patch that says why the pod gets no agent.
+
+    An agent that is there already stays, unless it would keep the pod from running.
+    """
     spec = pod["spec"]
     if (at := _agent_index(spec)) is None:
         return _mark(pod, refusal)
@@ -79,13 +86,13 @@ def skip(pod: Json, refusal: RefusedError) -> list[Json]:
     return [*_changes(spec, plain), *_mark(pod, refusal)]
 
 
-def _with_agent(pod: Json, engine: Json, wiring: Wiring, wait_seconds: int, size: Size) -> Json:
+def _with_agent(pod: Json, engine: Json, gateway: GatewayAddress, wait_seconds: int, size: Size) -> Json:
     spec = pod["spec"]
     own = spec.get("initContainers") or []
     env, hides_image = engine_env.with_hook(engine.get("env") or [], wait_seconds)
     # Kubernetes expands `$(…)` in a variable's value, so `$` is escaped as `$$`.
-    variables = {**wiring.variables(spec), layout.ROLE_VARIABLE: pods.role(pod).replace("$", "$$")}
-    added, volumes = [sidecar.agent(spec, engine, wiring.settings, variables, size.agent)], [*sidecar.VOLUMES]
+    variables = {**gateway.variables(spec), layout.ROLE_VARIABLE: pods.role(pod).replace("$", "$$")}
+    added, volumes = [sidecar.agent(spec, engine, gateway.settings, variables, size.agent)], [*sidecar.VOLUMES]
     if hides_image:
         added[0]["volumeMounts"].append(sidecar.SHELL_MOUNT)
         added.append(sidecar.recorder(engine, size.recorder))
@@ -95,7 +102,7 @@ def _with_agent(pod: Json, engine: Json, wiring: Wiring, wait_seconds: int, size
     at = max((place + 1 for place, each in enumerate(earlier) if each.get("name") in _MESH_PROXIES), default=0)
     hooked = {**engine, "env": env, "volumeMounts": [*(engine.get("volumeMounts") or []), sidecar.ENGINE_MOUNT]}
     secrets = spec.get("imagePullSecrets") or []
-    more = [{"name": name} for name in wiring.settings.agent_pull_secrets if {"name": name} not in secrets]
+    more = [{"name": name} for name in gateway.settings.agent_pull_secrets if {"name": name} not in secrets]
     return {
         **spec,
         "containers": _replaced(spec["containers"], engine, hooked),
@@ -159,9 +166,9 @@ def _check(spec: Json, engine: Json) -> None:
         raise RefusedError(", ".join(clashes), Reason.NAME_CLASH)
 
 
-def _rewire(spec: Json, at: int, wiring: Wiring) -> list[Json]:
+def _rewire(spec: Json, at: int, gateway: GatewayAddress) -> list[Json]:
     """Updates the gateway's URL and CA in a pod that is a copy of an injected one. All else stays as it is."""
-    wanted, env = wiring.variables(spec), spec["initContainers"][at].get("env") or []
+    wanted, env = gateway.variables(spec), spec["initContainers"][at].get("env") or []
     fresh = [{"name": e["name"], "value": wanted[e["name"]]} if wanted.get(e.get("name")) else e for e in env]
     return [] if fresh == env else [_set(f"/spec/initContainers/{at}/env", fresh)]
 

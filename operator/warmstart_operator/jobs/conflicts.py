@@ -28,7 +28,7 @@ def scheduler_in_the_way(pod: Json) -> str:
 
 
 def quota_in_the_way(kube: Kube, namespace: str, spec: Json) -> str:
-    """Even a pending pod holds quota, and no priority takes that back."""
+    """Names a quota that the Job would take from. Even a pending pod holds quota, whatever its priority."""
     taken = {name for name, amount in quotas.usage(spec).items() if amount} | {"count/jobs.batch"}
     for quota in quotas.applying(kube.items("resourcequotas", namespace), spec):
         if counted := sorted(taken & quotas.left(quota).keys()):

@@ -10,12 +10,12 @@ from msgspec import Struct
 from warmstart.errors import RefusedError
 from warmstart.model import keys
 from warmstart.model.messages import PublishReport
+from warmstart.model.reports import StartSummary
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.rules import blame
 from warmstart_operator.api import names
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Json, dig
-from warmstart_operator.kube.start_status import StartStatus
 
 # Fields that tie a pod to its place in a workload, or that admission fills in.
 _DROPPED = (
@@ -96,7 +96,7 @@ def why_not_alone(pod: Json, owner: Json | None = None) -> str:
 
 
 def job_for(template: Json, name: str, label: str, workload: str, seconds: int, expected: Expected | None) -> Json:
-    """The pod has none of the labels by which a Service would select it."""
+    """Returns a Job that runs a copy of the pod. The pod has none of the labels by which a Service would select it."""
     spec = {field: value for field, value in copy.deepcopy(template["spec"]).items() if field not in _DROPPED}
     _promote_engine(template, spec)
     spec["affinity"] = {"nodeAffinity": dig(spec, "affinity", "nodeAffinity")}
@@ -129,7 +129,7 @@ def engine_of(template: Json) -> Json:
 
 
 def _promote_engine(template: Json, spec: Json) -> None:
-    """An engine that is a native sidecar becomes the Job's container. The others would do the pod's work again."""
+    """Makes an engine that is a native sidecar the Job's only container, so that no other work runs again."""
     inits: list[Json] = spec.get("initContainers") or []
     if (engine := engine_of(template)) in inits:
         spec["initContainers"] = inits[: inits.index(engine)]
@@ -155,7 +155,7 @@ def progress(job: Json, its_pods: list[Json]) -> Progress:
 
 
 def _of_pod(pod: Json, expected: Expected | None) -> Progress:
-    start, container = start_status.read(pod, names.START, StartStatus), pods.engine(pod).get("name", "")
+    start, container = start_status.read(pod, names.START, StartSummary), pods.engine(pod).get("name", "")
     name = pod["metadata"]["name"]
     if start is None:
         return Progress(*_before_start(pod, pods.container_status(pod, container)), pod=name, container=container)
@@ -179,7 +179,7 @@ def _before_start(pod: Json, engine: Json) -> tuple[Stage, str]:
     return Stage.WAITING, f"The pod is starting: {trouble}; {where}" if trouble else "The pod is starting"
 
 
-def _of_start(pod: Json, start: StartStatus, expected: Expected | None) -> tuple[Stage, str]:
+def _of_start(pod: Json, start: StartSummary, expected: Expected | None) -> tuple[Stage, str]:
     message = f"{start.outcome} ({start.reason}): {start.message}"
     if start.reason in blame.WARM_FAILURES or start.reason is Reason.INTERRUPTED:
         return Stage.WAITING, message

@@ -80,25 +80,24 @@ class Kube:
             yield from page["items"] or []
             if not page["metadata"].get("continue"):
                 return
-            query["continue"] = page["metadata"]["continue"]
+            query |= {"continue": page["metadata"]["continue"], "resourceVersion": ""}
 
-    def version(self, resource: str, namespace: str | None, name: str) -> str:
-        """The resourceVersion from which to watch. With an old etcd, a watch without one fails."""
-        query, accept = {"limit": "1", **_named(name)}, _METADATA_ONLY.format("PartialObjectMetadataList")
-        return str(
-            self._json("GET", _path(resource, namespace), query=query, accept=accept)["metadata"]["resourceVersion"]
-        )
+    def listing(self, resource: str, namespace: str | None, name: str, metadata_only: bool) -> Json:
+        """Returns a whole list, with the resourceVersion from which to watch. An empty name means all objects."""
+        accept = _METADATA_ONLY.format("PartialObjectMetadataList") if metadata_only else _JSON
+        return self._json("GET", _path(resource, namespace), query=_named(name), accept=accept)
 
-    def watch(self, resource: str, namespace: str | None, name: str, version: str) -> urllib3.HTTPResponse:
-        """A stream of events, one a line, with metadata only. An empty name means all objects."""
-        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": "600", "resourceVersion": version}
-        query |= _named(name)
-        accept = _METADATA_ONLY.format("PartialObjectMetadata")
+    def watch(
+        self, resource: str, namespace: str | None, version: str, name: str, metadata_only: bool
+    ) -> urllib3.HTTPResponse:
+        """Returns a stream of events, one a line."""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version, **_named(name)}
+        accept = _METADATA_ONLY.format("PartialObjectMetadata") if metadata_only else _JSON
         with self._errors():  # A live connection brings a bookmark every minute.
             return self._request("GET", _path(resource, namespace), query=query, accept=accept, read_seconds=150)
 
     def create(self, resource: str, namespace: str | None, body: Json) -> Json | None:
-        """None if it exists already."""
+        """Creates the object. Returns None if it exists already."""
         return self._unless(409, "POST", _path(resource, namespace), body=body)
 
     def replace(self, resource: str, namespace: str | None, body: Json) -> Json:

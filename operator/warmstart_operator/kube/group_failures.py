@@ -3,7 +3,7 @@
 import hashlib
 import time
 
-from warmstart.registry.group_memory import FAILURE_SECONDS
+from warmstart.rules.blame import DAY
 from warmstart_operator.kube.client import Kube, dig
 from warmstart_operator.settings import Settings
 
@@ -18,21 +18,21 @@ class FailuresInConfigMap:
         self._kube = kube
         self._place = ("configmaps", settings.namespace, settings.failures_config_map)
 
-    def add(self, group: str) -> None:
-        resource, namespace, name = self._place
-        self._kube.create(resource, namespace, {"metadata": {"name": name}})
+    def add(self, name: str) -> None:
+        resource, namespace, config_map = self._place
+        self._kube.create(resource, namespace, {"metadata": {"name": config_map}})
         known, now = self._read(), time.time()
         newest_first = sorted(known, key=known.__getitem__, reverse=True)
         old = {each: None for rank, each in enumerate(newest_first) if known[each] < now or rank >= _KEPT}
-        self._kube.patch(*self._place, {"data": {**old, _name(group): str(round(now + FAILURE_SECONDS))}})
+        self._kube.patch(*self._place, {"data": {**old, _key(name): str(round(now + DAY))}})
 
-    def __contains__(self, group: str) -> bool:
-        return self._read().get(_name(group), 0) > time.time()
+    def __contains__(self, name: str) -> bool:
+        return self._read().get(_key(name), 0) > time.time()
 
     def _read(self) -> dict[str, int]:
         data = dig(self._kube.get(*self._place), "data") or {}
-        return {name: int(until) if until.isdecimal() else 0 for name, until in data.items()}
+        return {key: int(until) if until.isdecimal() else 0 for key, until in data.items()}
 
 
-def _name(group: str) -> str:
-    return hashlib.sha256(group.encode()).hexdigest()[:32]
+def _key(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:32]

@@ -7,7 +7,6 @@ import re
 from warmstart.errors import RefusedError
 from warmstart.model.messages import Caller
 from warmstart.reasons import Reason
-from warmstart.rules.pod_groups import ANY_POD
 from warmstart_operator.api import names
 from warmstart_operator.kube.client import Json, dig
 from warmstart_operator.kube.events import EventTarget
@@ -91,7 +90,6 @@ def workload(pod: Json) -> str:
 def caller(pod: Json) -> Caller:
     found, container = labels(pod), engine(pod)
     restarts = (container.get("restartPolicy") or pod["spec"].get("restartPolicy")) != "Never"
-    group = found.get(LWS + "group-index") or ("" if restarts else ANY_POD)
     revision = next(filter(None, map(found.get, _REVISION_LABELS)), None) or found.get(names.JOB, "")
     runs_once = not revision and not workload(pod).startswith("CronJob/")
     return Caller(
@@ -100,7 +98,8 @@ def caller(pod: Json) -> Caller:
         workload=workload(pod),
         revision=revision,
         member=next(filter(None, map(found.get, _MEMBER_LABELS)), ""),
-        group=group,
+        group=found.get(LWS + "group-index", ""),
+        is_replaced=not restarts,
         is_job=names.JOB in found,
         one_off_image=(container or pod["spec"]["containers"][0]).get("image", "") if runs_once else "",
     )

@@ -14,7 +14,7 @@ def applying(quotas: Iterable[Json], spec: Json) -> list[Json]:
 
 
 def usage(spec: Json) -> Amounts:
-    """By each name that a quota may have for a resource."""
+    """Returns what the pod takes, under each name that a quota may have for a resource."""
     overhead = resources.amounts(spec.get("overhead"))
     requests, limits = (
         {name: amount + overhead.get(name, 0) for name, amount in resources.of_pod(spec, kind).items()}

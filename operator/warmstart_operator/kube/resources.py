@@ -18,7 +18,7 @@ def amounts(quantities: Json | None) -> Amounts:
 
 
 def quantity(name: str, amount: Decimal) -> str:
-    """Rounded up to what Kubernetes can hold."""
+    """Spells an amount as Kubernetes does, rounded up to what that can hold."""
     if name == "cpu" and amount % 1:
         return f"{math.ceil(amount * 1000)}m"
     whole = math.ceil(amount)

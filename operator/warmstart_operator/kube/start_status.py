@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from warmstart.model.keys import Difference
-from warmstart.model.messages import PublishReport, Timings
-from warmstart.reasons import Outcome, Publication, Reason
+from warmstart.model.messages import PublishReport
+from warmstart.model.reports import StartSummary
+from warmstart.reasons import Publication, Reason
 from warmstart_operator.api import names
 from warmstart_operator.kube import events, pods
 from warmstart_operator.kube.client import Json, Kube, dig
@@ -22,24 +22,6 @@ _ROUTINE_REASONS = {
 _ROUTINE_RESULTS = {Publication.EXISTS, Publication.LEASE_HELD, Publication.READ_ONLY, Publication.GENERATION_LIMIT}
 
 
-class StartStatus(Struct, frozen=True, omit_defaults=True):
-    """How a pod's latest start went, as its annotation holds it."""
-
-    outcome: Outcome
-    reason: Reason
-    message: str
-    key: str = ""
-    start: str = ""
-    at: float = 0.0
-    differences: list[Difference] = []
-    # The generation that the start was granted, if any.
-    generation: str = ""
-    timings: Timings | None = None
-    cold: Timings | None = None
-    # Where it failed: the exception's class and frames.
-    trace: str = ""
-
-
 class Skip(NamedTuple):
     """Why a pod was not injected."""
 
@@ -48,7 +30,7 @@ class Skip(NamedTuple):
 
 
 def read(annotated: Json, name: str, kind: type[T]) -> T | None:
-    """Anyone who may edit the object can change the annotation, so a malformed one reads as absent."""
+    """Decodes an annotation. Anyone who may edit the object can change it, so a malformed one reads as absent."""
     try:
         return msgspec.json.decode(dig(annotated, "metadata", "annotations", name) or "null", type=kind)
     except (ValueError, RecursionError):
@@ -56,7 +38,7 @@ def read(annotated: Json, name: str, kind: type[T]) -> T | None:
 
 
 def skip_of(pod: Json) -> Skip | None:
-    """None for an injected pod."""
+    """Returns why the pod has no agent, or None if it has one."""
     if pods.labels(pod).get(names.INJECTED) == "true":
         return None
     annotations = pods.annotations(pod)
@@ -65,7 +47,7 @@ def skip_of(pod: Json) -> Skip | None:
     return Skip(reason, annotations.get(names.SKIPPED, "")[:1000].removeprefix(f"{reason}: ") or reason.sentence())
 
 
-def emit_start(kube: Kube, pod: EventTarget, status: StartStatus) -> bool:
+def emit_start(kube: Kube, pod: EventTarget, status: StartSummary) -> bool:
     """Writes the event. Returns False if this start already has one."""
     message = f"{status.outcome} ({status.reason}): {status.message}"
     message += f" {status.timings.summary(status.cold)}" if status.timings else ""

@@ -11,7 +11,7 @@ def read(kube: Kube, settings: Settings) -> dict[str, str]:
 
 
 def write(kube: Kube, settings: Settings, changes: Mapping[str, str | None]) -> None:
-    """None removes a key. Other keys stay as they are."""
+    """Changes some keys of the ConfigMap. None removes a key."""
     kube.create("configmaps", settings.namespace, {"metadata": {"name": settings.state_config_map}})
     change: Json = {"data": dict(changes)}
     if owner := kube.get("deployments", settings.namespace, f"{settings.name}-controller"):

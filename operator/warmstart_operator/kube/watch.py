@@ -1,84 +1,68 @@
-"""Tells when objects change, for those that kopf does not watch: the gateway's, and the operator's own Secrets."""
+"""Watches what kopf does not: the gateway's objects, and the operator's own Secrets.
+
+The Kubernetes client's informer lists, watches, and lists again after a gap. Its thread ends with the process.
+"""
 
 import asyncio
-import json
-import logging
-import threading
+import time
 from collections.abc import Callable
-from contextlib import suppress
-from http import HTTPStatus
+from functools import partial
+from types import SimpleNamespace
 
-import urllib3
+from kubernetes import informer
 
-from warmstart_operator.kube.client import Kube, KubeError
-from warmstart_operator.workqueue import backoff
+from warmstart_operator.kube.client import Json, Kube
 
-log = logging.getLogger("warmstart")
-_LONGEST_PAUSE_SECONDS = 8
+# The informer itself connects again at once.
+_PAUSE_SECONDS = 2
 
 
-class Watch:
-    """Calls `changed(name)` in the event loop, or `changed(None)` if any object may have changed unseen.
+def objects(
+    kube: Kube,
+    resource: str,
+    namespace: str | None,
+    changed: Callable[[Json, bool], None],
+    listed: Callable[[], None],
+    name: str = "",
+    metadata_only: bool = False,
+) -> None:
+    """Calls `changed` with each object and whether it still exists, and `listed` once it has had them all.
 
-    In a watch of all namespaces, the name is `namespace/name`.
-    Only metadata is transferred, and a change of an object's status alone is not reported.
+    Both run in the event loop. An empty `name` means all objects.
     """
+    call, is_listed = asyncio.get_running_loop().call_soon_threadsafe, False
 
-    def __init__(
-        self, kube: Kube, resource: str, namespace: str | None, changed: Callable[[str | None], None], name: str = ""
-    ) -> None:
-        self._kube = kube
-        self._resource = resource
-        self._namespace = namespace
-        self._name = name
-        self._changed = changed
-        self._loop = asyncio.get_running_loop()
-        self._stopped = threading.Event()
-        self._response: urllib3.HTTPResponse | None = None
-        self._generations: dict[str, int] = {}
-        threading.Thread(target=self._run, name=f"watch {resource}", daemon=True).start()
+    def request(resource_version: str = "", watch: bool = False, **_: object) -> object:
+        nonlocal is_listed
+        if not watch:
+            found = kube.listing(resource, namespace, name, metadata_only)
+            version = SimpleNamespace(resource_version=found["metadata"]["resourceVersion"])
+            return SimpleNamespace(items=found["items"], metadata=version)
+        if not is_listed:
+            is_listed = bool(call(listed))
+        return kube.watch(resource, namespace, resource_version, name, metadata_only)
 
-    def stop(self) -> None:
-        self._stopped.set()
-        if response := self._response:
-            with suppress(OSError, ValueError, RuntimeError):  # It has ended already.
-                response.shutdown()
+    shared = informer.SharedInformer(request)
+    for event in (informer.ADDED, informer.MODIFIED, informer.DELETED):
+        shared.add_event_handler(
+            event, partial(lambda exists, body: call(changed, body, exists), event != informer.DELETED)
+        )
+    shared.add_event_handler(informer.ERROR, lambda _: time.sleep(_PAUSE_SECONDS))
+    shared.start()
 
-    def _run(self) -> None:
-        version, failures = "", 0
-        while not self._stopped.is_set():
-            try:
-                version, failures = self._follow(version), 0
-            except Exception as error:  # If this thread ended, nothing would show that changes go unseen.
-                version, failures = "", failures + 1
-                if not self._stopped.is_set():
-                    log.warning("could not watch %s, retrying: %s", self._resource, error)
-            self._stopped.wait(min(backoff(failures), _LONGEST_PAUSE_SECONDS))
 
-    def _follow(self, version: str) -> str:
-        """Reads one response to its end. Returns the resourceVersion to go on from, or "" to start over."""
-        if not version:
-            version = self._kube.version(self._resource, self._namespace, self._name)
-            self._generations.clear()
-            self._notify(None)
-        with self._kube.watch(self._resource, self._namespace, self._name, version) as self._response:
-            for event in map(json.loads, self._response):
-                if event["type"] == "ERROR":
-                    if event["object"].get("code") == HTTPStatus.GONE:  # The version has expired.
-                        return ""
-                    raise KubeError(f"Kubernetes says: {event['object'].get('message')}")
-                metadata = event["object"]["metadata"]
-                version = metadata["resourceVersion"]
-                if event["type"] == "BOOKMARK":
-                    continue
-                before, generation = self._generations.pop(metadata["uid"], None), metadata.get("generation")
-                if generation and event["type"] != "DELETED":
-                    self._generations[metadata["uid"]] = generation
-                if event["type"] != "MODIFIED" or not generation or generation != before:
-                    is_qualified = self._namespace is None and "namespace" in metadata
-                    self._notify(f"{metadata['namespace']}/{metadata['name']}" if is_qualified else metadata["name"])
-        return version
+def names(
+    kube: Kube, resource: str, namespace: str | None, changed: Callable[[str | None], None], name: str = ""
+) -> None:
+    """Calls `changed` with None at first, then with the name of each object that changes in more than its status."""
+    generations: dict[str, int] = {}
 
-    def _notify(self, name: str | None) -> None:
-        if not self._stopped.is_set():
-            self._loop.call_soon_threadsafe(self._changed, name)
+    def note(body: Json, exists: bool) -> None:
+        metadata = body["metadata"]
+        before, generation = generations.pop(metadata["uid"], None), metadata.get("generation")
+        if generation and exists:
+            generations[metadata["uid"]] = generation
+        if not (exists and generation and generation == before):
+            changed(metadata["name"])
+
+    objects(kube, resource, namespace, note, partial(changed, None), name=name, metadata_only=True)

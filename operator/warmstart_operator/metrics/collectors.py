@@ -11,8 +11,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from warmstart.model.keys import Subject
-from warmstart.model.messages import Caller, PublishReport, Report
+from warmstart.model.messages import Caller, PublishReport
 from warmstart.model.records import EvidenceKind, State
+from warmstart.model.reports import Report, Served
 from warmstart.reasons import OpenEnum, Outcome, Publication
 from warmstart.registry.catalog import EntryView
 from warmstart_operator.metrics import definitions
@@ -53,8 +54,9 @@ class GatewayMetrics:
             for phase, seconds in report.timings.phases().items() if report.outcome is not Outcome.FAILED else ():
                 kind = {"start": "cold" if is_cold else "warm", "phase": phase}
                 record(definitions.PHASE_SECONDS, labels | kind, seconds)
-            record(definitions.SAVED, labels, report.saved_seconds)
-            record(definitions.GPU_SAVED, labels, report.saved_seconds * report.gpus)
+            saved = report.saved_seconds if isinstance(report, Served) else 0.0
+            record(definitions.SAVED, labels, saved)
+            record(definitions.GPU_SAVED, labels, saved * report.gpus)
         if report.restored_bytes:
             record(definitions.RESTORED_BYTES, labels, report.restored_bytes)
             record(definitions.RESTORE_SECONDS, labels, report.timings.restore_seconds)
@@ -180,5 +182,5 @@ def _read_entry(readings: _Readings, labels: dict[str, str], entry: EntryView, n
 
 
 def _label(value: OpenEnum) -> str:
-    """A pod may send any value, so those that this release does not know share one series."""
+    """Returns the value as a label. A pod may send any, so unknown ones share one series."""
     return value.value if value.is_known else OVERFLOW

@@ -10,7 +10,7 @@ from warmstart_operator.settings import Settings
 
 
 async def serve(settings: Settings, problems: Callable[[], list[str]], render: Callable[[], bytes]) -> web.AppRunner:
-    """`/healthz` fails while there are problems. The event loop serves it, so it also fails if that is blocked."""
+    """Serves the metrics, and a `/healthz` that fails while there are problems."""
 
     async def health(_: web.Request) -> web.Response:
         found = problems()

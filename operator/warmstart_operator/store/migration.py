@@ -61,7 +61,7 @@ class _Entry(Struct, rename="pascal"):
         return self.full_path.removeprefix(_BUCKET).removeprefix("/")
 
     def matches(self, data: bytes) -> bool:
-        """An object that was uploaded in parts has no MD5."""
+        """Whether the data has this object's size and MD5. One that was uploaded in parts has no MD5."""
         digest = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
         return len(data) == self.file_size and self.md5 in (None, digest)
 
@@ -75,7 +75,7 @@ def is_due(root: Path) -> bool:
 
 
 def migrate(root: Path, weed: Path) -> None:
-    """`weed` is SeaweedFS's program. It is run only if the volume still has objects to copy."""
+    """Copies the objects if that is still due, and deletes SeaweedFS's files. `weed` is its program."""
     if is_due(root):
         try:
             with _seaweedfs(root, weed) as filer:
@@ -148,7 +148,7 @@ def _is_copied(store: DirectoryStore, entry: _Entry) -> bool:
 
 
 def _walk(filer: urllib3.HTTPConnectionPool, folder: str) -> Iterator[_Entry]:
-    """By the index itself, since SeaweedFS's S3 listing can leave objects out."""
+    """Lists the objects by the index itself, since SeaweedFS's S3 listing can leave some out."""
     after = ""
     while True:
         fields, headers = {"limit": "1000", "lastFileName": after}, {"Accept": "application/json"}

@@ -105,6 +105,6 @@ def _answering(operation: Callable[[str], object]) -> Handler:
 
 
 def _refusal(status: int, code: str, message: str) -> web.Response:
-    """The body has the shape of S3's errors, which agents read, and so does a client that took this for a bucket."""
+    """Returns an error in the shape of S3's, which agents read, and so does a client that took this for a bucket."""
     body = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
     return web.Response(status=status, text=body, headers={"Warmstart-Error": ascii(message)[1:-1]})

@@ -53,7 +53,7 @@ class Volume:
 
     @contextmanager
     def writing(self, name: str, size: int, version: str | None, *, is_upload: bool) -> Iterator[BinaryIO]:
-        """As `DirectoryStore.writing`, for `size` bytes. Raises StoreFullError if there is no room for them."""
+        """Opens an object for `size` bytes, as `DirectoryStore.writing`. Raises StoreFullError if they do not fit."""
         with self._lock:
             self._make_room(name, size, is_upload)
             self._count(name, size)
@@ -85,7 +85,7 @@ class Volume:
         return self._name_locks[hash(name) % len(self._name_locks)]
 
     def _make_room(self, name: str, size: int, is_upload: bool) -> None:
-        """Replacing a document and testing the store take no room for good, so those may use the ballast's."""
+        """Raises StoreFullError unless the write fits. One that takes no room for good may use the ballast's."""
         if _CHECK.fullmatch(name) or (not is_upload and os.path.lexists(self.store.path(name))):
             if self._free() < size + _BLOCK_BYTES:
                 (self._root / _BALLAST).unlink(missing_ok=True)

@@ -4,14 +4,14 @@ import sys
 
 import pytest
 
-from tests.support.runs import PROGRAM, SCOPE, Site, stages
-from tests.support.tools import eventually, program
+from harness.runs import PROGRAM, SCOPE, Site, stages
+from harness.tools import eventually, program
 from warmstart.archive import manifest
 from warmstart.policy import Limits
+from warmstart_agent.pod.workspace import Workspace
 from warmstart_agent.publish import file_selection
-from warmstart_agent.workspace import Workspace
-from warmstart_hook.cache import swap
 from warmstart_hook.cache.families import FAMILIES, VARIABLES, family_of
+from warmstart_hook.restore import swap
 
 # Paths as each library builds them from its variable.
 TORCH_COMPILE = [
@@ -125,7 +125,7 @@ def test_links_and_empty_kernels_stay_behind(workspace):
 def test_kernels_that_the_image_holds_ready_stay_visible(tmp_path, monkeypatch):
     (tmp_path / "image").mkdir()
     (tmp_path / "image/module_moe.so").write_text("prebuilt")
-    monkeypatch.setenv("WARMSTART_WAS_AITER_JIT_DIR", str(tmp_path / "image"))
+    monkeypatch.setenv("AITER_JIT_DIR", str(tmp_path / "image"))
     (tmp_path / "image/aiter/jit/flydsl_cache/launch").mkdir(parents=True)
     (tmp_path / "image/aiter/jit/flydsl_cache/launch/abc.pkl").write_text("bundled")
     monkeypatch.syspath_prepend(tmp_path / "image")

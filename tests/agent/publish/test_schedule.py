@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from warmstart.model.messages import PublisherInfo
 from warmstart.policy import Limits
 from warmstart.reasons import Publication
+from warmstart_agent.pod.state import PublishTask
 from warmstart_agent.publish.schedule import next_task
-from warmstart_agent.state import PublishTask
 
 LIMITS = Limits(growth_seconds=500, lease_seconds=100)
 TASK = PublishTask(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tools import ROOT
+from harness.tools import ROOT
 
 ODD_MODEL = "[bold]m[/x] \x1b[31m"
 ODD_DIGEST = "sha256:ef4097c971c06d84a92d1dff99ce2870"
@@ -25,7 +25,7 @@ def made(tmp_path_factory):
     for model in ("small", "small", "small", ODD_MODEL):
         command = [sys.executable, "-m", "warmstart_cli", "run", *options, "--", sys.executable, "toy_engine.py"]
         environment = {**os.environ, "TOY_MODEL": model, "TOY_EXIT": "0"}
-        subprocess.run(command, env=environment, cwd=ROOT / "tests/support", check=True, capture_output=True)
+        subprocess.run(command, env=environment, cwd=ROOT / "harness/programs", check=True, capture_output=True)
     return folder
 
 

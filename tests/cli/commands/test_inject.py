@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.tools import program
+from harness.tools import program
 
 MANIFEST = """\
 # Our model.

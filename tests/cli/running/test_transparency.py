@@ -2,17 +2,19 @@
 
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.runs import PROGRAM, stages
-from tests.support.tools import missing
+from harness.runs import PROGRAM, shell, stages
+from harness.tools import missing
+from warmstart_cli.running.supervisor import is_engines_server
 
 pytestmark = pytest.mark.slow
-READS_THEN_CRASHES = stages({"before": "say('read ' + sys.stdin.read())", "during": "start.restored and os._exit(9)"})
+CRASHES = stages({"during": "start.restored and os._exit(9)"})
 RETRIED = ["failed warm-crash", "miss cold-retry"]
 
 
@@ -30,24 +32,39 @@ def test_a_command_that_succeeds_is_never_run_twice(site):
         assert (run.wait(), run.log.count("work\n"), run.outcomes) == (0, 1, ["skipped interrupted"])
 
 
-def test_a_retry_reads_a_file_from_its_start_again(site, tmp_path):
+def test_by_default_a_script_is_not_run_again_and_its_next_run_is_the_cold_one(site):
     site.program()
-    (tmp_path / "input").write_text("prompts")
-    with (tmp_path / "input").open() as file:
-        run = site.start(PROGRAM, READS_THEN_CRASHES, stdin=file)
-    assert (run.wait(), run.outcomes, run.log.count("read prompts")) == (0, RETRIED, 2)
+    run = site.start(shell('echo first step && "$@"'), CRASHES, retry=False)
+    assert (run.wait(), run.outcomes, run.log.count("first step"), "--retry" in run.log) == (9, RETRIED[:1], 1, True)
+    assert site.program(**CRASHES).outcomes == RETRIED[1:]
+    assert "quarantined" in site.evidence()
+
+
+@pytest.mark.parametrize(("flags", "outcomes"), [([], RETRIED), (["--no-retry"], RETRIED[:1])])
+def test_the_engines_own_server_is(site, tmp_path, flags, outcomes):
+    (program := tmp_path / "vllm").write_text(f"#!/bin/sh\nexec {shlex.join(PROGRAM)}")
+    program.chmod(0o755)
+    site.program()
+    run = site.start([program, "serve", "model"], CRASHES, flags=flags, retry=False)
+    run.wait()
+    assert run.outcomes == outcomes
 
 
 @pytest.mark.parametrize(
-    ("data", "flags", "why"), [(b"prompts", [], "read its input"), (b"", ["--no-retry"], "--no-retry")]
+    ("line", "is_server"),
+    [
+        ("/opt/bin/vllm serve m", True),
+        ("python3.12 -u -m vllm.entrypoints.openai.api_server --model m", True),
+        ("python /opt/bin/vllm serve", True),
+        ("python -m vllm.entrypoints.cli.main serve m", True),
+        ("vllm run-batch -i prompts", False),
+        ("python train.py vllm serve", False),
+        ("sh -c 'vllm serve m'", False),
+        ("vllm server.py", False),
+    ],
 )
-def test_without_a_retry_the_next_run_is_the_cold_one(site, data, flags, why):
-    site.program()
-    with pipe_with(data) as pipe:
-        run = site.start(PROGRAM, READS_THEN_CRASHES, flags=flags, stdin=pipe)
-    assert (run.wait(), run.outcomes, why in run.log) == (9, RETRIED[:1], True)
-    assert site.program(**READS_THEN_CRASHES).outcomes == RETRIED[1:]
-    assert "quarantined" in site.evidence()
+def test_which_commands_are_that(line, is_server):
+    assert is_engines_server(shlex.split(line)) == is_server
 
 
 def test_nothing_of_a_failed_run_lives_on_into_its_retry(site):
@@ -99,6 +116,23 @@ def assert_plain(run, why):
 def test_with_a_home_that_cannot_be_written_the_start_is_plain(site):
     run = site.program(WARMSTART_SIGNING_KEY="", HOME="/dev/null", XDG_CONFIG_HOME="")
     assert_plain(run, "/dev/null")
+
+
+def test_with_an_empty_key_the_start_is_plain_and_any_python_still_imports_the_api(site):
+    (site.folder / "key.pem").write_bytes(b"")
+    assert_plain(site.program([sys.executable, "-S", PROGRAM[1]]), "is empty")
+
+
+@pytest.mark.parametrize(("fetch", "why"), [("false", "cannot be used"), ("sleep 20", "did not come in time")])
+def test_with_credentials_that_fail_or_are_slow_the_start_is_plain(site, tmp_path, fetch, why):
+    (tmp_path / "aws").write_text(f"[default]\nregion = us-east-1\ncredential_process = {fetch}\n")
+    site.location = "s3://caches"
+    assert_plain(site.program(AWS_CONFIG_FILE=tmp_path / "aws", AWS_ENDPOINT_URL="http://127.0.0.1:1"), why)
+
+
+def test_with_a_work_folder_in_use_the_start_is_plain(site):
+    site.start_toy().report()
+    assert_plain(site.program(), "another `warmstart run` uses")
 
 
 def with_own_var_tmp(options):

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.core.world import FILES, KEY, TEAM
+from tests.core.world import FACTORS, FILES, KEY, TEAM
 from warmstart.admin import actions, gc_plan, retention
 from warmstart.errors import RefusedError
 from warmstart.model.records import State
@@ -60,14 +60,15 @@ def test_age_counts_from_the_last_use(world):
         assert (pod.run().outcome, pod.load()) == (Outcome.HIT, FILES)
 
 
-def test_the_least_recently_used_entries_go_first_over_all_namespaces(world):
-    for namespace in "abc":
-        world.validated(namespace=namespace)
+def test_within_a_namespace_the_least_recently_used_entry_goes_first(world):
+    factors = {name: {**FACTORS, "config.batch": name} for name in "abc"}
+    for name in "abc":
+        world.validated(factors=factors[name])
         world.now += 10
-    world.pod(namespace="a").run()
+    world.pod(factors=factors["a"]).run()
     world.configure(retention=Retention(max_bytes=sum(entry.stored for entry in world.entries()) - 1))
     collect(world)
-    assert live_namespaces(world) == ["a", "c"]
+    assert sorted(each.record.factors["config.batch"] for each in world.entries() if each.record.live()) == ["a", "c"]
 
 
 def test_an_entry_that_can_never_fit_pushes_out_no_other(world):

@@ -2,8 +2,8 @@ import pytest
 
 from tests.core.world import new_id
 from warmstart.model.diagnoses import DIAGNOSES, advice_for, diagnose
-from warmstart.model.messages import Report
-from warmstart.reasons import Outcome, Reason
+from warmstart.model.reports import Failed
+from warmstart.reasons import Reason
 
 REPORTED = [
     ("InductorError: AssertionError: auto_functionalized was not removed", "supports the model", "vllm/issues/42949"),
@@ -16,7 +16,7 @@ REPORTED = [
 
 @pytest.mark.parametrize(("error", "remedy", "source"), REPORTED)
 def test_a_known_error_is_told_with_its_remedy_and_source(error, remedy, source):
-    message = Report(new_id(), Outcome.FAILED, Reason.COMPILE_FAILURE, error=f"Error\n{diagnose(error)}").message()
+    message = Failed(new_id(), Reason.COMPILE_FAILURE, error=f"Error\n{diagnose(error)}").message()
     assert "compile failure, not a cache fault" in message and remedy in message and message.endswith(source)
 
 

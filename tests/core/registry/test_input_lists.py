@@ -9,7 +9,6 @@ from warmstart.model.messages import MAX_INPUTS, InputsRequest
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.registry.signing import Keyring, new_private_key
 from warmstart.rules.blame import DAY
-from warmstart.rules.pod_groups import ANY_RUN
 
 LOADED = {**FACTORS, "lazy_code.triton": "3"}
 
@@ -77,13 +76,13 @@ def test_gc_keeps_a_list_for_as_long_as_a_record_needs_it(world):
     assert world.pod().session.prefetch().inputs == ["triton", "other"]
 
 
-@pytest.mark.parametrize("group", ["", ANY_RUN])
-def test_a_cold_retry_that_loads_more_still_convicts_and_ends_the_cold_starts(world, group):
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_cold_retry_that_loads_more_still_convicts_and_ends_the_cold_starts(world, is_replaced):
     world.candidate()
-    pod = world.pod(group=group)
+    pod = world.pod(is_replaced=is_replaced)
     pod.ask(), pod.crash()
-    retry = world.pod(group=group) if group else pod
+    retry = world.pod(is_replaced=is_replaced) if is_replaced else pod
     assert retry.ask().reason is Reason.COLD_RETRY
     retry.factors = LOADED
     retry.serve()
-    assert world.pod(group=group).ask().reason is Reason.QUARANTINED
+    assert world.pod(is_replaced=is_replaced).ask().reason is Reason.QUARANTINED

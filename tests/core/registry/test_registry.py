@@ -4,12 +4,13 @@ import itertools
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from tests.core.world import FACTORS, FILES, KEY, TEAM, new_id
 from warmstart.admin import actions
 from warmstart.errors import NewerFormatError, RefusedError, UntrustedError, WarmstartError
 from warmstart.model.keys import Difference
-from warmstart.model.messages import Commit, Grant, LinkRequest, PublisherInfo, Suspect
+from warmstart.model.messages import Commit, Grant, LinkRequest, Mark, PublisherInfo
 from warmstart.policy import Mode
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.registry.paths import SLOTS, Scope
@@ -68,8 +69,8 @@ def test_the_prefetch_is_what_this_workload_last_used(world):
 
 
 def test_any_report_sent_again_later_changes_nothing(world):
-    generation, sent = world.validated(), []
-    week = 7 * 86400
+    world.validated()
+    sent, week = [], 7 * 86400
 
     def again():
         before = world.objects()
@@ -84,7 +85,7 @@ def test_any_report_sent_again_later_changes_nothing(world):
         victim.ask()
         sent += [(victim, victim.crash()), (victim, victim.run())]
         again()
-        assert len(world.record().find(generation).strikes) == 1
+        assert world.strikes() == 1
         world.now += week
     assert world.entries()[0].usage.hits == 3
 
@@ -143,7 +144,7 @@ def test_a_pod_can_neither_read_nor_publish_nor_vote_outside_its_namespace(world
     assert stranger.session.prefetch().offers == []
     assert stranger.ask().reason is Reason.NO_ENTRY
     assert stranger.session.blobs(KEY, generation).get(build.manifest) is None
-    stranger.suspect = Suspect(new_id(), KEY, generation, Reason.WARM_CRASH)
+    stranger.plan = replace(stranger.plan, tested=Mark(new_id(), KEY, generation, Reason.WARM_CRASH))
     assert stranger.serve().convicts
     assert stranger.publish() is Publication.PUBLISHED
     assert world.pod(namespace="other").run().outcome is Outcome.TRIAL

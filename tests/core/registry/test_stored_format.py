@@ -59,6 +59,9 @@ def test_every_field_of_every_document_is_understood(tmp_path, name, kind):
     assert stored
     # A failure's text and answers are no longer read, and no release has ever set `min_writer`.
     dropped = (".min_writer", ".failure.error", ".failure.contradicted", ".failure.answer")
+    # These are derived: from the history, from the lenders, and from a group's marks.
+    dropped += (".strikes", ".blind_borrowings", ".stops", ".failure.late", ".1.key", ".1.generation", ".0.key")
+    dropped += (".0.generation", ".0.on_trial", ".1.on_trial", ".0.answered", ".1.answered")
     for path, data in stored.items():
         document = msgspec.to_builtins(world.registry.documents()[kind].read(path))
         assert [each for each in lost(document, json.loads(data)["body"]) if not each.endswith(dropped)] == []
@@ -87,7 +90,7 @@ def test_a_pod_finds_its_key_and_restores_the_tree(world, tmp_path):
 
 def test_a_groups_failure_is_remembered(world):
     grant = world.pod(factors=OLD_FACTORS, group="0", member="1").ask()
-    assert (grant.reason, grant.suspect.reason) == (Reason.COLD_RETRY, Reason.WRONG_ANSWER)
+    assert (grant.reason, grant.mark.reason) == (Reason.COLD_RETRY, Reason.WRONG_ANSWER)
 
 
 def views(world):
@@ -136,3 +139,12 @@ def test_gc_erases_the_previous_releases_text_and_keeps_all_else(previous):
     old = before["8"].factors
     assert previous.pod(factors=old).run().outcome is Outcome.HIT
     assert previous.pod(factors=old, group="0", member="1").ask().reason is Reason.COLD_RETRY
+
+
+@pytest.mark.parametrize("name", ["stored_v1", "stored_319630e"])
+def test_each_stored_strike_still_counts(tmp_path, name):
+    world = opened(tmp_path, name)
+    for entry in world.entries():
+        stored = json.loads(world.objects().get(entry.scope.record(entry.key), "{}")).get("body", {})
+        counts = [len(each["strikes"]) for each in map(stored.get, ("validated", "candidate")) if each]
+        assert [each.strikes for each in entry.view(entry.last_used).generations] == counts

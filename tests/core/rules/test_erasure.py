@@ -8,7 +8,7 @@ import pytest
 from tests.core.world import FACTORS, KEY, OLD_FACTORS, TEAM, new_id
 from warmstart.admin import retention
 from warmstart.model import keys
-from warmstart.model.messages import Report
+from warmstart.model.reports import Report
 from warmstart.reasons import Outcome
 from warmstart.rules.erasure import storable
 

@@ -129,7 +129,7 @@ def test_a_trial_with_no_verdict_neither_validates_nor_blames(world, outcome, re
     world.candidate()
     pod = world.pod()
     pod.ask()
-    pod.tell(outcome, reason, proven=outcome is Outcome.MISS)
+    pod.tell(outcome, reason, **({"proven": True} if outcome is Outcome.MISS else {}))
     assert world.state() is State.CANDIDATE
     assert world.pod().ask().offer
     pod.run()
@@ -177,7 +177,7 @@ def test_a_strike_is_forgotten_after_a_week(world):
     world.strike()
     world.now += 7 * DAY
     hits(world, 1)
-    assert world.record().validated.strikes == []
+    assert world.strikes() == 0
     world.strike()
     assert world.state() is State.VALIDATED
 
@@ -228,7 +228,7 @@ def test_a_cache_is_not_blamed_when_the_cold_retry_fails_too(world, stage):
         pod = world.pod()
         assert pod.ask().offer
         pod.crash(), pod.ask(), pod.crash(), pod.run()
-    assert world.record().find(generation).strikes == []
+    assert world.record().find(generation) and world.strikes() == 0
 
 
 def test_a_cold_retry_under_another_key_convicts_nothing(world):
@@ -237,6 +237,7 @@ def test_a_cold_retry_under_another_key_convicts_nothing(world):
     pod.ask(), pod.crash()
     pod.factors = {**FACTORS, "config.batch": "4"}
     pod.run()
+    world.now += world.registry.policy.limits.lease_seconds
     assert world.pod().ask().offer
 
 

@@ -6,10 +6,8 @@ from tests.core.world import FACTORS
 from warmstart.model import keys
 from warmstart.model.messages import AcquireRequest
 from warmstart.model.records import State
-from warmstart.policy import Mode
+from warmstart.policy import Limits, Mode
 from warmstart.reasons import Outcome, Reason
-from warmstart.rules.blame import DAY
-from warmstart.rules.pod_groups import ANY_POD
 
 RANKS = [{**FACTORS, "place.rank": rank} for rank in "01"]
 
@@ -31,7 +29,7 @@ def serve(pods):
 
 
 def strikes(world):
-    return [len(world.record(keys.key_of(factors)).validated.strikes) for factors in RANKS]
+    return [world.strikes(keys.key_of(factors)) for factors in RANKS]
 
 
 @pytest.fixture
@@ -41,22 +39,22 @@ def proven(world):
     return world
 
 
-def test_a_confirmed_group_starts_warm_again(proven):
+def test_a_group_that_has_answered_starts_warm_again(proven):
     serve(asked(proven))
     assert warm(asked(proven)) == [True, True]
 
 
-def test_an_unconfirmed_grant_sends_only_that_group_cold_and_blames_nothing(proven):
+def test_a_start_that_never_reports_leaves_a_mark_for_its_own_group_alone(proven):
     asked(proven)
     assert warm(asked(proven, group="1")) == [True, True]
     retry = asked(proven)
     assert [pod.grant.reason for pod in retry] == [Reason.COLD_RETRY] * 2
     serve(retry)
-    assert strikes(proven) == [0, 0]
+    assert strikes(proven) == [1, 1]
     assert warm(asked(proven)) == [True, True]
 
 
-def test_a_start_that_asks_twice_is_not_its_own_unconfirmed_past(proven):
+def test_a_start_that_asks_twice_does_not_find_its_own_mark(proven):
     leader, _ = asked(proven)
     assert leader.session.acquire(AcquireRequest(leader.start, leader.factors)).offer
 
@@ -87,15 +85,19 @@ def test_a_cache_that_fails_a_cold_peer_is_quarantined(world):
 
 
 @pytest.mark.parametrize("failing", [0, 1])
-def test_a_group_that_fails_cold_too_blames_no_cache_and_stays_cold_until_it_works(proven, failing):
+def test_a_group_that_fails_cold_too_blames_no_cache_and_may_start_warm_again(proven, failing):
     asked(proven)[0].crash()
-    for _ in range(2):
-        asked(proven)[failing].crash()
+    asked(proven)[failing].crash()
     mended = asked(proven)
-    assert warm(mended) == [False, False]
     serve(mended)
-    assert strikes(proven) == [0, 0]
-    assert warm(asked(proven)) == [True, True]
+    assert (warm(mended), strikes(proven)) == ([True, True], [0, 0])
+
+
+def test_a_cold_retry_that_is_stopped_settles_nothing(proven):
+    asked(proven)[0].crash()
+    asked(proven)[0].end(stopping=True)
+    serve(asked(proven))
+    assert strikes(proven) == [1, 1]
 
 
 def test_rolling_back_a_broken_revision_blames_no_cache(proven):
@@ -106,8 +108,14 @@ def test_rolling_back_a_broken_revision_blames_no_cache(proven):
     assert strikes(proven) == [0, 0]
 
 
-def test_an_out_of_memory_kill_blames_no_cache_in_the_group(proven):
-    asked(proven)[0].tell(Outcome.FAILED, Reason.OUT_OF_MEMORY)
+@pytest.mark.parametrize("peer", ["vanishes", "crashes first", "crashes next"])
+def test_an_out_of_memory_kill_blames_no_cache_in_the_group(proven, peer):
+    leader, worker = asked(proven)
+    if peer == "crashes first":
+        worker.crash()
+    leader.end(out_of_memory=True)
+    if peer == "crashes next":
+        worker.crash()
     serve(asked(proven))
     assert strikes(proven) == [0, 0]
 
@@ -121,18 +129,16 @@ def test_a_failure_that_is_reported_after_the_group_has_healed_changes_nothing(p
 
 def test_a_group_does_not_crash_loop_on_a_store_that_may_not_be_written(proven):
     proven.configure(mode=Mode.READ_ONLY)
-    before = proven.objects()
+    before, proven.registry.recent_failures = proven.objects(), set()
     asked(proven)[0].crash()
     assert warm(asked(proven)) == [False, False]
     assert warm(asked(proven, group="1")) == [True, True]
     assert warm(asked(proven, revision="next")) == [True, True]
-    proven.now += DAY
-    assert warm(asked(proven)) == [True, True]
     assert proven.objects() == before
 
 
 def independent(world, count, **options):
-    pods = [world.pod(group=ANY_POD, **options) for _ in range(count)]
+    pods = [world.pod(is_replaced=True, **options) for _ in range(count)]
     for pod in pods:
         pod.ask()
     return pods
@@ -146,7 +152,7 @@ def test_independent_pods_start_warm_side_by_side_until_one_reports_a_failure(wo
     retries = independent(world, 2)
     assert warm(retries) == [False] * 2
     serve(retries)
-    assert world.record().validated.strikes == [failing.start]
+    assert world.strikes() == 1
     assert warm(independent(world, 1)) == [True]
 
 
@@ -167,9 +173,8 @@ def test_independent_pods_blame_no_cache_for_a_fault_of_their_own(world, cause):
     if cause == "fails cold too":
         independent(world, 1)[0].crash()
     mended = independent(world, 1)
-    assert warm(mended) == [False]
     serve(mended)
-    assert (world.record().validated.strikes, warm(independent(world, 1))) == ([], [True])
+    assert (warm(mended), world.strikes()) == ([True], 0)
 
 
 SPANNING = [{**FACTORS, "place.spans_pods": "true", "place.first_rank": rank} for rank in "01"]
@@ -237,5 +242,30 @@ def test_a_headless_pod_s_cold_retry_convicts_nothing_if_its_leader_fails_cold_t
     assert not leader.receipt.end_engine
     leader.resend()
     assert not leader.receipt.end_engine
-    serve(server(world, "LeaderWorkerSet"))
-    assert states(world) == [State.CANDIDATE] * 2
+    assert (states(world), warm(server(world, "LeaderWorkerSet"))) == ([State.CANDIDATE] * 2, [True, True])
+
+
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (1, 2, 0, 3), (0, 3, 2, 1)])
+@pytest.mark.parametrize("other", ["llm", "another"])
+def test_of_two_servers_with_one_slot_one_gets_a_whole_trial_and_the_other_none(world, order, other):
+    publish_all(world, "LeaderWorkerSet")
+    world.configure(limits=Limits(max_trials=1))
+
+    def new_server(name, group):
+        return [world.pod(factors=f, workload=name, group=group, member=str(rank)) for rank, f in enumerate(SPANNING)]
+
+    pods = [*new_server("llm", "0"), *new_server(other, "1")]
+    for number in order:
+        pods[number].ask()
+    assert warm(pods) == [True, True, False, False]
+    serve(pods)
+    assert states(world) == [State.VALIDATED] * 2
+    for factors in SPANNING:  # The slot is free again for the next Candidates.
+        world.pod(factors=factors).publish(parent=world.record(keys.key_of(factors)).validated.id)
+    assert [pod.ask().offer.validated for pod in new_server("llm", "2")] == [False, False]
+
+
+def test_a_failure_withholds_the_candidates_of_all_of_the_servers_pods(world):
+    publish_all(world, "LeaderWorkerSet")
+    server(world, "LeaderWorkerSet")[0].crash()
+    assert warm(server(world, "StatefulSet")) == [False, False]

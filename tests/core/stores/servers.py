@@ -16,8 +16,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.support import s3
-from tests.support.tools import TESTBED, eventually, free_port, program
+from harness import s3
+from harness.tools import TESTBED, eventually, free_port, program
 
 KMS_KEY = "warmstart-test"
 

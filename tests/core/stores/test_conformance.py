@@ -9,10 +9,10 @@ from threading import Barrier
 import pytest
 import urllib3
 
+from harness import s3
+from harness.store import Server
+from harness.tools import free_port
 from tests.core.world import FILES, TEAM, World, new_id
-from tests.support import s3
-from tests.support.store import Server
-from tests.support.tools import free_port
 from warmstart.admin import actions
 from warmstart.errors import ConflictError, StoreError, UnsafeStoreError
 from warmstart.reasons import Outcome

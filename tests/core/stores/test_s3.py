@@ -9,9 +9,9 @@ from urllib.parse import parse_qs, urlsplit
 import boto3
 import pytest
 
+from harness.s3 import CREDENTIALS, SECRET_KEY, Server
 from tests.core.stores.servers import KMS_KEY, scripted, secure_minio
 from tests.core.world import TEAM, World
-from tests.support.s3 import CREDENTIALS, SECRET_KEY, Server
 from warmstart.admin import actions
 from warmstart.archive.manifest import MAX_OBJECT_BYTES
 from warmstart.errors import ConflictError, StoreError, WarmstartError

@@ -8,12 +8,12 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from harness.s3 import ACCESS_KEY, SECRET_KEY
 from tests.core.world import new_id, publish_bytecode
 from tests.support.control_plane import NAMESPACE
-from tests.support.s3 import ACCESS_KEY, SECRET_KEY
 from warmstart.errors import StoreError
-from warmstart.model.messages import Report
-from warmstart.reasons import Outcome, Reason
+from warmstart.model.reports import Miss
+from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
 from warmstart_operator.api.crds import CACHES, ENTRIES
 from warmstart_operator.kube.client import JSON_PATCH, KubeError
@@ -74,7 +74,7 @@ def test_a_spec_that_only_a_later_release_can_read_shows_in_the_status_and_on_po
         plane.kubectl("patch", "crd", f"{CACHES}.warmstart.dev", "--type=json", "-p", patch)
 
     cache = tenant.cache()
-    agent, report = tenant.agent(cache), Report(new_id(), Outcome.MISS, Reason.NO_ENTRY, factors={"a": "b"})
+    agent, report = tenant.agent(cache), Miss(new_id(), Reason.NO_ENTRY, factors={"a": "b"})
     change_crd(op="add", value="Later")
     try:
         change = ("patch", "compilecache", cache, "--type=merge", "-p", '{"spec": {"mode": "Later"}}')

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.workloads import toy
+from harness.workloads import toy
 from warmstart_operator.api import names
 
 pytestmark = [pytest.mark.apiserver, pytest.mark.s3, pytest.mark.usefixtures("controller")]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.workloads import condition, deployment, toy
+from harness.workloads import condition, deployment, toy
 from warmstart_operator.api import names
 from warmstart_operator.kube.client import timestamp
 

@@ -6,8 +6,9 @@ import pytest
 
 from tests.core.world import new_id, publish_bytecode
 from warmstart.errors import GatewayError, RefusedError, StoreError
-from warmstart.model.messages import AcquireRequest, Damage, InputsRequest, LeaseRequest, Report
-from warmstart.reasons import Outcome, Reason
+from warmstart.model.messages import AcquireRequest, Damage, InputsRequest, LeaseRequest
+from warmstart.model.reports import Failed, Miss
+from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
 from warmstart_operator.api.crds import CACHES
 
@@ -41,7 +42,7 @@ def test_the_failure_of_a_pod_that_is_being_evicted_blames_no_cache(tenant):
     grant = agent.acquire()
     tenant.set_status("pods", agent.pod, conditions=[{"type": "DisruptionTarget", "status": "True"}])
     crash = {"key": grant.key, "generation": grant.offer.generation}
-    agent.client.report(Report(agent.start_id, Outcome.FAILED, Reason.WARM_CRASH, **crash))
+    agent.client.report(Failed(agent.start_id, Reason.WARM_CRASH, **crash))
     assert tenant.start_status(agent.pod)["reason"] == "interrupted"
 
 
@@ -127,7 +128,7 @@ def test_a_group_s_failure_on_a_read_only_bucket_outlives_the_gateway(tenant, pl
     agent = tenant.agent(tenant.pod(cache, labels=labels))
     grant = agent.acquire()
     crash = {"key": grant.key, "generation": grant.offer.generation, "factors": {"a": "b"}}
-    agent.client.report(Report(agent.start_id, Outcome.FAILED, Reason.WARM_CRASH, **crash))
+    agent.client.report(Failed(agent.start_id, Reason.WARM_CRASH, **crash))
     with plane.gateway.stopped():
         pass
     assert tenant.agent(tenant.pod(cache, labels=labels)).acquire().reason is Reason.COLD_RETRY
@@ -151,7 +152,7 @@ def test_inputs_loans_and_damage_go_through_the_gateway(tenant, plane):
 
 def test_a_reason_that_this_release_does_not_know_is_shown_and_makes_no_series(tenant, plane):
     agent = tenant.agent(tenant.cache())
-    agent.client.report(Report(new_id(), Outcome.MISS, Reason("borrowed-kernels"), factors=agent.factors))
+    agent.client.report(Miss(new_id(), Reason("borrowed-kernels"), factors=agent.factors))
     assert tenant.start_status(agent.pod)["reason"] == "borrowed-kernels"
     assert "borrowed-kernels" not in plane.gateway.get("/metrics")[1]
 

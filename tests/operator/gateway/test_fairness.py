@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import urllib3
 
+from harness.tools import eventually
+from harness.workloads import note
 from tests.support import control_plane
 from tests.support.tenants import Tenant
-from tests.support.tools import eventually
-from tests.support.workloads import note
 from warmstart.errors import GatewayError
-from warmstart.model.messages import Report
-from warmstart.reasons import Outcome, Reason
+from warmstart.model.reports import Miss
+from warmstart.reasons import Reason
 from warmstart_operator.api import names
 from warmstart_operator.gateway.lanes import Lanes
 
@@ -57,21 +57,21 @@ def test_a_namespace_whose_requests_all_stall_holds_up_no_other(tenants, proxy):
 
 @pytest.mark.apiserver
 @pytest.mark.s3
-def test_an_outage_of_the_api_server_loses_no_report_and_is_not_called_a_quota(minio, tmp_path):
+def test_an_outage_of_the_api_server_loses_no_report_and_keeps_no_agent_out(minio, tmp_path):
     with control_plane.running() as plane:
         plane.gateway.start()
         tenant = Tenant(plane, minio, tmp_path)
         cache = tenant.cache(namespaces=["*"])
         agent, ca_pem = tenant.agent(cache), plane.gateway.ca_pem
         grant = agent.acquire()
-        report = Report(agent.start_id, Outcome.MISS, grant.reason, key=grant.key, factors=agent.factors)
+        report = Miss(agent.start_id, grant.reason, key=grant.key, factors=agent.factors)
         plane.stop_api_server()
         with pytest.raises(GatewayError):
             agent.client.report(report)
         pod = {"metadata": {"annotations": {names.CACHE: cache}}, "spec": {"containers": [{"name": "engine"}]}}
         review = {"request": {"uid": "1", "namespace": "unseen", "object": pod}}
         answer = urllib3.PoolManager(ca_cert_data=ca_pem).request("POST", f"{plane.gateway.url}/mutate", json=review)
-        assert b"limits-unknown: " in base64.b64decode(answer.json()["response"]["patch"])
+        assert b"initContainers" in base64.b64decode(answer.json()["response"]["patch"])
         plane.restart_api_server()
         agent.client.report(report), agent.client.report(report)
         assert note(tenant.fresh("pods", agent.pod))["reason"] == "no-entry"

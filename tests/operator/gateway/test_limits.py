@@ -2,12 +2,12 @@
 
 import json
 import random
-from contextlib import suppress
+import time
 
 import pytest
 
-from tests.support.tools import eventually
-from tests.support.workloads import deployment, toy
+from harness.tools import eventually
+from harness.workloads import deployment, toy
 from warmstart_operator.api import names
 from warmstart_operator.kube.client import KubeError
 
@@ -19,6 +19,7 @@ GUARANTEED, BURSTABLE = {"limits": SIZE}, {"limits": SIZE, "requests": {"cpu": "
 
 def limit_range(tenant, *items):
     tenant.kube.create("limitranges", tenant.name, {"metadata": {"name": "bounds"}, "spec": {"limits": items}})
+    time.sleep(0.2)  # For the gateway's watch.
 
 
 def admitted(tenant, resources, cache=None, /, **spec):
@@ -89,29 +90,18 @@ def test_no_agent_takes_the_quota_of_a_later_replica(tenant, resources, memory, 
     assert all("the ResourceQuota team" in why_skipped(pod) for pod in made if not agents)
 
 
-@pytest.mark.parametrize("limit", ["LimitRange", "ResourceQuota"])
-def test_replicas_share_a_reading_until_the_namespace_gets_a_limit(tenant, plane, limit):
-    cache, containers = tenant.cache(), [{"name": "a", "image": "a", "resources": GUARANTEED}]
-
-    def readings():
-        return sum(f"/{tenant.name}/limitranges" in event["requestURI"] for event in plane.audit_log())
-
-    def reads_afresh():
-        before = readings()
-        with suppress(KubeError):  # Its ReplicaSet would try again.
-            tenant.replica("llm", cache)
-        return readings() > before
-
-    eventually(lambda: not reads_afresh(), 10)
-    before = readings()
-    tenant.pod(cache)
-    eventually(lambda: readings() > before, 10)
-    if limit == "LimitRange":
+@pytest.mark.parametrize("resource", ["limitranges", "resourcequotas"])
+def test_limits_come_and_go_by_a_watch_and_no_admission_asks_for_them(tenant, plane, resource):
+    cache = tenant.cache()
+    if resource == "limitranges":
         limit_range(tenant, {"type": "Pod", "max": {"memory": "2Gi"}})
     else:
-        tenant.quota("team", {"requests.memory": "2Gi"})
-    eventually(reads_afresh, 10)
-    assert f"the {limit}" in why_skipped(tenant.replica("llm", cache, containers=containers))
+        tenant.quota("bounds", {"requests.memory": "2Gi"})
+    eventually(lambda: " bounds " in why_skipped(admitted(tenant, GUARANTEED, cache)), 10)
+    tenant.kube.delete(resource, tenant.name, "bounds")
+    eventually(lambda: not why_skipped(admitted(tenant, GUARANTEED, cache)), 10)
+    asked = [each for each in plane.audit_log() if f"/{tenant.name}/{resource}" in each["requestURI"]]
+    assert [each for each in asked if each["verb"] == "list" and "gateway" in each["user"]["username"]] == []
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.core.world import FILES, new_id, unpack_files
-from warmstart.model.messages import LeaseRequest, Report
+from warmstart.model.messages import LeaseRequest
+from warmstart.model.reports import Failed
 from warmstart.reasons import Outcome, Publication, Reason
 
 pytestmark = [pytest.mark.apiserver, pytest.mark.s3]
@@ -35,7 +36,7 @@ def test_only_a_validated_entry_is_read_and_nothing_is_written_there(staging, te
     assert unpack_files(offer.build.manifest, agent.client.blobs(offer.key, offer.generation)) == FILES
     assert agent.client.lease(LeaseRequest(new_id(), agent.factors, offer.generation)).refusal is Publication.READ_ONLY
     failed = {"key": offer.key, "factors": agent.factors, "generation": offer.generation}
-    agent.client.report(Report(new_id(), Outcome.FAILED, Reason.WARM_CRASH, **failed))
+    agent.client.report(Failed(new_id(), Reason.WARM_CRASH, **failed))
     assert objects_of(staging) == before
 
 

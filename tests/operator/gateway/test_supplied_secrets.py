@@ -49,4 +49,4 @@ def test_a_certificate_is_used_as_it_is_and_a_bad_one_does_not_replace_it(plane,
         supply(plane, settings, bad)
         with pytest.raises(WarmstartError, match=r"needs tls\.crt for 127"):
             tls.refresh()
-        assert tls.wiring.ca_pem == good["ca.crt"].decode()
+        assert tls.gateway.ca_pem == good["ca.crt"].decode()

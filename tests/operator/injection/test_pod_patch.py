@@ -12,16 +12,16 @@ from warmstart.errors import RefusedError
 from warmstart_cli.manifests import workloads
 from warmstart_cli.manifests.yaml_files import read_documents
 from warmstart_operator.injection import pod_patch
-from warmstart_operator.injection.pod_patch import Wiring
+from warmstart_operator.injection.pod_patch import GatewayAddress
 from warmstart_operator.kube import pods, resources
 from warmstart_operator.settings import Settings
 
-WIRING = Wiring(Settings("system", "warmstart", "agent:1"), "PEM", "10.0.0.9")
+WIRING = GatewayAddress(Settings("system", "warmstart", "agent:1"), "PEM", "10.0.0.9")
 SHAPES = workloads.read(str(Path(__file__).with_name("shapes.yaml")))[1]
 
 
-def injected(pod, wiring=WIRING):
-    return jsonpatch.apply_patch(pod, pod_patch.inject(pod, wiring, 12))
+def injected(pod, gateway=WIRING):
+    return jsonpatch.apply_patch(pod, pod_patch.inject(pod, gateway, 12))
 
 
 def simple(container=None, metadata=None, **spec):
@@ -140,7 +140,7 @@ def test_a_copy_of_an_injected_pod_is_wired_to_this_gateway_and_forgets_its_star
     old = injected(simple())
     old["metadata"]["annotations"] = {"warmstart.dev/start": "{}"}
     old["spec"]["initContainers"][0]["image"] = "mirror/agent:1"
-    new = injected(old, Wiring(Settings("other", "cache", "agent:2"), "NEW"))
+    new = injected(old, GatewayAddress(Settings("other", "cache", "agent:2"), "NEW"))
     assert (agent_env(new)["WARMSTART_GATEWAY"], agent_env(new)["WARMSTART_GATEWAY_CA"]) == (
         "https://cache.other.svc",
         "NEW",
@@ -166,8 +166,8 @@ def test_the_agent_starts_after_a_meshs_proxy_and_before_the_pods_own_work():
 
 
 def test_the_agents_pull_secrets_join_the_pods_own():
-    wiring = Wiring(Settings("system", "warmstart", "agent:1", agent_pull_secrets=("mine", "agent")))
-    pod = injected(simple(imagePullSecrets=[{"name": "mine"}]), wiring)
+    gateway = GatewayAddress(Settings("system", "warmstart", "agent:1", agent_pull_secrets=("mine", "agent")))
+    pod = injected(simple(imagePullSecrets=[{"name": "mine"}]), gateway)
     assert pod["spec"]["imagePullSecrets"] == [{"name": "mine"}, {"name": "agent"}]
 
 
@@ -246,5 +246,5 @@ def test_agents_get_the_operators_proxy_but_never_its_password(monkeypatch, prox
     monkeypatch.setenv("WARMSTART_AGENT_ENV", given)
     monkeypatch.setenv("https_proxy", proxy)
     monkeypatch.setenv("no_proxy", ".svc")
-    env = agent_env(injected(simple(), Wiring(Settings.from_environment())))
+    env = agent_env(injected(simple(), GatewayAddress(Settings.from_environment())))
     assert (env.get("HTTPS_PROXY"), env["NO_PROXY"]) == (expected, ".svc")

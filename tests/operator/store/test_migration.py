@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from harness import s3
+from harness.store import COMMAND, Server, on_small_disk
+from harness.tools import ROOT, eventually, free_port, program
 from tests.core.world import read_tree, write_tree
-from tests.support import s3
-from tests.support.store import COMMAND, Server, on_small_disk
-from tests.support.tools import ROOT, eventually, free_port, program
 
 pytestmark = [pytest.mark.s3, pytest.mark.xdist_group("migration")]
 

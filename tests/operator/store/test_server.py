@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import pytest
 import urllib3
 
+from harness import s3
+from harness.store import Server
+from harness.tools import eventually
 from tests.core.world import FACTORS, FILES, KEY, TEAM, World
-from tests.support import s3
-from tests.support.store import Server
-from tests.support.tools import eventually
 from warmstart.admin import actions, retention
 from warmstart.errors import StoreError, StoreFullError
 from warmstart.reasons import Outcome, Publication, Reason

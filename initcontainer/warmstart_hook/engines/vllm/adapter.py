@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from warmstart_hook.adapter import Engine
 from warmstart_hook.cache.family import Family
-from warmstart_hook.engines.vllm import patch_points
+from warmstart_hook.engines.vllm import patch_points, switches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,8 +22,7 @@ class Vllm(Engine):
             ("vllm/torch_compile_cache", "vllm/torch_aot_compile"),
             {"VLLM_CACHE_ROOT": "vllm"},
             torch_compile=True,
-            default_folder="$XDG_CACHE_HOME/vllm",
-            entries=("torch_compile_cache/torch_aot_compile/*", "torch_compile_cache/*", "torch_aot_compile/*"),
+            in_cache_home="vllm",
         ),
         # vLLM keeps this library's cache within its own.
         Family(
@@ -32,8 +31,6 @@ class Vllm(Engine):
             {"DG_JIT_CACHE_DIR": "vllm/deep_gemm"},
             required_files=("kernel.cu", "kernel.cubin"),
             can_be_lent=True,
-            default_folder="$VLLM_CACHE_ROOT/deep_gemm",
-            entries=("cache/*",),
         ),
         Family("FlashInfer autotuning", ("vllm/flashinfer_autotune_cache",), ranks_agree=True),
         Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",)),
@@ -41,6 +38,10 @@ class Vllm(Engine):
     )
     private_names = ("cache_key_factors.json",)  # It can hold the API key.
     compiler_packages = ("compilation",)
+    server_command = r"vllm(\.entrypoints\.cli\.main)?( serve|$)|vllm\.entrypoints\.[\w.]*_server"
+
+    def check_variables(self) -> None:
+        switches.check()
 
     def patch(self, root: str, module: ModuleType) -> None:
         from warmstart_hook.engines.vllm import patches

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from warmstart_hook import launching, layout
-from warmstart_hook.engines import gate
+from warmstart_hook.check import gate
 from warmstart_hook.engines.vllm import patch_points
 from warmstart_hook.shared_dir import SharedDir
 
@@ -30,7 +30,7 @@ def on_server_setup(root: str, *_: Any, **__: Any) -> None:
 
 
 def wrap_serve_http(root: str, original: Callable[..., Any]) -> Callable[..., Any]:
-    """The port is bound by now, but refuses connections until this function listens on it."""
+    """Makes the server run the probe first. Its port is bound by now, but refuses connections until then."""
 
     def probe(app: Any) -> Any:
         parallel = getattr(getattr(getattr(app, "state", None), "vllm_config", None), "parallel_config", None)
@@ -61,7 +61,10 @@ def routes(parallel: Any, ranks: list[int]) -> dict[int, dict[str, str]]:
 
 
 def _announce(root: str, point: str) -> None:
-    """The Rust frontend is no Python process, so no probe comes from it. None is `auto`, before vLLM has chosen."""
+    """Tells the agent that a probe will come.
+
+    The Rust frontend is no Python process, so no probe comes from it. None is `auto`, before vLLM has chosen.
+    """
     uses_rust = getattr(sys.modules.get("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False)
     if not uses_rust and (uses_rust is not None or point == patch_points.SERVER_SETUP):
         launching.announce_server(root)

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from warmstart_hook.factors import flattening, machine
-from warmstart_hook.factors.flattening import matcher
+from warmstart_hook.identify import flattening, machine
+from warmstart_hook.identify.flattening import matcher
 
 # Some releases take these into their hash, and so never hit in a new pod.
 _PER_POD = (
@@ -70,16 +70,13 @@ def variables() -> dict[str, str]:
     }
 
 
-def stabilize(config: Any, ignored_factors: list[str], *, as_unset: bool = False) -> None:
-    """Removes from vLLM's own hash all that our key leaves out, so that vLLM finds a restored cache.
-
-    With `as_unset` the variables stay in the hash with their defaults, which gives the hash of a plain vLLM.
-    """
+def stabilize(config: Any, ignored_factors: list[str]) -> None:
+    """Removes from vLLM's own hash all that our key leaves out, so that vLLM finds a restored cache."""
     envs: Any = sys.modules["vllm.envs"]
     original = vars(envs).get("compile_factors")
     if original:
         chosen = [pattern[len("env.") :] for pattern in ignored_factors if pattern.startswith("env.")]
-        envs.compile_factors = lambda: _as_unset(original, chosen) if as_unset else _without_per_pod(original(), chosen)
+        envs.compile_factors = lambda: _without_per_pod(original(), chosen)
     additional, ignored = (
         getattr(config, "additional_config", None),
         matcher([*ignored_factors, *(each + ".*" for each in ignored_factors)]),
@@ -92,16 +89,6 @@ def stabilize(config: Any, ignored_factors: list[str], *, as_unset: bool = False
 def _without_per_pod(found: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
     left_out = matcher([*_PER_POD, *_CREDENTIALS, *ignored])
     return {name: value for name, value in found.items() if not left_out.match(name)}
-
-
-def _as_unset(factors: Callable[[], dict[str, Any]], ignored: list[str]) -> dict[str, Any]:
-    found = factors()
-    hidden = {*found} - {*_without_per_pod(found, ignored)}
-    given = {name: os.environ.pop(name) for name in hidden if name in os.environ}
-    try:
-        return factors()
-    finally:
-        os.environ.update(given)
 
 
 def _without(settings: dict[Any, Any], prefix: str, ignored: re.Pattern[str]) -> dict[Any, Any]:

@@ -7,10 +7,11 @@ import os
 import sys
 from typing import Any
 
+from warmstart_hook import layout
 from warmstart_hook.adapter import SkipError
-from warmstart_hook.engines.vllm import compile_hash, remote_code
-from warmstart_hook.factors import machine
-from warmstart_hook.factors.flattening import flatten, matcher
+from warmstart_hook.engines.vllm import compile_hash, switches
+from warmstart_hook.identify import machine, remote_code
+from warmstart_hook.identify.flattening import flatten, matcher
 
 _PER_POD = (
     "instance_id",
@@ -71,17 +72,15 @@ _LAYER_SETS = ("modules_to_not_convert", "modules_in_block_to_quantize")
 
 
 def measure(root: str, config: Any, worker: Any) -> dict[str, str]:
-    """Raises SkipError if the engine's settings or accelerator rule out a shared cache."""
-    if sys.modules["vllm.envs"].VLLM_DISABLE_COMPILE_CACHE:
-        raise SkipError("cache-disabled")
+    """Returns the worker's factors. Raises SkipError if its settings or accelerator rule out a shared cache."""
+    switches.check()  # A script may have set one since it imported vLLM.
     if config.compilation_config.cache_dir:
         raise SkipError("fixed-cache-dir")
-    if os.environ.get("VLLM_FORCE_AOT_LOAD") == "1":
-        raise SkipError("forced-load")
     factors = machine.measure(root, config.device_config.device_type)
+    factors[layout.ENGINE_FACTOR] = "vllm"
     factors.update(_config(config))
     factors.update(compile_hash.variables())
-    factors.update(remote_code.measure(config))
+    factors.update(remote_code.measure(_remote_models(config)))
     factors.update(_place(config.parallel_config, worker, machine.gpus(factors)))
     if transfer := config.kv_transfer_config:
         role = {"role.connector": transfer.kv_connector, "role.kv_role": transfer.kv_role}
@@ -91,6 +90,20 @@ def measure(root: str, config: Any, worker: Any) -> dict[str, str]:
 
 def data_parallel_rank(parallel: Any) -> int:
     return int(getattr(parallel, "data_parallel_index", parallel.data_parallel_rank))
+
+
+def _remote_models(config: Any) -> list[remote_code.Model]:
+    models = (config.model_config, getattr(getattr(config, "speculative_config", None), "draft_model_config", None))
+    return [
+        remote_code.Model(
+            home=getattr(model, "hf_config_path", None) or model.model,
+            hf_config=model.hf_config,
+            revision=getattr(model, "revision", None),
+            code_revision=getattr(model, "code_revision", None),
+        )
+        for model in models
+        if model is not None and getattr(model, "trust_remote_code", False)
+    ]
 
 
 def _config(config: Any) -> dict[str, str]:

@@ -10,7 +10,6 @@ from warmstart_hook import launching, start
 from warmstart_hook.adapter import SkipError
 from warmstart_hook.cache import environment
 from warmstart_hook.engines.vllm import api_server, engine_info, patch_points, worker
-from warmstart_hook.factors import prehash
 from warmstart_hook.launching import warn_on_error
 
 
@@ -22,18 +21,18 @@ def apply(root: str, module: Any) -> None:
 
 
 def _on_arguments(root: str, module: Any) -> None:
-    """An engine is about to be made. If its workers cannot be patched, this is the only chance to report that."""
+    """Begins to hash the code, or reports that this release's workers cannot be patched."""
     if engine_info.missing(patch_points.WORKER):
         _skip(root, patch_points.WORKER)
     else:
-        prehash.begin(root)
+        launching.begin_hashing(root)
 
 
 def _on_worker(root: str, module: Any) -> None:
     wrapper = getattr(module, patch_points.WORKER)
     if hasattr(wrapper, "init_device"):
         wrapper.init_device = worker.wrap_init_device(root, wrapper.init_device)
-        prehash.begin(root)
+        launching.begin_hashing(root)
     else:
         _skip(root, f"{patch_points.WORKER}.init_device")
 

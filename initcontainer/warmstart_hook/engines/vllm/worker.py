@@ -14,22 +14,16 @@ from typing import Any
 from warmstart_hook import launching, layout
 from warmstart_hook.adapter import EngineWorker, SkipError
 from warmstart_hook.cache import compiling
-from warmstart_hook.engines.vllm import (
-    compile_hash,
-    engine_info,
-    inductor_cpu,
-    key_factors,
-    patch_points,
-    remote_code,
-    weights,
-)
+from warmstart_hook.check import weights
+from warmstart_hook.engines.vllm import compile_hash, engine_info, key_factors, patch_points
+from warmstart_hook.identify import remote_code
 from warmstart_hook.launching import warn_on_error
 from warmstart_hook.messages import EngineInfo
 from warmstart_hook.process import warn
+from warmstart_hook.restore import inductor_cpu
 from warmstart_hook.start import Worker
 
 _GRAPHS = f"{layout.CACHE}/vllm/torch_compile_cache/*"
-_PLAIN_HASH = f"{layout.CACHE}/vllm/torch_compile_cache/.plain-hash"
 # By process id, since a forked child inherits this.
 _workers: dict[int, VllmWorker] = {}
 
@@ -57,7 +51,7 @@ def on_weights(root: str, model: Any, *_: Any, **__: Any) -> None:
 
 @contextmanager
 def _skip_if_unrecognised() -> Iterator[None]:
-    """An error while reading vLLM's objects means that this release has changed them."""
+    """Turns an error in reading vLLM's objects, which this release must have changed, into a skipped start."""
     try:
         yield
     except SkipError:
@@ -83,9 +77,7 @@ class VllmWorker(EngineWorker):
         self._unwrap = ExitStack()
         self._start = Worker(root, self)
         if not self._start.skipped:
-            compile_hash.stabilize(
-                wrapper.vllm_config, self._start.decision["ignored_factors"], as_unset=self._has_plain_hash()
-            )
+            compile_hash.stabilize(wrapper.vllm_config, self._start.decision["ignored_factors"])
         for name, step in self._steps.items():
             setattr(wrapper.worker, name, self.wrap_step(step, name))
             self._unwrap.callback(setattr, wrapper.worker, name, step)
@@ -165,16 +157,8 @@ class VllmWorker(EngineWorker):
             self._digests.append("")  # It stays empty if the digest fails, and then no answer is compared.
             self._digests[-1] = weights.digest(model)
 
-    def _has_plain_hash(self) -> bool:
-        """The user's own graphs lie under plain vLLM's hash. What is compiled beside them does too, and says so."""
-        marker = os.path.join(self._start.root, _PLAIN_HASH)
-        if self._start.has_own_graphs:
-            os.makedirs(os.path.dirname(marker), exist_ok=True)
-            open(marker, "a").close()
-        return os.path.exists(marker)
-
     def _watch_serving(self) -> None:
-        """An exception while serving ends the engine, yet its server may then exit with 0."""
+        """Reports an exception while serving. That ends the engine, yet its server may then exit with 0."""
 
         def reporting(step: Callable[..., Any]) -> Callable[..., Any]:
             @functools.wraps(step)

@@ -1,0 +1,1 @@
+"""Runs engines, stores and clusters for the tests, the benchmarks and the demos."""

@@ -1,0 +1,123 @@
+"""Real vLLM on a GPU, with seeded random weights in Qwen3-8B's shape. The GPU tests and benchmark share this.
+
+WARMSTART_TORCH_PYTHON names the Python that has vLLM, if this one does not. WARMSTART_VLLM_FLAGS are added to
+`vllm serve`.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.engines import Engine
+from harness.tools import ROOT, missing
+
+PYTHON = os.environ.get("WARMSTART_TORCH_PYTHON", sys.executable)
+FLAGS = shlex.split(os.environ.get("WARMSTART_VLLM_FLAGS", ""))
+# In nats. Inductor tunes some kernels by timing them, so two starts can round differently.
+# One step of a bfloat16 logit between 4 and 8 is 0.031.
+TOLERANCE = 0.05
+QWEN3_8B = {
+    "architectures": ["Qwen3ForCausalLM"],
+    "model_type": "qwen3",
+    "torch_dtype": "bfloat16",
+    "hidden_act": "silu",
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "vocab_size": 151936,
+    "max_position_embeddings": 40960,
+    "rope_theta": 1000000,
+    "rms_norm_eps": 1e-6,
+    "tie_word_embeddings": False,
+}
+_FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "fmt": "e4m3", "weight_block_size": [128, 128]}
+MODELS = {"dense": QWEN3_8B, "FP8": {**QWEN3_8B, "quantization_config": _FP8}}
+
+# Other ways to serve the dense model.
+SERVERS = ("dense with LoRA", "dense with a worker process")
+# DeepGEMM compiles a kernel in about 4 s. With the default of 8,192 tokens a batch, its warm-up takes many minutes.
+_FLAGS = {
+    "FP8": ("--max-num-batched-tokens", "64", "--max-num-seqs", "32"),
+    SERVERS[1]: ("--distributed-executor-backend", "mp"),
+}
+_ADAPTER = """
+import json, pathlib, sys, torch
+from safetensors.torch import save_file
+folder, outputs = pathlib.Path(sys.argv[1]), {"q_proj": 4096, "v_proj": 1024}
+folder.mkdir()
+config = {"peft_type": "LORA", "r": 8, "lora_alpha": 8, "target_modules": list(outputs)}
+(folder / "adapter_config.json").write_text(json.dumps(config))
+torch.manual_seed(0)
+weights = {
+    f"base_model.model.model.layers.{layer}.self_attn.{name}.lora_{half}.weight": torch.randn(shape) / 50
+    for layer in range(36) for name, size in outputs.items() for half, shape in (("A", (8, 4096)), ("B", (size, 8)))
+}
+save_file(weights, folder / "adapter_model.safetensors")
+"""
+
+
+@dataclass(frozen=True)
+class GpuEngine(Engine):
+    folder: Path = Path()
+
+    def command(self, port, *flags):
+        serve = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", self.folder, "--load-format", "dummy"]
+        # A fixed size for the KV cache lets several servers share the GPU.
+        sizes = ["--max-model-len", "4096", "--kv-cache-memory-bytes", "2G", "--gpu-memory-utilization", "0.05"]
+        return [*serve, "--host", "127.0.0.1", "--port", port, *sizes, *self.flags, *FLAGS, *flags]
+
+    def environment(self, scratch):
+        """A new home and a new folder for temporary files, as a new pod has."""
+        home = Path(tempfile.mkdtemp(prefix="home-", dir=scratch))
+        (home / "tmp").mkdir()
+        local = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        # A socket's path is limited to 107 bytes.
+        places = {"HOME": str(home), "TMPDIR": str(home / "tmp"), "VLLM_RPC_BASE_PATH": tempfile.gettempdir()}
+        return {**super().environment(scratch), **local, **places, "HF_HUB_OFFLINE": "1"}
+
+
+def versions():
+    """The GPU's name, and the versions of vLLM, torch and, if it is installed, FlashInfer."""
+    code = """
+import importlib.metadata, json, torch, vllm
+found = {"device": torch.cuda.get_device_name(), "vLLM": vllm.__version__, "torch": torch.__version__}
+found |= {"FlashInfer": each.version for each in importlib.metadata.distributions(name="flashinfer-python")}
+print(json.dumps(found))
+"""
+    done = subprocess.run([PYTHON, "-c", code], capture_output=True, text=True)
+    if done.returncode:
+        missing("a GPU, and a Python with vLLM; name it in WARMSTART_TORCH_PYTHON")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def gpu_engine(name, folder):
+    """Writes the model's config, and a tokenizer that has a word for every token."""
+    folder.mkdir()
+    words = ["?", "The", "capital", "of", "France", "is", "Once", "upon", "a", "time"]
+    words += [f"w{number}" for number in range(len(words), QWEN3_8B["vocab_size"])]
+    files = {
+        "config.json": MODELS.get(name, QWEN3_8B),
+        "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
+        "tokenizer.json": {
+            "version": "1.0",
+            "added_tokens": [],
+            "pre_tokenizer": {"type": "Whitespace"},
+            "model": {"type": "WordLevel", "unk_token": "?", "vocab": {word: at for at, word in enumerate(words)}},
+        },
+    }
+    for file, content in files.items():
+        (folder / file).write_text(json.dumps(content))
+    path = os.pathsep.join(filter(None, [str(ROOT / "tests/gpu/plugin"), os.environ.get("PYTHONPATH")]))
+    flags = _FLAGS.get(name, ())
+    if name == SERVERS[0]:
+        subprocess.run([PYTHON, "-c", _ADAPTER, folder / "adapter"], check=True)
+        flags = ("--enable-lora", "--lora-modules", f"tuned={folder / 'adapter'}")
+    return GpuEngine(flags=flags, path=path, folder=folder)

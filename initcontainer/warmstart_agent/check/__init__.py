@@ -1,0 +1,1 @@
+"""Step 3 of a start: decides how it went, and whether its cache is to blame."""

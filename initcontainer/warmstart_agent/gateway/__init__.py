@@ -1,0 +1,1 @@
+"""The pod's connection to the gateway."""

@@ -1,1 +1,0 @@
-"""Decides how a start went, as pure functions."""

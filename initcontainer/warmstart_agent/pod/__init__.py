@@ -1,0 +1,1 @@
+"""What the agent keeps in the pod's emptyDir, and how it reads the hook's messages there."""

@@ -1,0 +1,89 @@
+"""Probes a server before its port opens, so that no client races the probe or gets a bad cache's answer."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from warmstart_hook import launching, layout, messages
+from warmstart_hook.check import verdicts
+from warmstart_hook.check.asgi_client import Client
+from warmstart_hook.check.hang_watch import HangWatch
+from warmstart_hook.check.openai_probe import Probe
+from warmstart_hook.launching import warn_on_error
+from warmstart_hook.messages import ProbeResult
+from warmstart_hook.shared_dir import SharedDir
+
+# A cold start has no cache to distrust, so after this long its port opens and the probe goes on beside its clients.
+_COLD_SECONDS = 30
+# How long a cold leader listens for the registry's reply to its report.
+_PEERS_SECONDS = 120
+
+# Given the pod's data-parallel ranks, it returns those that this server reaches, each with the headers for that.
+Routes = Callable[[list[int]], dict[int, dict[str, str]]]
+
+_running: set[asyncio.Future[None]] = set()
+
+
+async def probe(root: str, app: Any, routes: Routes) -> None:
+    """Await it on the server's event loop. It returns once the port may open, or ends the process."""
+    with warn_on_error("probe the engine"):
+        shared = SharedDir(root)
+        folder = None if launching.is_second_server(shared) else launching.current(shared)
+        if folder is None or not messages.APPLIED.is_in(folder) or messages.DECISION.receive(folder)["skip"]:
+            return
+        is_warm = messages.APPLIED.receive(folder)["restored"] and not folder.read(layout.WEIGHTS_CHECKED)
+        task = asyncio.ensure_future(_probe(root, folder, app, routes, is_warm=is_warm))
+        _running.add(task)  # The loop itself keeps no task alive.
+        await asyncio.wait([task], timeout=None if is_warm else _COLD_SECONDS)
+
+
+async def _probe(root: str, folder: SharedDir, app: Any, routes: Routes, *, is_warm: bool) -> None:
+    watch = HangWatch(folder)
+    result = messages.unanswered("inconclusive", "the hook had an error, which the engine's log shows")
+    if is_warm:
+        with warn_on_error("watch the probe"):
+            watch.begin()
+    with warn_on_error("probe the engine"):
+        result = await _ask(folder, app, routes, watch.progress, is_warm=is_warm)
+    watch.end()
+    with warn_on_error("report the probe"):
+        verdicts.send_probe(root, folder, result)
+        if is_warm or folder.has(layout.PROBING_WIDELY):
+            await asyncio.to_thread(verdicts.await_leave_to_serve, folder)
+        else:
+            threading.Thread(target=_listen_for_peers, args=(folder,), name="warmstart", daemon=True).start()
+
+
+async def _ask(
+    folder: SharedDir, app: Any, routes: Routes, on_progress: Callable[[], None], *, is_warm: bool
+) -> ProbeResult:
+    engine = messages.START_REQUEST.receive(folder)["engine"]
+    if engine["probe"] is None:
+        return messages.unanswered("unsupported", engine["why_no_probe"])
+    if not hasattr(app, "build_middleware_stack"):
+        return messages.unanswered("unsupported", "its server is not a FastAPI application")
+    ranks = routes(sorted({joined["data_parallel_rank"] for joined in messages.JOINED.receive_all(folder)}))
+    asking = Probe(Client(app), list(ranks.values()), engine["probe"], on_progress)
+    result = await asking.ask_one_question()
+    has_tokens = any(reply["steps"] for wave in result["waves"] for reply in wave["replies"])
+    decision = messages.DECISION.receive(folder)
+    if has_tokens and decision["ask_widely"]:
+        folder.write(layout.PROBING_WIDELY, b"")
+        result = await asking.ask_widely(twice=not is_warm)
+        if result["result"] != "failed":
+            folder.remove(layout.PROBING_WIDELY)
+    elif has_tokens and is_warm and not decision["is_borrowed"]:
+        result = await asking.load_usual_kernels()
+    return {**result, "ranks": list(ranks)}
+
+
+def _listen_for_peers(folder: SharedDir) -> None:
+    deadline = time.monotonic() + _PEERS_SECONDS
+    while time.monotonic() < deadline:
+        if folder.has(layout.END_FOR_PEERS):
+            verdicts.end_engine("its answer is invalid, and another pod of this server has a restored cache")
+        time.sleep(0.25)

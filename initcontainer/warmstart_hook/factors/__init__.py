@@ -1,1 +1,0 @@
-"""Measures the factors of a key."""

@@ -1,0 +1,1 @@
+"""Step 1 of a start: measures the factors of its key."""

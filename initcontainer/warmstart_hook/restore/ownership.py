@@ -1,0 +1,62 @@
+"""Decides, as an engine is imported, whether warmstart or the user owns its cache folders.
+
+It cannot wait for the key, since some libraries fix their folder as they are imported.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+
+from warmstart_hook import layout
+from warmstart_hook.adapter import Engine, SkipError
+from warmstart_hook.cache import environment, families
+
+_LEAST_FREE_BYTES = 1 << 30
+
+# Why this process keeps its own folders. None if it does not.
+skip: SkipError | None = None
+
+
+def decide(root: str, engine: Engine | None) -> None:
+    """Redirects this process's caches, or sets `skip`. A child keeps its parent's folders, which vLLM may have set."""
+    global skip
+    try:
+        if engine:
+            engine.check_variables()
+        if not environment.is_redirected(root):
+            _check_folders(root)
+            if not os.path.exists(os.path.join(root, layout.LOADS_NOTHING)):
+                environment.redirect(root, layout.CACHE)
+    except SkipError as error:
+        skip = error
+        environment.restore()
+
+
+def _check_folders(root: str) -> None:
+    if shutil.disk_usage(root).free < _LEAST_FREE_BYTES:
+        raise SkipError("small-disk")
+    for folder in _own_graph_folders() if os.environ.get(layout.OWN_CACHE_VARIABLE) != "off" else ():
+        with suppress(OSError):
+            if os.listdir(folder) and (not os.access(folder, os.W_OK) or _is_in_image(folder)):
+                raise SkipError("own-cache")
+
+
+def _own_graph_folders() -> Iterator[str]:
+    """Where torch.compile's graphs would lie without warmstart."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    for family in (each for each in families.FAMILIES if each.torch_compile):
+        for variable, ours in family.variables.items():
+            theirs = os.environ.get(variable) or (family.in_cache_home and os.path.join(home, family.in_cache_home))
+            yield from (os.path.expanduser(theirs) + folder[len(ours) :] for folder in family.folders if theirs)
+
+
+def _is_in_image(folder: str) -> bool:
+    """Whether it lies in a container's root file system, and is older than the container."""
+    # Docker makes the first file once. Every runtime mounts the second, but may write it again at a restart.
+    made = "/.dockerenv" if os.path.exists("/.dockerenv") else "/etc/hostname"
+    info, root = os.stat(folder), os.stat("/")
+    is_container = made == "/.dockerenv" or os.stat(made).st_dev != root.st_dev
+    return is_container and info.st_dev == root.st_dev and info.st_mtime < os.stat(made).st_mtime
