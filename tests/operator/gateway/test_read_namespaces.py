@@ -45,7 +45,7 @@ def test_without_the_setting_a_tenant_learns_nothing(staging, tenant):
     offer, agent = staging.agent(staging.own).acquire().offer, tenant.agent(tenant.cache(staging.store))
     assert agent.start().reason is Reason.NO_ENTRY
     assert agent.client.blobs(offer.key, offer.generation).get(offer.build.manifest) is None
-    assert tenant.start_status(tenant.agent(agent.pod, "other").start() and agent.pod).get("differences") is None
+    assert tenant.start_status(tenant.agent(agent.pod, "other").start() and agent.pod)["differences"] == []
 
 
 def test_a_namespaces_own_entry_comes_first(staging, tenant):
