@@ -269,7 +269,7 @@ class Agent:
             if start.phase is Phase.WATCHED:
                 state = marks.advanced(state, start.plan, Stage.ANSWERED)
             if report and report.reason is Reason.PROBE_FAILURE:
-                state = replace(state, probe_has_failed=True)
+                state = replace(state, failed_probe=start.plan.configuration)
             return outbox.with_report(state, report) if report else state
 
         self._journal.update(change)

@@ -58,7 +58,7 @@ TRASH = "trash"
 STARTS = "starts"
 # Followed by a start's id: its cache, if a later start replaced that before the agent was done with it.
 KEPT = "kept-"
-# The cache of the latest cold start that did not finish.
+# The caches of the latest cold starts that did not finish, by a digest of their factors.
 UNFINISHED = "unfinished"
 # What the cache held before the launch's first start, as a JSON list.
 OTHERS_FILES = "others-files"
@@ -107,6 +107,8 @@ ALIVE = "alive.lock"
 # The first worker's `code.Baseline`, and the log of all workers' inputs.
 BASELINE = "baseline"
 INPUTS = "inputs"
+# The time since which the kernels that it took over from unfinished starts were compiled.
+KERNELS_SINCE = "kernels-since"
 # Followed by a worker's id: the digest of its weights.
 WEIGHTS = "weights-"
 # Whether the restored Candidate was kept once the weights were known: empty if so, and DROPPED if it was removed.

@@ -16,6 +16,7 @@ from warmstart_hook.check import exits, verdicts, worker_errors
 from warmstart_hook.check.hang_watch import HangWatch
 from warmstart_hook.identify import code, machine, prehash
 from warmstart_hook.identify.digests import Digests
+from warmstart_hook.identify.flattening import matcher
 from warmstart_hook.identify.inspection import Inspector
 from warmstart_hook.launching import SecondEngineError, warn_on_error
 from warmstart_hook.messages import Applied, Decision, Inspect, Joined, StartRequest, WarmedUp
@@ -263,7 +264,9 @@ class Worker:
                     staged, problem = None, error.strerror or type(error).__name__
                 self._shared.folder(layout.CACHE).write(layout.OWNER, self._id.encode())
                 if not (staged or self.decision["skip"]):
-                    unfinished.begin(self.root, request["factors"])
+                    ignored = matcher(self.decision["ignored_factors"])
+                    factors = {name: value for name, value in request["factors"].items() if not ignored.match(name)}
+                    self.folder.send(layout.KERNELS_SINCE, unfinished.begin(self.root, factors, request["launched_at"]))
                 applied = Applied(at=time.time(), restored=bool(staged), problem=problem, compiled_early=early)
                 self._send(messages.APPLIED, applied)
         return messages.APPLIED.receive(self.folder)["restored"]

@@ -12,6 +12,7 @@ from tests.agent import samples
 from warmstart.archive import manifest, packing, restoring, scanning
 from warmstart.model import keys, reports
 from warmstart.model.messages import AcquireRequest, Caller, Commit, Grant, LeaseRequest, PublisherInfo, Stage
+from warmstart.model.reports import Excuse
 from warmstart.policy import Limits, Policy
 from warmstart.reasons import Outcome, Publication, Reason
 from warmstart.registry.paths import Scope
@@ -214,6 +215,15 @@ class Pod:
     def end(self, seen=None, **context):
         """The engine ends before its verdict, and the agent judges that."""
         return self._send(start_outcome.judge(self.plan, seen or self.seen(), StartContext(11, **context), []))
+
+    def leave(self, how=Excuse.FORCED):
+        """Its pod is evicted or deleted, and the gateway excuses what the agent reports."""
+        if self.last and self.last.start == self.start:
+            start = StartState(self.plan, gone_at=20)
+            report = post_start_watch.follow_up(start, self._seen, StartContext(30, stopping=True))
+        else:
+            report = start_outcome.judge(self.plan, self.seen(), StartContext(11, stopping=True), [])
+        self._send(blame.excuse(report, how))
 
     def answer(self, logprob=-1.0, *, is_headless=False):
         """The engine warms up and gives that answer, and the agent judges it. Returns the report."""

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.slow
 SEGFAULT = "is_bad and os.kill(os.getpid(), signal.SIGSEGV)"
 
 
-@pytest.mark.parametrize("crash", [SEGFAULT, "is_bad and os._exit(139)"])
+@pytest.mark.parametrize("crash", [SEGFAULT, "is_bad and os._exit(139)", "is_bad and sys.exit(1)"])
 def test_a_candidate_that_crashes_after_its_trial_is_replaced_and_its_work_is_not_run_again(site, crash):
     site.program(KERNEL="bad")
     runs = [site.program(after=crash) for _ in range(3)]
@@ -18,15 +18,13 @@ def test_a_candidate_that_crashes_after_its_trial_is_replaced_and_its_work_is_no
         ["miss cold-retry"],
         ["trial trial-passed"],
     ]
-    assert [run.wait() for run in runs] == [139, 0, 0]
+    assert [run.wait() for run in runs] == [1 if "sys.exit" in crash else 139, 0, 0]
 
 
-@pytest.mark.parametrize(
-    ("end", "outcomes"), [("sys.exit(1)", ["hit"] * 3), ("raise KeyError", ["hit", "miss", "hit"])]
-)
-def test_a_program_that_always_fails_after_its_answer_costs_its_cache_no_strike(site, end, outcomes):
+@pytest.mark.parametrize("end", ["sys.exit(1)", "raise KeyError"])
+def test_a_program_that_always_fails_after_its_answer_costs_its_cache_no_strike(site, end):
     site.validate_program()
-    assert [site.program(after=end).outcomes[0].split()[0] for _ in range(3)] == outcomes
+    assert [site.program(after=end).outcomes[0].split()[0] for _ in range(3)] == ["hit", "miss", "hit"]
     assert site.evidence() == ["published", "validated"]
 
 

@@ -116,7 +116,29 @@ def test_a_first_compile_that_outlasts_each_start_makes_progress(site, restarts)
     assert site.record().candidate.files == 7
 
 
-@pytest.mark.parametrize("second", [{"EACH": "0"}, {"BATCH": "2"}], ids=["no new kernel", "other settings"])
-def test_kernels_are_not_kept_without_progress_nor_for_another_start(site, second):
-    site.program(during=TOO_SLOW), site.program(during=TOO_SLOW, **second)
+def test_each_configuration_keeps_its_own_unfinished_kernels(site):
+    logs = [site.program(during=TOO_SLOW, BATCH=batch).log for batch in "1212"]
+    assert ["compiles m" in log for log in logs] == [True, True, False, False]
+
+
+def test_an_ignored_factor_does_not_cost_a_start_its_unfinished_kernels(site):
+    site.set_policy(ignoreFactors=["config.batch"])
+    assert [site.program(during=TOO_SLOW, BATCH=batch).wait() for batch in "123"] == [1, 1, 0]
+
+
+def test_unfinished_kernels_of_code_that_has_changed_since_reach_no_other_start(site, tmp_path):
+    def start(source, **more):
+        if source:
+            (tmp_path / "lazy.py").write_text(f"SOURCE = {source!r}")
+            os.utime(tmp_path / "lazy.py", (1e9, 1e9))
+        steps = {"before": "import lazy; os.environ['KERNEL'] = lazy.SOURCE", "after": "say(kernel.read_text())"}
+        return site.program(PYTHONPATH=tmp_path, PYTHONDONTWRITEBYTECODE=1, **steps, **more)
+
+    start("old", during="os.kill(os.getpid(), 9)"), start("newer")
+    run = start("")
+    assert (run.outcomes, "newer" in run.log.splitlines()) == (["miss no-entry"], True)
+
+
+def test_kernels_are_not_kept_without_progress(site):
+    site.program(during=TOO_SLOW), site.program(during=TOO_SLOW, EACH="0")
     assert "compiles m" in site.program(during=TOO_SLOW).log

@@ -76,6 +76,11 @@ def test_an_engine_that_the_wide_probe_crashes_serves_at_its_next_start_and_at_l
     assert (serve(site, **crashing).outcomes, site.entries()) == (["miss no-entry"], [])
 
 
+def test_a_start_that_may_not_publish_is_not_asked_widely(site):
+    site.set_policy(mode="ReadOnly")
+    assert serve(site, fault="sampling-crash", fault_on="always").outcomes == ["miss no-entry"]
+
+
 def test_loading_weights_for_longer_than_the_hang_limit_is_no_hang(site):
     site.set_policy(limits={"hangSeconds": 1})
     serve(site)

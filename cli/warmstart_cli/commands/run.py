@@ -30,7 +30,7 @@ from warmstart_agent.pod.state import AgentState
 from warmstart_agent.pod.workspace import Workspace
 from warmstart_cli.output import json_option, note, to_stderr
 from warmstart_cli.running import workdirs
-from warmstart_cli.running.processes import Signals
+from warmstart_cli.running.processes import Signals, runnable
 from warmstart_cli.running.supervisor import Supervisor, is_engines_server
 from warmstart_cli.targets import local
 from warmstart_cli.targets.policy_file import read_policy
@@ -131,7 +131,12 @@ def _open(store: str | None, seconds: float) -> Store:
 def _journal(folder: Path, registry: Registry) -> Journal:
     """Each run begins as a new pod, but with the last one's marks. A read-only store cannot quarantine a cache."""
     journal = Journal(folder / f"journal-{keys.key_of({'store': str(registry.store)})[: keys.SHORT]}.json")
-    journal.update(lambda last: AgentState(marks=last.marks, avoid={} if registry.writes else last.avoid))
+
+    def carried_over(last: AgentState) -> AgentState:
+        failed_probe = last.failed_probe if last.outbox else ""  # Otherwise the store knows of it.
+        return AgentState(marks=last.marks, avoid={} if registry.writes else last.avoid, failed_probe=failed_probe)
+
+    journal.update(carried_over)
     return journal
 
 
@@ -143,7 +148,8 @@ def _exec(command: tuple[str, ...], signals: Signals) -> NoReturn:
     signals.release()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
         signal.signal(number, signal.SIG_DFL)
-    os.execvp(command[0], command)
+    line = runnable(command)
+    os.execvp(line[0], line)
 
 
 def _line(caller: Caller, start: Report, receipt: Receipt) -> bytes:

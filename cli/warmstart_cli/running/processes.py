@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -50,7 +51,7 @@ class Command:
             prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
             signals.unblock()
 
-        self._process = subprocess.Popen(line, env=environment, close_fds=False, preexec_fn=prepare)
+        self._process = subprocess.Popen(runnable(line), env=environment, close_fds=False, preexec_fn=prepare)
 
     def exit_code(self) -> int | None:
         """Returns its exit code as a shell would give it, or None while it runs."""
@@ -72,6 +73,15 @@ class Command:
                 os.kill(pid, signal.SIGKILL)
             time.sleep(0.01)
             self.exit_code()
+
+
+def runnable(line: Sequence[str]) -> list[str]:
+    """Returns the command as a shell would run it: a text file with no `#!` line is a shell script."""
+    path = shutil.which(line[0]) or line[0]
+    with suppress(OSError), open(path, "rb") as file:
+        if not (head := file.read(128)).startswith(b"#!") and b"\0" not in head:
+            return ["/bin/sh", path, *line[1:]]
+    return list(line)
 
 
 def _children() -> list[int]:

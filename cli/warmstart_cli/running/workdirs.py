@@ -25,7 +25,7 @@ def claim(chosen: Path | None) -> Iterator[Path]:
     """Yields a folder that no other invocation uses: the chosen one, or this user's first free one."""
     for folder in [chosen.resolve()] if chosen else _slots():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (folder / _LOCK).exists() and set(os.listdir(folder)) - {_LOCK}:
+        if not (folder / _LOCK).exists() and set(os.listdir(folder)) - {_LOCK, "lost+found"}:
             raise UsageError(f"{folder} holds other files; give --workdir a new or empty folder")
         _close_to_others(folder)
         if os.statvfs(folder).f_flag & os.ST_NOEXEC:

@@ -207,6 +207,8 @@ class Grant(Struct, frozen=True):
     wants_full: bool = False
     # Whether one of the key's latest cold starts failed in the wide probe, so that this one must not be asked widely.
     probe_has_failed: bool = False
+    # Whether the mode lets a cold start publish. Only then is it asked widely.
+    may_publish: bool = True
 
 
 class Loan(Struct, frozen=True):

@@ -156,6 +156,8 @@ class Member(Struct, frozen=True):
     is_cold_retry: bool = False
     # Whether it found the trial slots taken. Its peers then try no Candidate either.
     had_no_slot: bool = False
+    # Whether it was evicted, deleted or OOM-killed before any pod had failed.
+    is_excused: bool = False
 
 
 class Group(Struct, frozen=True):

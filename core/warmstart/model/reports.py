@@ -1,5 +1,6 @@
 """How a start went: the agent's report with one type for each outcome, and the summary that users are shown."""
 
+from enum import IntEnum
 from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct, field
@@ -98,6 +99,16 @@ class Miss(Served, frozen=True, tag="miss"):
     bad_answer: bool = False
 
 
+class Excuse(IntEnum):
+    """What else ended an engine, so that no cache is to blame."""
+
+    NONE = 0
+    # Its pod was deleted. LeaderWorkerSet also does that to the peers of a pod that has failed.
+    DELETED = 1
+    # An OOM kill, an eviction or a preemption.
+    FORCED = 2
+
+
 class Unproven(_Report, frozen=True):
     """The engine did not come up, or warmstart had no part in that."""
 
@@ -105,6 +116,7 @@ class Unproven(_Report, frozen=True):
     mark: Mark | None = field(default=None, name="failure")
     # The exception's class and frames, and the name of a diagnosis if one matched.
     error: Text = field(default="", name="trace")
+    excuse: Excuse = Excuse.NONE
 
     def message(self) -> str:
         return f"{super().message()} {advice_for(self.error)}".rstrip()

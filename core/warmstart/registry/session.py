@@ -86,7 +86,8 @@ class Session:
         if grant.offer or self._scope.of_builds:
             return grant
         usage = registry.usage.read(self._scope.usage(grant.key))
-        return replace(grant, probe_has_failed=workload_history.probe_has_failed(usage, now))
+        has_failed = workload_history.probe_has_failed(usage, now)
+        return replace(grant, probe_has_failed=has_failed, may_publish=policy.mode is Mode.READ_WRITE)
 
     def borrow(self, request: AcquireRequest) -> Loans:
         """The nearest lenders, for the first start of a new key. A Job builds a cache, and so borrows nothing."""

@@ -84,7 +84,7 @@ class StoredMarks:
             return
 
         def rule(group: Group) -> tuple[Group, bool]:
-            group = pod_groups.without_mark(group) if verdict.is_settled else group
+            group = pod_groups.after_verdict(group, verdict)
             return group, pod_groups.is_starting(group)
 
         if not self._registry.groups.decide(self._name, rule):

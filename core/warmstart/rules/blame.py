@@ -12,7 +12,7 @@ from warmstart.model import answers
 from warmstart.model.answers import Reference
 from warmstart.model.messages import Mark, PublisherInfo, Stage
 from warmstart.model.records import EvidenceKind, Record
-from warmstart.model.reports import Miss, Report, Skipped, StartSummary, Unproven, mark_of
+from warmstart.model.reports import Excuse, Miss, Report, Skipped, StartSummary, Unproven, mark_of
 from warmstart.policy import Limits
 from warmstart.reasons import Outcome, Reason
 
@@ -44,7 +44,7 @@ def limit_of_warm_up(publisher: PublisherInfo, limits: Limits, *, is_unsure: boo
     )
 
 
-def excuse(report: Report) -> Report:
+def excuse(report: Report, how: Excuse = Excuse.FORCED) -> Report:
     """Returns the report of a pod that is being evicted or deleted, which explains any end of its engine."""
     if isinstance(report, Miss):
         return replace(report, bad_answer=False)
@@ -52,7 +52,7 @@ def excuse(report: Report) -> Report:
         return report
     mark = replace(report.mark, is_excused=True) if report.mark and report.mark.stage < Stage.ANSWERED else None
     kept = {**asdict(report), "reason": Reason.INTERRUPTED, "detail": "", "error": "", "mark": mark, "tested": None}
-    return Skipped(**kept)
+    return replace(Skipped(**kept), excuse=max(how, report.excuse))
 
 
 def blamed(report: Report) -> Mark | None:

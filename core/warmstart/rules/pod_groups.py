@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from warmstart.model import keys
 from warmstart.model.messages import Caller, Mark
 from warmstart.model.records import Group, Member, TrialSlots
-from warmstart.model.reports import Failed, Hit, Miss, Partial, Report, Served, Trial, mark_of
+from warmstart.model.reports import Excuse, Failed, Hit, Miss, Partial, Report, Served, Trial, Unproven, mark_of
 from warmstart.reasons import Proof, Reason
 
 # Workloads whose pods are all one server, if their engines span pods.
 _ONE_SERVER = ("StatefulSet/", "RayCluster/")
+_WHOLE_WORKLOAD = "all"
 
 
 class Verdict(Struct, frozen=True):
@@ -35,17 +36,23 @@ class Verdict(Struct, frozen=True):
 def placed(caller: Caller, factors: keys.Factors) -> Caller:
     """Returns the caller with the group and member that its factors imply."""
     if not caller.group and keys.spans_pods(factors) and caller.workload.startswith(_ONE_SERVER):
-        return replace(caller, group="all", member=keys.place(factors))
+        return replace(caller, group=_WHOLE_WORKLOAD, member=keys.place(factors))
     return caller
 
 
 def as_found(group: Group, caller: Caller, start: str) -> Group:
-    """Returns the group as a start finds it: with a mark, if this pod's last start ended with no report."""
+    """Returns the group as a start finds it: with a mark, if this pod's last start ended with no report.
+
+    A workload may hold several servers after all. There, such a start may be another server's, and still under way.
+    """
     earlier = group.members.get(caller.member)
-    if group.mark or earlier is None or earlier.answered or earlier.start == start:
+    if group.mark or earlier is None or earlier.start == start:
         return group
-    loaded = [each.cache for each in group.members.values() if each.cache and not each.answered]
-    return replace(group, mark=loaded[0]) if loaded else Group()
+    starting = {name: each for name, each in group.members.items() if not each.answered}
+    if earlier.answered or caller.group == _WHOLE_WORKLOAD:
+        return replace(group, members=starting)
+    loaded = [each.cache for each in starting.values() if each.cache]
+    return _marked(group, loaded[0]) if loaded else Group()
 
 
 def after_grant(group: Group, caller: Caller, factors: keys.Factors, member: Member) -> Group:
@@ -61,25 +68,28 @@ def after_grant(group: Group, caller: Caller, factors: keys.Factors, member: Mem
 
 def after_report(group: Group, caller: Caller, report: Report) -> tuple[Group, Verdict]:
     own, left = group.members.get(caller.member), mark_of(report)
-    if own is None or not (report.follow_up or own.start == report.start):
-        return group, Verdict()  # The pod has started again since.
+    excuse = report.excuse if isinstance(report, Unproven) else Excuse.NONE
     is_headless = keys.spans_pods(report.factors) and not _is_leader(report.factors) and bool(group.leader_start)
     is_held = is_headless and isinstance(report, Served) and report.proof in ("", Proof.WARM_UP)
+    if own is None or not (report.follow_up or own.start == report.start):
+        return group, Verdict(is_held)  # The pod has started again since.
     if group.mark is None and isinstance(report, Served) and not (isinstance(report, Miss) and report.bad_answer):
         return _after_success(group, caller, report, is_held)
     if group.mark is None:
-        return _after_failure(group, caller, report)
-    if report.tested and own.is_cold_retry and not is_held:
+        return _after_failure(_with(group, caller, replace(own, is_excused=bool(excuse))), caller, report)
+    if report.tested and own.is_cold_retry and not (is_held and _has_leader(group)):
         return group, _settle(group, group.mark, isinstance(report, Miss) and report.convicts)
-    if left and report.reason is Reason.OUT_OF_MEMORY:  # Its peers have crashed for lack of it.
-        return replace(group, mark=left), Verdict()
+    if excuse is Excuse.FORCED and not own.is_cold_retry:  # Its peers have crashed for lack of it.
+        return replace(group, mark=replace(group.mark, is_excused=True)), Verdict(is_held=True)
+    if left and left.stage > group.mark.stage:  # A peer that was still loading its weights has reported first.
+        group = replace(group, mark=replace(left, is_excused=group.mark.is_excused))
     return group, Verdict(is_held=True, withheld=_on_trial(group) if left else [])
 
 
-def without_mark(group: Group) -> Group:
-    """Lets the pods start warm again, once the verdict is recorded."""
+def after_verdict(group: Group, verdict: Verdict) -> Group:
+    """Lets the pods start warm again, once a verdict that settles the mark is recorded."""
     others = {name: each for name, each in group.members.items() if not each.is_cold_retry}
-    return replace(group, mark=None, members=others)
+    return replace(group, mark=None, members=others) if verdict.is_settled else group
 
 
 def is_starting(group: Group) -> bool:
@@ -107,7 +117,9 @@ def _after_success(group: Group, caller: Caller, report: Served, is_held: bool) 
     passed = is_held and report.proven and isinstance(report, Hit | Trial | Partial)
     own = replace(own, cache=own.cache if has_loaded else None, passed=passed, answered=own.answered or not is_held)
     members = {**group.members, caller.member: own}
-    if report.start == group.leader_start:
+    if is_held and not _has_leader(group):  # No answer will come, so its start is over and proves nothing.
+        members[caller.member] = replace(own, answered=True, passed=False)
+    elif report.start == group.leader_start:
         # An answer that could not be checked ends the start too, but it validates no peer's cache.
         members = {
             name: replace(each, answered=True, cache=each.cache and _as_tried(each.cache, report.proven))
@@ -128,10 +140,20 @@ def _after_failure(group: Group, caller: Caller, report: Report) -> tuple[Group,
         return group, Verdict()
     if mark is None and loaded and (has_bad_answer or isinstance(report, Failed)):  # It was cold, and a peer was not.
         reason = Reason.WRONG_ANSWER if has_bad_answer else Reason.WARM_CRASH
-        is_excused = report.reason is Reason.OUT_OF_MEMORY
-        mark = replace(loaded[0], start=report.start, reason=reason, is_excused=is_excused)
-    group = replace(group, mark=mark)
+        mark = replace(loaded[0], start=report.start, reason=reason)
+    group = _marked(group, mark) if mark else group
     return group, Verdict(withheld=_on_trial(group), end_engine=has_bad_answer and mark is not None)
+
+
+def _marked(group: Group, mark: Mark) -> Group:
+    """A pod that was taken away explains what then happens to its peers."""
+    is_excused = mark.is_excused or any(each.is_excused for each in group.members.values())
+    return replace(group, mark=replace(mark, is_excused=is_excused))
+
+
+def _has_leader(group: Group) -> bool:
+    """Whether the leader has asked for a cache in this start of the server."""
+    return any(each.start == group.leader_start for each in group.members.values())
 
 
 def _on_trial(group: Group) -> list[Mark]:

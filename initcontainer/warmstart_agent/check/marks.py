@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from warmstart.model.messages import Mark, Stage
 from warmstart.model.reports import Miss, Report, mark_of
+from warmstart.reasons import Reason
 from warmstart.rules import blame
 from warmstart_agent.pod.hook_messages import Observed
 from warmstart_agent.pod.state import AgentState, Plan
@@ -36,7 +37,11 @@ def settled(state: AgentState, plan: Plan, report: Report | None, now: float) ->
     """Leaves the mark of a start that did not finish, or clears the start's own, or the one that it has tested."""
     left, tested = (mark_of(report), report.tested) if report else (None, None)
     if isinstance(report, Miss) and report.convicts and tested and tested.stage > Stage.RESTORED:
-        avoid = [*state.avoid.items(), (tested.generation, now + blame.DAY)]
+        generation = state.marks.get(plan.configuration, tested).generation  # A server's mark may be a peer's.
+        # Someone who stops a start may only have changed their mind, so the first stop is just noted.
+        was_stopped = tested.reason is Reason.INTERRUPTED and tested.stage < Stage.ANSWERED
+        until = now if was_stopped and generation not in state.avoid else now + blame.DAY
+        avoid = [*state.avoid.items(), (generation, until)]
         state = replace(state, avoid=dict(avoid[-_GENERATIONS_AVOIDED:]))
     return _with(state, plan, left) if left or tested or plan.staged else state
 

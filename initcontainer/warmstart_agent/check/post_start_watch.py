@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from warmstart.model import keys
 from warmstart.model.messages import MAX_SECONDS, Mark, Stage
-from warmstart.model.reports import Failed, Miss, Report, Served, Skipped
+from warmstart.model.reports import Excuse, Failed, Miss, Report, Served, Skipped
 from warmstart.reasons import Reason
 from warmstart.rules import blame
 from warmstart_agent.check import marks, start_outcome
@@ -15,6 +16,7 @@ from warmstart_hook.shared_dir import new_id
 
 # How long after its workers a command may end for its exit code to be theirs.
 _EXIT_CODE_SECONDS = 5.0
+_FIRST_SIGNAL_CODE = 128
 
 
 def is_needed(plan: Plan, report: Report, seen: Observed) -> bool:
@@ -41,7 +43,11 @@ def follow_up(start: StartState, seen: Observed, context: StartContext) -> Repor
         miss = Miss(new_id(), Reason.COLD_RETRY, key=plan.grant.key, factors=plan.factors, follow_up=True)
         return replace(miss, tested=tested, convicts=not reason and blame.convicts(tested, None), proof=start.proof)
     if reason is None:
-        return None
+        if not keys.spans_pods(plan.factors) or (seen.alive and not context.stopping):
+            return None
+        # Its peers may now crash for lack of it.
+        ended = Skipped(new_id(), Reason.INTERRUPTED, key=plan.grant.key, factors=plan.factors, follow_up=True)
+        return replace(ended, excuse=Excuse.FORCED) if _is_out_of_memory(seen, context) else ended
     served = min(max((start.gone_at or context.now) - seen.ready_at, 0.0), MAX_SECONDS)
     error = trace(seen) or (f"it ended with code {context.exit_code}" if context.exit_code else "it was killed")
     return (Skipped if reason is Reason.INTERRUPTED else Failed)(
@@ -65,10 +71,14 @@ def _why_unfinished(seen: Observed, context: StartContext) -> Reason | None:
     """Returns None for an engine that still serves, was stopped in order, or ran out of memory."""
     if seen.hang:
         return Reason.WARM_HANG
-    out_of_memory = start_outcome.was_oom_killed(seen, context) or any(each["out_of_memory"] for each in seen.errors)
-    # A crash once Python's exit handlers have run is one in the libraries' teardown.
-    if out_of_memory or context.stopping or seen.exited_in_order or not seen.warm:
+    # A signal once Python's exit handlers have run is a crash in the libraries' teardown.
+    is_orderly = seen.exited_in_order and not 0 < (context.exit_code or 0) < _FIRST_SIGNAL_CODE
+    if _is_out_of_memory(seen, context) or context.stopping or is_orderly or not seen.warm:
         return None
     if seen.raised or seen.errors or seen.fault or context.exit_code:
         return Reason.WARM_CRASH
     return None if seen.alive or context.exit_code == 0 else Reason.INTERRUPTED
+
+
+def _is_out_of_memory(seen: Observed, context: StartContext) -> bool:
+    return start_outcome.was_oom_killed(seen, context) or any(each["out_of_memory"] for each in seen.errors)

@@ -10,7 +10,7 @@ from warmstart.model import keys
 from warmstart.model.answers import Reference
 from warmstart.model.diagnoses import advice_for
 from warmstart.model.messages import MAX_SECONDS, Offer, PublisherInfo, Stage, Timings
-from warmstart.model.reports import Failed, Hit, Miss, Partial, Report, Served, Skipped, Trial, Unused
+from warmstart.model.reports import Excuse, Failed, Hit, Miss, Partial, Report, Served, Skipped, Trial, Unused
 from warmstart.reasons import Proof, Reason
 from warmstart.rules import blame
 from warmstart_agent.check import comparison, marks, proofs
@@ -64,7 +64,7 @@ def decision_of(plan: Plan) -> Decision:
         is_trial=is_trial,
         is_borrowed=plan.loan is not None,
         known_weights=comparison.known_weights(offer) if offer and is_trial and is_probed else None,
-        ask_widely=is_trial or offer.reduced if offer else not plan.probe_has_failed,
+        ask_widely=is_trial or offer.reduced if offer else plan.grant.may_publish and not plan.probe_has_failed,
     )
 
 
@@ -160,8 +160,8 @@ def _unfinished(
     mark = marks.of(plan, stage, reason=reason, error=error, is_excused=is_oom, **answers)
     # A cold start that fails where the warm one did shows that the cache was not the cause.
     has_tested = plan.tested and stage >= plan.tested.stage and not (is_stopped or is_oom)
-    more = {"error": error, "mark": mark if seen.restored and not has_left else None}
-    more |= {"tested": plan.tested if has_tested else None}
+    more: dict[str, Any] = {"error": error, "mark": mark if seen.restored and not has_left else None}
+    more |= {"tested": plan.tested if has_tested else None, "excuse": Excuse.FORCED if is_oom else Excuse.NONE}
     return _report(Skipped if is_stopped else Failed, plan, seen, reason, error.partition("\n")[0], **more)
 
 

@@ -148,7 +148,8 @@ class AgentState(Struct, frozen=True, forbid_unknown_fields=True):
     marks: dict[str, Mark] = {}
     # The generations that have had a strike here, each with the time until which this pod does not take it.
     avoid: dict[str, float] = {}
-    probe_has_failed: bool = False
+    # The configuration whose engine last failed on the wide probe.
+    failed_probe: str = ""
     outbox: list[QueuedReport] = []
     # The engines that could not have the cache, and have been reported.
     second_engines: list[str] = []

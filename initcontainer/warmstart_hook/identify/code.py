@@ -116,9 +116,13 @@ def lazy_factors(paths: list[str], inputs: Collection[str], found: Baseline, dig
     return {f"lazy_code.{name[-240:]}": _joined(each) for name, each in values.items() if each}
 
 
-def rewritten(paths: list[str], found: Baseline, digests: Digests) -> dict[str, str]:
-    """A factor that never repeats for each path that changed during the start, since either version may be loaded."""
-    changed = (path for path in paths if digests.written_at(path) >= found["launched_at"])
+def rewritten(paths: list[str], found: Baseline, digests: Digests, kernels_since: float | None) -> dict[str, str]:
+    """A factor that never repeats for each path that changed during the start, since either version may be loaded.
+
+    A start that took over an unfinished one's kernels counts from that one's launch.
+    """
+    changed = [path for path in paths if digests.written_at(path) >= found["launched_at"]]
+    changed += [path for path in paths if kernels_since and digests.changed_at(path) >= kernels_since]
     return {f"lazy_code.{_name(path)}": f"written during the start at {found['launched_at']}" for path in changed}
 
 

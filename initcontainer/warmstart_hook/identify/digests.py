@@ -50,6 +50,10 @@ class Digests:
         """Returns when its newest file was written."""
         return max((min(info.st_mtime, info.st_ctime) for _, info in self._files(path)), default=0.0)
 
+    def changed_at(self, path: str) -> float:
+        """Returns when any of its files was last written or replaced, even by one with an older date."""
+        return max((info.st_ctime for _, info in self._files(path)), default=0.0)
+
     def index(self, folder: str) -> Index:
         if folder not in self._indexes:
             names = [name for name in distributions.names_in(folder) if name != "__pycache__"]

@@ -61,7 +61,8 @@ class Inspector:
             inputs.update(self._loaded(digests) or ["sys"])
         paths = paths_of(inputs)
         factors = code.lazy_factors(paths, inputs, baseline, digests)
-        factors.update(code.rewritten(paths, baseline, digests) if task == "conclude" else {})
+        if task == "conclude":
+            factors.update(code.rewritten(paths, baseline, digests, self._folder.receive(layout.KERNELS_SINCE)))
         found["factors"], found["inputs"], found["has_more_code"] = factors, sorted(inputs), False
 
     def _loaded(self, digests: Digests) -> list[str]:

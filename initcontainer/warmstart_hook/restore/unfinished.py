@@ -16,23 +16,30 @@ from warmstart_hook.cache import families, trees
 from warmstart_hook.identify.flattening import matcher
 from warmstart_hook.shared_dir import SharedDir
 
-# Lies in the cache of a cold start until that has finished: a digest of its factors, and its first count of kernels.
+# Lies in the cache of a cold start until that has finished: a digest of its factors, its first count of kernels, and
+# when the first start whose kernels it holds was launched.
 _NOTE = ".unfinished"
+_MOST_KEPT = 3
 _NOT_KEPT = matcher([*families.PRIVATE_NAMES, *families.TUNING_NAMES])
 # Of a 64-bit ELF file: where its table of sections begins, and the size and number of that table's entries.
 _ELF_HEADER = struct.Struct("<4s36xQ10xHH")
 
 
-def begin(root: str, factors: dict[str, str]) -> None:
-    """Gives a cold start the kernels of an unfinished one with the same factors, if that one compiled any."""
-    live, earlier = os.path.join(root, layout.CACHE), os.path.join(root, layout.UNFINISHED)
-    digest = hashlib.sha256(ascii(sorted(factors.items())).encode()).hexdigest()
+def begin(root: str, factors: dict[str, str], launched_at: float) -> float | None:
+    """Gives a cold start the kernels of an unfinished one with the same factors, if that one compiled any.
+
+    Returns when the first of them may have been compiled, or None if there are none.
+    """
+    digest, since = hashlib.sha256(ascii(sorted(factors.items())).encode()).hexdigest(), None
+    live, earlier = os.path.join(root, layout.CACHE), os.path.join(root, layout.UNFINISHED, digest)
     with suppress(OSError, ValueError, TypeError):
-        (theirs, began_with), files = SharedDir(earlier).receive(_NOTE), _finished(earlier)
-        if theirs == digest and _count(files) > began_with:
+        (_, began_with, at), files = SharedDir(earlier).receive(_NOTE), _finished(earlier)
+        if _count(files) > began_with:
             trees.link(earlier, live, files)
+            since = at
     shutil.rmtree(earlier, ignore_errors=True)
-    SharedDir(live).send(_NOTE, [digest, _count(_finished(live))])
+    SharedDir(live).send(_NOTE, [digest, _count(_finished(live)), since or launched_at])
+    return since
 
 
 def end(root: str) -> None:
@@ -43,11 +50,14 @@ def end(root: str) -> None:
 
 def set_aside(root: str) -> None:
     """Moves the cache to where `begin` looks, if its start did not finish."""
-    live, earlier = os.path.join(root, layout.CACHE), os.path.join(root, layout.UNFINISHED)
-    if os.path.exists(os.path.join(live, _NOTE)):
-        shutil.rmtree(earlier, ignore_errors=True)
-        with suppress(OSError):
-            os.rename(live, earlier)
+    live, kept = os.path.join(root, layout.CACHE), os.path.join(root, layout.UNFINISHED)
+    with suppress(OSError, ValueError, TypeError):
+        digest = os.path.basename(SharedDir(live).receive(_NOTE)[0])
+        os.makedirs(kept, exist_ok=True)
+        by_age = sorted(os.scandir(kept), key=lambda each: each.stat().st_mtime)
+        for path in (os.path.join(kept, digest), *(each.path for each in by_age[: 1 - _MOST_KEPT])):
+            shutil.rmtree(path, ignore_errors=True)
+        os.rename(live, os.path.join(kept, digest))
 
 
 def _finished(tree: str) -> list[str]:

@@ -21,7 +21,7 @@ from warmstart.model.messages import (
     Problem,
     PublishReport,
 )
-from warmstart.model.reports import Failed, Miss, Receipt, Report, StartSummary, mark_of
+from warmstart.model.reports import Excuse, Failed, Miss, Receipt, Report, StartSummary, mark_of
 from warmstart.policy import Mode
 from warmstart.reasons import Reason
 from warmstart.registry.session import Session
@@ -106,10 +106,11 @@ class Api:
         return result
 
     def _report(self, who: AuthenticatedPod, report: Report) -> Receipt:
-        if isinstance(report, Failed) or mark_of(report) or (isinstance(report, Miss) and report.bad_answer):
+        has_ended = isinstance(report, Failed) or mark_of(report) or report.reason is Reason.INTERRUPTED
+        if has_ended or (isinstance(report, Miss) and report.bad_answer):
             pod = self._kube.get("pods", who.pod.namespace, who.pod.name)
             if pod is None or pod["metadata"]["uid"] != who.pod.uid or pods.is_leaving(pod):
-                report = blame.excuse(report)
+                report = blame.excuse(report, Excuse.FORCED if pod and pods.is_disrupted(pod) else Excuse.DELETED)
         receipt = Receipt(report.message())
         try:
             receipt = self._use(who, lambda session: session.report(report))

@@ -1,4 +1,4 @@
-"""Keeps every namespace's LimitRanges and ResourceQuotas from watches, so that an admission waits for no request."""
+"""Keeps every namespace's LimitRanges and ResourceQuotas from watches, so that no admission has to read them."""
 
 import asyncio
 from collections import defaultdict

@@ -105,9 +105,14 @@ def caller(pod: Json) -> Caller:
     )
 
 
+def is_disrupted(pod: Json) -> bool:
+    """Whether it is being evicted or preempted."""
+    return condition(pod, "DisruptionTarget").get("status") == "True"
+
+
 def is_leaving(pod: Json) -> bool:
     """Whether it is being evicted, preempted or deleted. LeaderWorkerSet deleting it for a crash does not count."""
-    if condition(pod, "DisruptionTarget").get("status") == "True":
+    if is_disrupted(pod):
         return True
     statuses = [*(dig(pod, "status", "containerStatuses") or []), container_status(pod, engine(pod).get("name"))]
     restarted = any(each.get("restartCount") for each in statuses)

@@ -130,6 +130,14 @@ def test_with_credentials_that_fail_or_are_slow_the_start_is_plain(site, tmp_pat
     assert_plain(site.program(AWS_CONFIG_FILE=tmp_path / "aws", AWS_ENDPOINT_URL="http://127.0.0.1:1"), why)
 
 
+def test_a_script_with_no_first_line_runs_as_in_a_shell_and_a_new_volume_is_an_empty_work_folder(site, tmp_path):
+    (site.workdir / "lost+found").mkdir(parents=True)
+    (script := tmp_path / "script").write_text('echo "ran in $WARMSTART_DIR"')
+    script.chmod(0o755)
+    run = site.start([script], {})
+    assert (run.wait(), f"ran in {site.workdir}" in run.log) == (0, True)
+
+
 def test_with_a_work_folder_in_use_the_start_is_plain(site):
     site.start_toy().report()
     assert_plain(site.program(), "another `warmstart run` uses")

@@ -6,6 +6,7 @@ from tests.core.world import FACTORS
 from warmstart.model import keys
 from warmstart.model.messages import AcquireRequest
 from warmstart.model.records import State
+from warmstart.model.reports import Excuse
 from warmstart.policy import Limits, Mode
 from warmstart.reasons import Outcome, Reason
 
@@ -269,3 +270,116 @@ def test_a_failure_withholds_the_candidates_of_all_of_the_servers_pods(world):
     publish_all(world, "LeaderWorkerSet")
     server(world, "LeaderWorkerSet")[0].crash()
     assert warm(server(world, "StatefulSet")) == [False, False]
+
+
+def answer(pods):
+    pods[1].answer(is_headless=True), pods[0].answer()
+
+
+def finish(pods):
+    answer(pods)
+    for pod in pods:
+        pod.go_on()
+
+
+def publish_answers(world, kind):
+    finish(pods := server(world, kind))
+    for pod in pods:
+        pod.publish(references=[pod.last.reference] if pod.last.reference else [])
+
+
+def blamed(world):
+    records = [world.record(keys.key_of(factors)) for factors in SPANNING]
+    return [sum(each.what == "strike" for each in record.evidence) for record in records]
+
+
+@pytest.mark.parametrize("when", ["before the crash", "after the crash", "after the answer"])
+def test_a_server_that_crashes_for_lack_of_an_evicted_pod_blames_no_cache(world, when):
+    publish_answers(world, "LeaderWorkerSet")
+    leader, worker = pods = server(world, "LeaderWorkerSet")
+    if when == "after the answer":
+        answer(pods), worker.leave(Excuse.DELETED), leader.go_on(alive=False, fault="x")
+    elif when == "before the crash":
+        worker.leave(Excuse.DELETED), leader.end()
+    else:
+        leader.end(), worker.leave()
+    finish(server(world, "LeaderWorkerSet"))
+    assert (blamed(world), warm(server(world, "LeaderWorkerSet"))) == ([0, 0], [True, True])
+
+
+def test_deleting_the_peers_of_a_pod_that_has_crashed_excuses_nothing(world):
+    publish_answers(world, "LeaderWorkerSet")
+    leader, worker = server(world, "LeaderWorkerSet")
+    leader.end(), worker.leave(Excuse.DELETED)
+    finish(server(world, "LeaderWorkerSet"))
+    assert blamed(world) == [1, 1]
+
+
+def test_evicting_a_cold_leader_blames_no_cache_of_its_worker(world):
+    world.candidate(factors=SPANNING[1])
+    leader, worker = server(world, "LeaderWorkerSet")
+    worker.answer(is_headless=True), leader.leave()
+    finish(server(world, "LeaderWorkerSet"))
+    assert blamed(world) == [0, 0]
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "RayCluster"])
+def test_two_servers_of_one_workload_do_not_take_each_other_for_failed_starts(world, kind):
+    publish_answers(world, kind), finish(server(world, kind))
+    for _ in range(3):
+        first, second = server(world, kind), server(world, kind)
+        finish(first), finish(second)
+        assert (warm([*first, *second]), blamed(world)) == ([True] * 4, [0, 0])
+
+
+def test_a_crash_counts_though_a_peer_that_still_loaded_its_weights_reported_first(world):
+    publish_answers(world, "LeaderWorkerSet"), finish(server(world, "LeaderWorkerSet"))
+    leader, worker = server(world, "LeaderWorkerSet")
+    leader.end(leader.seen(warming=[])), worker.end()
+    finish(server(world, "LeaderWorkerSet"))
+    assert blamed(world)[1] == 1
+
+
+def lone_worker(world, kind):
+    caller = {"group": "0", "member": "1"} if kind == "LeaderWorkerSet" else {}
+    worker = world.pod(factors=SPANNING[1], workload=f"{kind}/llm", **caller)
+    worker.ask()
+    return worker
+
+
+def test_a_worker_whose_leader_does_not_ask_stays_warm_and_heals_alone(world):
+    publish_answers(world, "LeaderWorkerSet"), finish(server(world, "LeaderWorkerSet"))
+    reasons = []
+    for crashes in (False, False, True, False, False):
+        worker = lone_worker(world, "LeaderWorkerSet")
+        worker.end() if crashes else worker.answer(is_headless=True)
+        reasons.append(worker.grant.reason)
+    assert reasons == [*["validated"] * 3, "cold-retry", "validated"]
+
+
+def test_the_crash_of_a_worker_that_restarted_alone_is_not_held_against_its_leader_s_old_trial(world):
+    publish_answers(world, "StatefulSet"), finish(server(world, "StatefulSet"))
+    lone_worker(world, "StatefulSet").end()
+    finish(server(world, "StatefulSet"))
+    assert (states(world), blamed(world)) == ([State.VALIDATED] * 2, [0, 1])
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_pod_avoids_its_own_generation_whichever_pod_reported_the_failure(world, first):
+    publish_answers(world, "StatefulSet"), finish(server(world, "StatefulSet"))
+    pods = server(world, "StatefulSet")
+    pods[first].end(), pods[1 - first].end()
+    for pod in pods:
+        pod.ask()
+    finish(pods)
+    assert pods[0].ask().offer is None
+
+
+def test_one_stopped_start_does_not_keep_a_pod_from_its_cache_but_two_do(world):
+    world.validated(), world.configure(mode=Mode.READ_ONLY)
+    pod, offers = world.pod(), []
+    pod.ask()
+    for _ in range(2):
+        pod.end(stopping=True), pod.run()
+        offers.append(pod.ask().offer is not None)
+    assert offers == [True, False]
