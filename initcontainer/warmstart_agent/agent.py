@@ -18,6 +18,7 @@ from warmstart.reasons import Reason
 from warmstart_agent.check import marks, oom_kills, post_start_watch, proofs, start_outcome
 from warmstart_agent.check.hangs import HangClock
 from warmstart_agent.check.start_outcome import StartContext
+from warmstart_agent.overlap.launches import Launches
 from warmstart_agent.pod import hook_messages
 from warmstart_agent.pod.hook_messages import InvalidMessageError, Observed
 from warmstart_agent.pod.journal import Journal
@@ -60,6 +61,7 @@ class Agent:
         self._journal = journal or Journal(workspace.private / "journal.json")
         self._stager = Stager(workspace, registry)
         self._planner = Planner(workspace, registry, self._stager, self._journal, role)
+        self._launches = Launches(workspace, registry, self._stager)
         self._builds = BuildCache(workspace, registry)
         self._outbox = Outbox(workspace, registry, self._journal, self._builds, listener)
         self._hang_clock: HangClock | None = None
@@ -112,6 +114,7 @@ class Agent:
         """Spends at most that long on the last reports and the last upload."""
         self.step()
         self._stager.discard()
+        self._launches.close()
         self._outbox.close(seconds)
 
     def _advance(self) -> None:
@@ -135,6 +138,7 @@ class Agent:
         if current != self.start_id and re.fullmatch(r"[0-9a-f]{16}", current):
             self._begin(current)
         self._report_second_engines()
+        self._launches.step(self._journal.state, is_stopping=self._stopping)
 
     def _enter(self, plan: Plan, phase: Phase) -> None:
         self._journal.update_start(plan.start, lambda start: replace(start, phase=phase))
@@ -150,6 +154,10 @@ class Agent:
     def _begin(self, start_id: str) -> None:
         workspace, before = self._workspace, self._journal.state.start
         plan = self._planner.plan(start_id, is_supervised=self._is_supervised)
+        if plan.overlap and not (plan.overlap["was_early"] or plan.overlap["doubt"]):
+            plan = replace(
+                plan, overlap={**plan.overlap, "doubt": self._launches.why_in_series(plan.overlap["launch"])}
+            )
         start = StartState(plan, oom_kills=oom_kills.count())
         has_files = before is not None and not workspace.start_folder(before.plan.start).has(layout.RELEASED)
 
@@ -274,6 +282,8 @@ class Agent:
 
         self._journal.update(change)
         self._outbox.wake()
+        if report and (latest := self._journal.state.start) and latest.plan.overlap:
+            self._launches.reported(latest.plan.overlap["launch"], report)
         if report and mark_of(report):  # The cold retry must use nothing from the store.
             for name in families.EARLY:
                 self._workspace.clear(name)

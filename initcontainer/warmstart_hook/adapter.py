@@ -18,7 +18,7 @@ from importlib import import_module
 # Every Python process in the pod imports this module, and importing `typing` would slow each of them.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from types import ModuleType
 
     from warmstart_hook.cache.family import Family
@@ -40,6 +40,12 @@ class Engine(ABC):
     compiler_packages: tuple[str, ...] = ()
     # A regular expression for the program or module of its own server. `warmstart run` may start that a second time.
     server_command = "(?!)"
+    # Patterns for variables that its server sets for a child: those whose values may be stored, and those that differ
+    # in each launch and that no import reads.
+    child_settings: tuple[str, ...] = ()
+    late_variables: tuple[str, ...] = ()
+    # Prefixes of the modules that a worker imports late, and that need neither its device nor its settings.
+    later_modules: tuple[str, ...] = ()
 
     def check_variables(self) -> None:  # noqa: B027
         """Raises SkipError if the environment rules out a shared cache. It is called before the engine is imported."""
@@ -104,3 +110,11 @@ def engines() -> list[Engine]:
         names = [name for name in sorted(os.listdir(top)) if os.path.isfile(os.path.join(top, name, "adapter.py"))]
         _engines[:] = [import_module(f"warmstart_hook.engines.{name}.adapter").ENGINE for name in names]
     return _engines
+
+
+def is_engines_server(line: Sequence[str]) -> bool:
+    """Whether the command is an engine's own server, which does no work before its start has passed."""
+    import re
+
+    words = " ".join(map(os.path.basename, line))
+    return any(re.match(rf"(python[\d.]* (-\w )*)?({each.server_command})( |$)", words) for each in engines())

@@ -136,6 +136,9 @@ class _PatchingLoader:
 
     def _launch(self, root: str, _: ModuleType) -> None:
         from warmstart_hook import launching
+        from warmstart_hook.overlap import launch
 
         with launching.skip_on_error():
             launching.launch(root, self._engine)
+        with launching.warn_on_error("overlap the start"):
+            launch.begin(root, self._engine)

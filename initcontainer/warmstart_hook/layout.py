@@ -12,6 +12,8 @@ PYTHONPATH_VARIABLE = "WARMSTART_PYTHONPATH"
 OWN_CACHE_VARIABLE = "WARMSTART_OWN_CACHE"
 # More variables that count in the key, as shell patterns separated by commas.
 KEY_VARIABLES_VARIABLE = "WARMSTART_KEY_VARIABLES"
+# If this is "off", a server's processes start and import as they would without warmstart.
+OVERLAP_VARIABLE = "WARMSTART_OVERLAP"
 DEFAULT_WAIT_SECONDS = 12.0
 # The version of the rules by which keys are measured. It is a factor of each.
 KEY_FORMAT = "2"
@@ -70,7 +72,7 @@ SECOND_ENGINE = "second-"
 OTHER_KEYS = "other-keys"
 # The PYTHONPATH that the engine's image sets.
 PYTHONPATH = "pythonpath"
-# The digests of installed code, in a folder for each launch.
+# A folder for each launch, with the digests of installed code.
 DIGESTS = "digests"
 # What the namespace's engines have loaded lately, as a JSON list. The hook hashes it during the imports.
 EXPECTED_INPUTS = "expected-inputs"
@@ -78,6 +80,8 @@ EXPECTED_INPUTS = "expected-inputs"
 SHARED_PACKAGES = "shared-packages"
 # Exists from an engine's launch until its first worker begins. If the next launch finds it, this one has died early.
 IMPORTING = "importing"
+# The latest launch of an engine's own server: the name of its folder, a space, and a digest of its command.
+LAUNCH = "launch"
 # A digest of the installed builds' names, with which the engine asks for what depends on those alone.
 BUILD_ID = "build-id"
 # The bytecode that was compiled in this pod, and the tree of the same builds that the agent has restored.
@@ -93,6 +97,15 @@ LAUNCHES = "launches"
 REACHED = "reached-"
 # Within the cache: the id of the start that wrote it.
 OWNER = ".start"
+# Within the cache: the plan that its cold start recorded.
+PLAN_FOLDER = "launch"
+PLAN_FILE = "plan.json"
+
+# Within a launch's folder: the plan that the agent has given it, and the one that it records.
+GIVEN_PLAN = "given-plan"
+RECORDED_PLAN = "recorded-plan"
+# An empty file, once a worker has asked for its cache.
+WORKER_BEGAN = "worker-began"
 
 # File locks. The kernel drops them when a process ends, so they show across containers who is alive.
 MUTEX = "mutex.lock"
@@ -133,6 +146,8 @@ END = "end-"
 PROGRESS = "progress"
 # The stack of a process that the agent has found hung.
 HANG = "hang-"
+# An empty file, once the server has been told to stop while its workers ran. It may then kill them at once.
+STOP_ASKED = "stop-asked"
 # An empty file, with which the agent ends a leader whose bad answer may come from a peer's cache.
 END_FOR_PEERS = "peers-suspected"
 # An empty file, with which the agent says that it no longer needs this start's cache.

@@ -87,6 +87,16 @@ class EngineInfo(TypedDict):
     why_no_probe: Text
 
 
+class Overlap(TypedDict):
+    """How a worker of an engine's own server came to run."""
+
+    # The name of its launch's folder.
+    launch: Name
+    # Whether it did its imports as a spare, and why it or a process before it was started in the engine's own way.
+    was_early: bool
+    doubt: Name
+
+
 class StartRequest(TypedDict):
     """The first worker asks for a cache."""
 
@@ -101,6 +111,7 @@ class StartRequest(TypedDict):
     server: Name
     # Whether it is known that an answer will follow the warm-up.
     will_answer: bool
+    overlap: Overlap | None
     # Set if warmstart cannot cache this start. There are no factors then.
     skip: SkipReason | None
     skip_detail: Text

@@ -20,6 +20,7 @@ from warmstart_hook.identify.flattening import matcher
 from warmstart_hook.identify.inspection import Inspector
 from warmstart_hook.launching import SecondEngineError, warn_on_error
 from warmstart_hook.messages import Applied, Decision, Inspect, Joined, StartRequest, WarmedUp
+from warmstart_hook.overlap import launch
 from warmstart_hook.process import warn
 from warmstart_hook.publish import preparation
 from warmstart_hook.restore import ownership, swap, unfinished
@@ -55,6 +56,7 @@ class Worker:
         self._inspector = None if differs or first["skip"] else Inspector(root, self._id, self.folder)
         self.decision = self._await_decision(first)
         self.restored = self._apply(first) and not differs
+        self._spans_pods = first["factors"].get("place.spans_pods") == "true"
         self.skipped = self.decision["skip"]
         if self.skipped:
             environment.restore()
@@ -106,6 +108,9 @@ class Worker:
                 elsewhere = self._watch.end()
             except OSError:
                 elsewhere = ["an unknown number of kernels outside the shared cache"]
+        with warn_on_error("record the launch's plan"):
+            has_entry = self.skipped or (self.restored and not self.decision["is_borrowed"])
+            launch.worker_warmed_up(is_cold=not has_entry, has_all_weights=not self._spans_pods)
         if self._inspector and not self.skipped:
             with warn_on_error("inspect the start"):
                 self._inspect(self._inspector)
@@ -170,6 +175,7 @@ class Worker:
     def _factors(self, engine: EngineWorker) -> dict[str, str]:
         digests = Digests(prehash.folder(self.root), self._wait_seconds)
         self._baseline = code.baseline(self.root, launching.launched_at(), engine.copied_packages)
+        self._baseline["paths"] = [path for path in self._baseline["paths"] if path not in launch.not_yet_imported()]
         factors = engine.key_factors(self.root)
         try:
             variables = code.plugin_variables(self._baseline, digests, [each.package for each in adapter.engines()])
@@ -188,6 +194,9 @@ class Worker:
             factors, info, rank, skip = self._factors(engine), engine.info(), engine.data_parallel_rank(), None
         except SkipError as error:
             factors, info, rank, skip = {}, messages.unpatched_engine(), 0, error
+        overlap = None
+        with warn_on_error("record the imports"):
+            overlap = launch.worker_began(self._baseline["paths"] if self._baseline else [])
         request = StartRequest(
             launched_at=launching.launched_at(),
             deadline=deadline,
@@ -196,6 +205,7 @@ class Worker:
             engine=info,
             server=launching.server(),
             will_answer=launching.will_answer(),
+            overlap=overlap,
             skip=skip.reason if skip else None,
             skip_detail=str(skip)[:300] if skip else "",
         )
@@ -275,6 +285,10 @@ class Worker:
         """Does what the agent asks, for as long as this process lives."""
         with warn_on_error("listen to the agent"):
             while not verdicts.has_come(self.folder):
+                if self._compile_began is None and not (
+                    self.skipped or (self.restored and not self.decision["is_borrowed"])
+                ):
+                    launch.note_weights()
                 self._serve_agent(0.1)
             self.until_verdict.close()
             while self._inspector and not self.skipped:

@@ -19,7 +19,16 @@ def engine(missing=()):
 def request(**fields):
     times = {"launched_at": time.time(), "deadline": time.time() + 12}
     times |= {"server": "", "will_answer": True}
-    return {**times, "factors": {"a": "b"}, "gpus": 1, "engine": engine(), "skip": None, "skip_detail": "", **fields}
+    return {
+        **times,
+        "factors": {"a": "b"},
+        "gpus": 1,
+        "engine": engine(),
+        "overlap": None,
+        "skip": None,
+        "skip_detail": "",
+        **fields,
+    }
 
 
 def joined(**fields):

@@ -31,10 +31,11 @@ from warmstart_agent.pod.workspace import Workspace
 from warmstart_cli.output import json_option, note, to_stderr
 from warmstart_cli.running import workdirs
 from warmstart_cli.running.processes import Signals, runnable
-from warmstart_cli.running.supervisor import Supervisor, is_engines_server
+from warmstart_cli.running.supervisor import Supervisor
 from warmstart_cli.targets import local
 from warmstart_cli.targets.policy_file import read_policy
 from warmstart_hook import layout
+from warmstart_hook.adapter import is_engines_server
 
 _LEAST_OPEN_SECONDS = 5
 

@@ -1,7 +1,6 @@
 """Does for one command what the kubelet and the sidecar do for a container."""
 
 import os
-import re
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -13,18 +12,12 @@ from warmstart_agent.pod.state import Phase
 from warmstart_agent.pod.workspace import Workspace
 from warmstart_cli.output import note
 from warmstart_cli.running.processes import STOPPING, Command, Signals
-from warmstart_hook import adapter, layout
+from warmstart_hook import layout
 from warmstart_hook.shared_dir import new_id
 
 # How long a start that is nearly judged may delay a SIGTERM, or the end of this process.
 _VERDICT_SECONDS = 5
 _LAST_PUBLISH_SECONDS = 120
-
-
-def is_engines_server(line: Sequence[str]) -> bool:
-    """Whether the command is an engine's own server, which does no work before its start has passed."""
-    words = " ".join(map(os.path.basename, line))
-    return any(re.match(rf"(python[\d.]* (-\w )*)?({each.server_command})( |$)", words) for each in adapter.engines())
 
 
 class Supervisor:

@@ -11,6 +11,9 @@ from warmstart.model.messages import (
     InputsReply,
     InputsRequest,
     InUse,
+    LaunchReply,
+    LaunchRequest,
+    LaunchResult,
     Lease,
     LeaseRequest,
     Loans,
@@ -24,6 +27,10 @@ class RegistryClient(Protocol):
     """The registry, as one caller sees it."""
 
     def prefetch(self) -> PrefetchReply: ...
+
+    def launch(self, request: LaunchRequest) -> LaunchReply: ...
+
+    def launched(self, result: LaunchResult) -> None: ...
 
     def inputs(self, request: InputsRequest) -> InputsReply: ...
 

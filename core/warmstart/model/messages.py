@@ -161,6 +161,30 @@ class PrefetchReply(Struct, frozen=True):
     loads: bool = True
 
 
+class LaunchRequest(Struct, frozen=True):
+    """Asks which cache a server's command has used last. `command` is the hook's digest of it."""
+
+    command: Digest
+
+
+class LaunchReply(Struct, frozen=True):
+    """The generations whose plan a launch may follow."""
+
+    offers: list[Offer] = []
+    limits: Limits = field(default_factory=Limits)
+    # Whether a plan may be why the command has failed lately.
+    suspects_plan: bool = False
+
+
+class LaunchResult(Struct, frozen=True):
+    """How a launch went."""
+
+    command: Digest
+    had_plan: bool
+    # Those with which it has served. Empty if it has failed.
+    factors: BoundedFactors
+
+
 class InputsRequest(Struct, frozen=True):
     """Asks what else counts in the key of a start with these factors."""
 

@@ -178,7 +178,7 @@ class TrialSlots(Struct, frozen=True):
 
 
 class Workload(Struct, frozen=True):
-    """The keys that a workload's pods had lately."""
+    """The keys that a workload's pods had lately, or the launches of one command."""
 
     last_key: str = ""
     revision: str = ""
@@ -187,6 +187,9 @@ class Workload(Struct, frozen=True):
     novel: int = 0
     # `keys.placeless` of the last key, so that the pods of one server count as one start.
     last_placeless: str = ""
+    # For a command: how often in a row it has failed when it followed a plan, and when it did so last.
+    failures: int = 0
+    failed_at: float = 0.0
 
 
 class InputList(Struct, frozen=True):

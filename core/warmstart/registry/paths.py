@@ -52,6 +52,9 @@ class Scope:
     def workload(self, caller: Caller) -> str:
         return self.folder("workloads") + _digest(caller.namespace, caller.workload, caller.member)
 
+    def command(self, digest: str) -> str:
+        return self.folder("workloads") + _digest("", "command", digest)
+
     def series(self, caller: Caller, factors: Factors) -> str:
         """Where new keys are counted. Workloads that run once count together if they have one image and model."""
         if not caller.one_off_image:

@@ -17,6 +17,9 @@ from warmstart.model.messages import (
     InputsReply,
     InputsRequest,
     InUse,
+    LaunchReply,
+    LaunchRequest,
+    LaunchResult,
     Lease,
     LeaseRequest,
     Link,
@@ -38,7 +41,7 @@ from warmstart.registry.read_scopes import ReadScopes
 from warmstart.registry.recording import Recorder
 from warmstart.registry.registry import Registry
 from warmstart.registry.stored_marks import StoredMarks
-from warmstart.rules import borrowing, erasure, lifecycle, workload_history
+from warmstart.rules import borrowing, erasure, launches, lifecycle, workload_history
 
 _BUILD_GENERATIONS = 200
 _MODES_THAT_LOAD = (Mode.READ_WRITE, Mode.READ_ONLY)
@@ -61,7 +64,28 @@ class Session:
         """What this workload will probably be granted, so that the download can begin before the engine asks."""
         policy = self._policy
         loads = policy.mode in _MODES_THAT_LOAD
-        return PrefetchReply(self._likely_offers() if loads else [], policy.limits, self._inputs(HINTS), loads)
+        return PrefetchReply(
+            self._likely_offers(self._last_key()) if loads else [], policy.limits, self._inputs(HINTS), loads
+        )
+
+    def launch(self, request: LaunchRequest) -> LaunchReply:
+        """The generations of the key that this command had last, here or in a scope that this one reads."""
+        histories = [self._registry.workloads.read(scope.command(request.command)) for scope in self._readable]
+        if self._policy.mode not in _MODES_THAT_LOAD:
+            return LaunchReply()
+        if launches.suspects_plan(histories[0], self._registry.clock()):
+            return LaunchReply(suspects_plan=True)
+        key = next((each.last_key for each in histories if each.last_key), "")
+        return LaunchReply(self._likely_offers(key), self._policy.limits)
+
+    def launched(self, result: LaunchResult) -> None:
+        registry, now = self._registry, self._registry.clock()
+        if registry.writes:
+            key = keys.key_of(slots.own_factors(registry, self._scope, result.factors)) if result.factors else ""
+            registry.workloads.change(
+                self._scope.command(result.command),
+                lambda known: launches.after_launch(known, key, had_plan=result.had_plan, now=now),
+            )
 
     def inputs(self, request: InputsRequest) -> InputsReply:
         """What else a start must measure to find its key."""
@@ -253,8 +277,8 @@ class Session:
             for key, generation in borrowing.lenders(factors, records, at)
         ]
 
-    def _likely_offers(self) -> list[Offer]:
-        if not (key := self._last_key()):
+    def _likely_offers(self, key: str) -> list[Offer]:
+        if not key:
             return []
         record = self._records.read(self._scope.record(key))
         if not lifecycle.is_in_use(record, self._registry.clock()):

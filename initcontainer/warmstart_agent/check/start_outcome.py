@@ -126,9 +126,15 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
         return _unfinished(plan, seen, context, Reason.UNCHECKED, doubt, answered=found.answered)
     caveat = doubt or ("" if found.proof is Proof.COMPARED else found.proof.sentence(found.why))
     kind, reason, work = _warm_outcome(offer, seen, not doubt, compiled)
-    warm = _report(kind, plan, seen, reason, work, caveat, **({} if doubt else _proven(found)))
+    in_series = (
+        plan.overlap and plan.overlap["doubt"] and f"its processes began in series, since {plan.overlap['doubt']}"
+    )
+    warm = _report(kind, plan, seen, reason, work, caveat, in_series or "", **({} if doubt else _proven(found)))
     spent = warm.timings.compile_seconds + warm.timings.wait_seconds
-    return replace(warm, saved_seconds=max(offer.build.cold.compile_seconds - spent, 0.0))
+    saved = offer.build.cold.compile_seconds - spent
+    if plan.overlap and plan.overlap["was_early"]:
+        saved += max(offer.build.cold.imports_seconds - warm.timings.imports_seconds, 0.0)
+    return replace(warm, saved_seconds=max(saved, 0.0))
 
 
 def _report(kind: type[R], plan: Plan, seen: Observed, reason: Reason, *details: str, **more: Any) -> R:

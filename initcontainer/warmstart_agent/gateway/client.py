@@ -20,6 +20,9 @@ from warmstart.model.messages import (
     InputsReply,
     InputsRequest,
     InUse,
+    LaunchReply,
+    LaunchRequest,
+    LaunchResult,
     Lease,
     LeaseRequest,
     Link,
@@ -68,6 +71,12 @@ class GatewayClient:
 
     def prefetch(self) -> PrefetchReply:
         return self.call("prefetch", {}, PrefetchReply)
+
+    def launch(self, request: LaunchRequest) -> LaunchReply:
+        return self.call("launch", request, LaunchReply)
+
+    def launched(self, result: LaunchResult) -> None:
+        self.call("launched", result, object)
 
     def inputs(self, request: InputsRequest) -> InputsReply:
         return self.call("inputs", request, InputsReply)

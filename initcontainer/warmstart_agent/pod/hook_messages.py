@@ -43,6 +43,8 @@ class Observed(Struct, frozen=True):
     warm: list[WarmedUp] = []
     errors: list[WorkerError] = []
     exited: list[Exited] = []
+    # Whether its server was told to stop while the workers ran.
+    is_asked_to_stop: bool = False
     # Whether a worker has come to where it may load cached code.
     loading: bool = False
     # When each worker's warm-up began.
@@ -83,7 +85,8 @@ class Observed(Struct, frozen=True):
 
     @property
     def exited_in_order(self) -> bool:
-        return len(self.exited) >= max(len(self.joined), 1) and not self.errors
+        was_stopped = self.is_asked_to_stop and not self.fault
+        return (was_stopped or len(self.exited) >= max(len(self.joined), 1)) and not self.errors
 
 
 def content(folder: SharedDir, name: str) -> bytes:
@@ -129,6 +132,7 @@ def observe(folder: SharedDir) -> Observed:
         alive=alive,
         joined=joined,
         exited=each(messages.EXITED),
+        is_asked_to_stop=layout.STOP_ASKED in names,
         loading=bool(named(layout.LOADING)),
         warming=[info.st_mtime for info in map(folder.stat, named(layout.WARMING)) if info],
         applied=next(iter(each(messages.APPLIED)), None),

@@ -10,7 +10,7 @@ from warmstart.model.messages import Grant, Loan, Mark, Offer, PublisherInfo, Pu
 from warmstart.model.reports import Report
 from warmstart.reasons import Publication
 from warmstart_hook import messages
-from warmstart_hook.messages import EngineInfo, Inspection, Verdict
+from warmstart_hook.messages import EngineInfo, Inspection, Overlap, Verdict
 
 
 class Phase(StrEnum):
@@ -61,6 +61,8 @@ class Plan(Struct, frozen=True):
     inputs: list[str] = []
     # Whether the wide probe may have ended an earlier cold start, so that this one is asked one question.
     probe_has_failed: bool = False
+    # None unless the engine's own server has launched it, with the overlap on.
+    overlap: Overlap | None = None
 
     @property
     def configuration(self) -> str:

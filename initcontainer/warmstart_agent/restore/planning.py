@@ -68,7 +68,12 @@ class Planner:
         factors, reason = self._folded(measured), Reason(request["skip"] or Reason.DEADLINE)
         grant = Grant(keys.key_of(factors) if factors else "", reason, request["skip_detail"], ignored=self._ignored)
         plan = Plan(start, factors, grant, request["engine"], request["gpus"], request["launched_at"])
-        plan = replace(plan, will_answer=will_answer, probe_has_failed=state.failed_probe == plan.configuration)
+        plan = replace(
+            plan,
+            overlap=request["overlap"],
+            will_answer=will_answer,
+            probe_has_failed=state.failed_probe == plan.configuration,
+        )
         if not (request["skip"] or messages.DECISION.is_in(folder)):  # Otherwise the hook has decided alone.
             deadline = min(request["deadline"], time.time() + _MAX_WAIT_SECONDS) - _MARGIN_SECONDS
             self._await_earlier_starts(plan, deadline, is_supervised=is_supervised)

@@ -5,6 +5,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -94,6 +95,15 @@ class Stager:
                 )
 
         in_background(work).add_done_callback(log_failure)
+
+    def peek(self, offers: list[Offer], limits: Limits, path: str) -> bytes:
+        """Begins to stage the offers, and returns a file of the first that has it, once that one is verified."""
+        with self._lock:
+            downloads = [self._begin(offer, limits) for offer in offers]
+        for download in downloads:
+            with suppress(FileNotFoundError):
+                return (download.result.result().path / path).read_bytes()
+        return b""
 
     def take(self, offer: Offer, limits: Limits, seconds: float) -> Staged:
         """The verified tree, which the caller must move away. Raises TimeoutError if it is not ready in time."""

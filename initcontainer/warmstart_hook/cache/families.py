@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from warmstart_hook import adapter
+from warmstart_hook import adapter, layout
 from warmstart_hook.cache.family import Family
 
 FLASHINFER = "flashinfer/.cache/flashinfer"
@@ -12,6 +12,7 @@ FLASHINFER = "flashinfer/.cache/flashinfer"
 # A path belongs to the first family that has it.
 FAMILIES = (
     *(family for engine in adapter.engines() for family in engine.families),
+    Family("the launch's plan", (layout.PLAN_FOLDER,), torch_compile=True),
     Family("Inductor", ("inductor",), {"TORCHINDUCTOR_CACHE_DIR": "inductor"}, torch_compile=True),
     Family("Triton", ("triton",), {"TRITON_CACHE_DIR": "triton"}, can_be_lent=True),
     Family("FlashInfer's own autotuning", (FLASHINFER + "/autotune",), single_rank=True),

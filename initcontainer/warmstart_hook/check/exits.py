@@ -5,19 +5,24 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from warmstart_hook import messages
+from warmstart_hook import layout, messages
 from warmstart_hook.check import worker_errors
 from warmstart_hook.shared_dir import SharedDir
+
+_STOPPING = (signal.SIGTERM, signal.SIGINT)
+_workers: set[int] = set()
 
 
 def report(folder: SharedDir, tag: str) -> None:
     """From now on, reports an uncaught exception, an orderly exit and an exec. Forked children report nothing."""
     pid = os.getpid()
+    _workers.add(pid)
 
     def at_exit() -> None:
         error = getattr(sys, "last_value", None)
@@ -54,3 +59,21 @@ def report(folder: SharedDir, tag: str) -> None:
 def leave(folder: SharedDir, tag: str) -> None:
     with suppress(OSError):
         messages.EXITED.send(folder, {"on_purpose": True}, tag)
+
+
+def report_stops(folder: SharedDir, loop: Any) -> None:
+    """Reports when a server that handles its signals on this event loop is told to stop."""
+    if os.getpid() in _workers:  # It reports its own exit, and to look at its own lock would drop that.
+        return
+    add_handler = loop.add_signal_handler
+
+    def add_reporting_handler(number: int, handler: Callable[..., Any], *arguments: Any) -> None:
+        def report_and_handle() -> None:
+            with suppress(OSError):
+                if folder.is_held(layout.ALIVE):
+                    folder.write(layout.STOP_ASKED, b"")
+            handler(*arguments)
+
+        add_handler(number, report_and_handle) if number in _STOPPING else add_handler(number, handler, *arguments)
+
+    loop.add_signal_handler = add_reporting_handler

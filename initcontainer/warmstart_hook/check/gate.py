@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warmstart_hook import launching, layout, messages
-from warmstart_hook.check import verdicts
+from warmstart_hook.check import exits, verdicts
 from warmstart_hook.check.asgi_client import Client
 from warmstart_hook.check.hang_watch import HangWatch
 from warmstart_hook.check.openai_probe import Probe
@@ -35,6 +35,7 @@ async def probe(root: str, app: Any, routes: Routes) -> None:
         folder = None if launching.is_second_server(shared) else launching.current(shared)
         if folder is None or not messages.APPLIED.is_in(folder) or messages.DECISION.receive(folder)["skip"]:
             return
+        exits.report_stops(folder, asyncio.get_running_loop())
         is_warm = messages.APPLIED.receive(folder)["restored"] and not folder.read(layout.WEIGHTS_CHECKED)
         task = asyncio.ensure_future(_probe(root, folder, app, routes, is_warm=is_warm))
         _running.add(task)  # The loop itself keeps no task alive.

@@ -16,6 +16,8 @@ from warmstart.model.messages import (
     Damage,
     InputsRequest,
     InUse,
+    LaunchRequest,
+    LaunchResult,
     LeaseRequest,
     LinkRequest,
     Problem,
@@ -56,6 +58,8 @@ class Api:
         self._metrics = metrics
         self._operations: dict[str, tuple[Any, Callable[[AuthenticatedPod, Any], object]]] = {
             "prefetch": (dict, lambda who, _: self._use(who, lambda session: session.prefetch())),
+            "launch": (LaunchRequest, lambda who, ask: self._use(who, lambda session: session.launch(ask))),
+            "launched": (LaunchResult, lambda who, told: self._use(who, lambda session: session.launched(told))),
             "inputs": (InputsRequest, lambda who, ask: self._use(who, lambda session: session.inputs(ask))),
             "borrow": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.borrow(ask))),
             "report": (Report, self._report),

@@ -11,7 +11,7 @@ import pytest
 
 from harness.runs import PROGRAM, shell, stages
 from harness.tools import missing
-from warmstart_cli.running.supervisor import is_engines_server
+from warmstart_hook.adapter import is_engines_server
 
 pytestmark = pytest.mark.slow
 CRASHES = stages({"during": "start.restored and os._exit(9)"})

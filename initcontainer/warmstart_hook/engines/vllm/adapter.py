@@ -39,6 +39,9 @@ class Vllm(Engine):
     private_names = ("cache_key_factors.json",)  # It can hold the API key.
     compiler_packages = ("compilation",)
     server_command = r"vllm(\.entrypoints\.cli\.main)?( serve|$)|vllm\.entrypoints\.[\w.]*_server"
+    child_settings = ("VLLM_WORKER_MULTIPROC_METHOD", "VLLM_SSM_CONV_STATE_LAYOUT")
+    late_variables = ("*_SHM_BUFFER_NAME",)
+    later_modules = ("torch.", "vllm.compilation.")
 
     def check_variables(self) -> None:
         switches.check()

@@ -1,0 +1,5 @@
+import os
+
+from vllm import envs
+
+VALUE = os.environ.get("TOY_SETTING") or getattr(envs, "patched", "")

@@ -1,0 +1,1 @@
+"""The agent's part in overlapping a server's start."""

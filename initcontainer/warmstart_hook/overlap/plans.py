@@ -1,0 +1,64 @@
+"""A launch's plan: which processes the server started, and what each of them imported and read.
+
+A cold start records it, and publishes it with its cache. The agent hands it to later launches of the same command.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from typing import TypedDict
+
+from warmstart_hook import layout
+from warmstart_hook.adapter import Engine
+from warmstart_hook.shared_dir import SharedDir
+
+FIRST = "0"
+# Addresses, and numbers long enough to be a port.
+_VARYING = re.compile(r"(\d+\.){3}\d+|\d{4,}")
+
+
+class Process(TypedDict, total=False):
+    """One process. A plan holds them by place: FIRST, and for each child its parent's place, a dot and its turn."""
+
+    # How its environment differed from the one that its parent was launched with.
+    variables: dict[str, str | None]
+    # What it imported before it started a child or asked for a cache, and what it may import ahead of the rest.
+    modules: list[str]
+    later_modules: list[str]
+    # The names of the packages that its key's `code.*` factors covered.
+    packages: list[str]
+    # What is worth reading ahead.
+    files: list[str]
+
+
+Plan = dict[str, Process]
+
+
+def command_line() -> list[str]:
+    with open("/proc/self/cmdline", "rb") as file:
+        return os.fsdecode(file.read()).split("\0")[:-1]
+
+
+def command_id(engine: Engine, build: str) -> str:
+    """A digest of the installed builds, the command and the engine's variables, less what differs between pods."""
+    prefix = engine.package.upper() + "_"
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(prefix) and "_PORT" not in item[0])
+    text = ascii((command_line(), variables)).replace(os.uname().nodename, "")
+    return hashlib.sha256((build + _VARYING.sub("", text)).encode()).hexdigest()
+
+
+def children(plan: Plan, place: str) -> list[str]:
+    return [each for each in plan if each.rpartition(".")[0] == place]
+
+
+def record(folder: SharedDir, place: str, process: Process) -> bytes:
+    """Adds to this launch's own plan, and returns all of that."""
+    with folder.exclusively(layout.MUTEX):
+        plan: Plan = folder.receive(layout.RECORDED_PLAN) or {}
+        plan.setdefault(place, Process()).update(process)
+        data = json.dumps(plan).encode()
+        folder.write(layout.RECORDED_PLAN, data)
+    return data

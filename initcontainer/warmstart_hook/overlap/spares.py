@@ -1,0 +1,103 @@
+"""Starts a spare interpreter for a child that the engine will spawn, and hands it that child's work.
+
+A spare is started with the environment that the child is expected to get, and does its imports early. It is used only
+if the child would have got the same in every way, so the engine cannot tell the two apart.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing import connection, reduction, spawn
+from typing import Any
+
+from warmstart_hook.adapter import Engine
+from warmstart_hook.identify import machine
+from warmstart_hook.overlap import plans, variables
+
+# It ends as the command of a spawned child does, by which the hook and other tools know one.
+_PROGRAM = (
+    "from warmstart_hook.overlap.spare import await_work; work = await_work(%d, %d); "
+    "from multiprocessing.spawn import spawn_main; spawn_main(**work)"
+)
+_STATUS = {
+    "Cpus_allowed": "CPU binding",
+    "Mems_allowed": "NUMA binding",
+    **dict.fromkeys(["SigIgn", "SigBlk"], "handling of signals"),
+    **dict.fromkeys(["Umask", "Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp"], "permissions"),
+}
+
+
+class DoubtError(Exception):
+    """The spare might differ from the child that it stands for. The text is stored, so it quotes no value."""
+
+
+class Spare:
+    """A spare, as its parent sees it. Make it in the main thread, since it ends with the thread that started it."""
+
+    def __init__(self, engine: Engine, environment: dict[str, str], process: plans.Process) -> None:
+        self._engine = engine
+        self._environment = environment
+        self._began = time.monotonic()
+        self._interpreter = spawn.get_command_line()[:-3]
+        self._inherited = _inherited()
+        self.channel, theirs = connection.Pipe()
+        with theirs:
+            line = [*self._interpreter, "-c", _PROGRAM % (theirs.fileno(), os.getpid()), "--multiprocessing-fork"]
+            self._process = subprocess.Popen(line, env=environment, pass_fds=[theirs.fileno()], restore_signals=False)
+        self.channel.send((sys.path, sys.argv, process["modules"], process.get("later_modules", [])))
+
+    def hand_over(self, line: Sequence[Any], descriptors: Sequence[int]) -> int:
+        """Makes it the child that `multiprocessing` is about to run. Returns its process id, or raises DoubtError."""
+        if list(line[:-3]) != self._interpreter:
+            raise DoubtError("the engine runs it through another program")
+        changed, inherited = variables.changes(self._environment, variables.current()), _inherited()
+        if names := [name for name in changed if not variables.may_change(self._engine, name)]:
+            raise DoubtError(f"it gets another {', '.join(names[:3])} than in the last cold start"[:200])
+        for what in (what for what in inherited if inherited[what] != self._inherited[what]):
+            raise DoubtError(f"its {_STATUS.get(what, what)} has changed since the launch")
+        numbers = sorted(set(map(int, descriptors)))
+        try:
+            self.channel.send((line[-2], numbers, changed, sys.path, resource.getrlimit(resource.RLIMIT_NOFILE)))
+            with socket.socket(fileno=os.dup(self.channel.fileno())) as carrier:
+                reduction.sendfds(carrier, numbers)
+            # It first finishes the import that it is in, which the child would have to do too.
+            if not self.channel.poll(max(machine.wait_seconds(), time.monotonic() - self._began)):
+                raise DoubtError("an import that was begun early took too long")
+            if doubt := self.channel.recv():
+                raise DoubtError(doubt)
+        except (OSError, EOFError):
+            raise DoubtError("the process that was started for it has ended") from None
+        self.channel.close()
+        self._process.returncode = 0  # From now on `multiprocessing` waits for it.
+        return self._process.pid
+
+    def discard(self) -> None:
+        self.channel.close()
+        self._process.kill()
+        self._process.wait()
+
+
+def _inherited() -> dict[str, object]:
+    """What a child takes over from this thread, besides its environment and the limit on open files."""
+    with open("/proc/thread-self/status") as file:
+        status = {name: value for name, _, value in (line.partition(":") for line in file)}
+    limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_") and "OFILE" not in name]
+    found: dict[str, object] = {
+        **{name: status.get(name) for name in _STATUS},
+        "working directory": os.getcwd(),
+        "process group": os.getpgrp(),
+        "priority": os.getpriority(os.PRIO_PROCESS, 0),
+        "resource limits": list(map(resource.getrlimit, limits)),
+        "standard streams": [os.fstat(number)[1:3] for number in range(3)],
+        "memory policy": None,
+    }
+    with suppress(OSError), open("/proc/thread-self/numa_maps") as file:
+        found["memory policy"] = file.readline().split()[1:2]
+    return found
