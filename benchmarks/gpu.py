@@ -1,12 +1,13 @@
 """Real vLLM's start on a GPU: cold, on a warm disk, and under `warmstart run`.
 
-Each plain start runs at the same time as the start that it is compared with, and so do the two models.
+Each plain start runs at the same time as the start that it is compared with, and so do a suite's models.
 """
 
+import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,16 +20,16 @@ from benchmarks.measuring import Bench, BenchmarkError, each
 from benchmarks.results import COLD, HIT, MISS, WARM, Results
 from benchmarks.serving import local_caches
 from harness.engines import PATIENCE, Served, agree
-from harness.gpu_engines import MODELS, TOLERANCE, gpu_engine, versions
+from harness.gpu_engines import SERVERS, TOLERANCE, gpu_engine, versions, write_weights
 from harness.runs import Site
 from harness.tools import ROOT, free_port
 
+TIMES_KERNELS = "FP8"
 _CHANGED = f"{MISS}, changed flag"
 
 
 @dataclass(frozen=True)
 class Start:
-    ready_seconds: float
     answered_seconds: float
     answer: Any
     # The time in Triton's and DeepGEMM's compilers.
@@ -37,26 +38,37 @@ class Start:
 
 
 def run(bench: Bench, results: Results) -> None:
+    compare(("dense", SERVERS[1]), bench, results)
+
+
+def compare(names: Sequence[str], bench: Bench, results: Results) -> None:
     results.facts |= versions()
+    weights = write_weights(bench.scratch / "weights") if any(name.startswith("dense") for name in names) else []
     with ThreadPoolExecutor() as pool:
-        found = pool.map(lambda name: _measure(name, bench.scratch / name, bench.repeats or 3), MODELS)
-        for name, starts in zip(MODELS, found, strict=True):
-            what = f"{name} 8B on {results.facts['device']}"
-            results.add(f"Ready after: {what}", "s", each(starts, lambda start: start.ready_seconds))
+        found = pool.map(
+            lambda name: _measure(name, bench.scratch / str(names.index(name)), weights, bench.repeats or 3), names
+        )
+        for name, starts in zip(names, found, strict=True):
+            what = f"{name}, on {results.facts['device']}"
             times = results.add(
                 f"Time to the first answer: {what}", "s", each(starts, lambda run: run.answered_seconds)
             )
-            times.ratio(HIT, WARM, "≤", 1.02)
-            times.ratio(MISS, COLD, "≤", 1.02)
-            kernels = results.add(f"Compiling kernels: {what}", "s", each(starts, lambda start: start.kernel_seconds))
-            kernels.ratio(_CHANGED, COLD, "≤", 0.25)
+            times.ratio(HIT, WARM, "≤", 0.55 if name == SERVERS[1] else 0.7)
+            times.ratio(MISS, COLD, "≤", 0.95)
+            if name == TIMES_KERNELS:
+                kernels = results.add(f"Compiling kernels: {what}", "s", each(starts, lambda run: run.kernel_seconds))
+                kernels.ratio(_CHANGED, COLD, "≤", 0.25)
             waits = each({HIT: starts[HIT]}, lambda start: 1000 * start.waited_seconds)
             results.add(f"Engine wait: {what}", "ms", waits).at_most(HIT, 150)
 
 
-def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
+def _measure(name: str, scratch: Path, weights: list[Path], repeats: int) -> dict[str, list[Start]]:
     with Site(scratch) as site:
         engine, disk = replace(gpu_engine(name, scratch / "model"), logs_compiling=False), scratch / "disk"
+        if name != TIMES_KERNELS:  # The tests' plugins would end what a spare may import.
+            engine = replace(engine, path=os.environ.get("PYTHONPATH", ""))
+        for file in weights if name.startswith("dense") else ():
+            (engine.folder / file.name).symlink_to(file)
 
         def plain(label: str = WARM) -> Start:
             began, port, kernels = time.perf_counter(), free_port(), site.new_file("times")
@@ -67,7 +79,7 @@ def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
         def shared(outcome: str, *flags: str) -> Start:
             began, kernels = time.perf_counter(), site.new_file("times")
             served = engine.start(site, *flags, **_timing(kernels))
-            start = _timed(f"{name}, {outcome}", served, began, kernels)
+            start = _timed(f"{name}, {outcome}", served, began, kernels, served.report)
             [report] = served.run.reports
             print(f"{name}, {outcome}: {report['message']} {report['timings']}", file=sys.stderr)
             if report["outcome"] != outcome:
@@ -82,10 +94,12 @@ def _measure(name: str, scratch: Path, repeats: int) -> dict[str, list[Start]]:
             shutil.rmtree(site.location, ignore_errors=True)
             return shared("miss")
 
-        starts = _together({COLD: cold, MISS: miss}, (repeats + 1) // 2)
-        starts["trial"] = [shared("trial")]
+        starts = _together({COLD: cold, MISS: miss}, max(repeats // 3, 1))
+        # A first restart still adds to the disk's caches.
+        starts["trial"] = _together({"trial": lambda: shared("trial"), "first": plain}, 1)["trial"]
         starts |= _together({WARM: plain, HIT: lambda: shared("hit")}, repeats)
-        starts[_CHANGED] = [shared("miss", "--max-model-len", "2048")]
+        if name == TIMES_KERNELS:
+            starts[_CHANGED] = [shared("miss", "--max-model-len", "2048")]
     if not agree([start.answer for start in (starts[MISS][-1], *starts[HIT])], TOLERANCE):
         raise BenchmarkError(f"a hit's answer differs from its publisher's, with the {name} model")
     return starts
@@ -102,7 +116,7 @@ def _timing(kernels: Path) -> dict[str, str]:
     return {"KERNEL_TIMES": str(kernels), "DG_JIT_NVCC_COMPILER": str(ROOT / "benchmarks/timed-nvcc")}
 
 
-def _timed(label: str, served: Served, began: float, kernels: Path) -> Start:
+def _timed(label: str, served: Served, began: float, kernels: Path, before_stop: Callable[[], object] = dict) -> Start:
     """Prints its times too, since a whole run takes long and may be cut short."""
 
     def healthy() -> bool:
@@ -113,7 +127,8 @@ def _timed(label: str, served: Served, began: float, kernels: Path) -> Start:
     served.run.until(healthy, PATIENCE, pause=0.05)
     ready = time.perf_counter() - began
     answer, answered = served.ask(), time.perf_counter() - began
+    before_stop()
     served.run.stop()
     compiling = sum(float(line.split()[1]) for line in kernels.read_text().splitlines())
     print(f"{label}: ready at {ready:.1f} s, answered at {answered:.1f}, {compiling:.1f} in kernels", file=sys.stderr)
-    return Start(ready, answered, answer, compiling)
+    return Start(answered, answer, compiling)

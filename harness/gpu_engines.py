@@ -41,6 +41,12 @@ QWEN3_8B = {
 _FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "fmt": "e4m3", "weight_block_size": [128, 128]}
 MODELS = {"dense": QWEN3_8B, "FP8": {**QWEN3_8B, "quantization_config": _FP8}}
 
+# Qwen3-30B-A3B's layers, but 12 of its 48.
+EXPERTS = "mixture of experts"
+_EXPERTS = QWEN3_8B | {"architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", "hidden_size": 2048}
+_EXPERTS |= {"num_hidden_layers": 12, "num_key_value_heads": 4, "intermediate_size": 6144}
+_EXPERTS |= {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True}
+
 # Other ways to serve the dense model.
 SERVERS = ("dense with LoRA", "dense with a worker process")
 # DeepGEMM compiles a kernel in about 4 s. With the default of 8,192 tokens a batch, its warm-up takes many minutes.
@@ -48,6 +54,24 @@ _FLAGS = {
     "FP8": ("--max-num-batched-tokens", "64", "--max-num-seqs", "32"),
     SERVERS[1]: ("--distributed-executor-backend", "mp"),
 }
+_WEIGHTS = """
+import pathlib, sys, torch
+from safetensors.torch import save_file
+torch.manual_seed(0)
+def weight(*shape, scale=0.02):
+    return (torch.randn(shape, device="cuda") * scale if shape[1:] else torch.ones(shape)).bfloat16().cpu()
+shapes = {"self_attn.q_proj": (4096, 4096), "self_attn.k_proj": (1024, 4096), "self_attn.v_proj": (1024, 4096)}
+shapes |= {"self_attn.o_proj": (4096, 4096), "self_attn.q_norm": (128,), "self_attn.k_norm": (128,)}
+shapes |= {"mlp.gate_proj": (12288, 4096), "mlp.up_proj": (12288, 4096), "mlp.down_proj": (4096, 12288)}
+shapes |= {"input_layernorm": (4096,), "post_attention_layernorm": (4096,)}
+folder = pathlib.Path(sys.argv[1])
+for first in range(0, 36, 9):
+    named = {f"model.layers.{n}.{name}.weight": shapes[name] for n in range(first, first + 9) for name in shapes}
+    layers = {name: weight(*shape) for name, shape in named.items()}
+    save_file(layers, folder / f"layers-{first}.safetensors")
+ends = {"model.embed_tokens.weight": weight(151936, 4096, scale=1), "lm_head.weight": weight(151936, 4096)}
+save_file({**ends, "model.norm.weight": weight(4096)}, folder / "ends.safetensors")
+"""
 _ADAPTER = """
 import json, pathlib, sys, torch
 from safetensors.torch import save_file
@@ -69,7 +93,8 @@ class GpuEngine(Engine):
     folder: Path = Path()
 
     def command(self, port, *flags):
-        serve = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", self.folder, "--load-format", "dummy"]
+        serve = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", self.folder]
+        serve += [] if any(self.folder.glob("*.safetensors")) else ["--load-format", "dummy"]
         # A fixed size for the KV cache lets several servers share the GPU.
         sizes = ["--max-model-len", "4096", "--kv-cache-memory-bytes", "2G", "--gpu-memory-utilization", "0.05"]
         return [*serve, "--host", "127.0.0.1", "--port", port, *sizes, *self.flags, *FLAGS, *flags]
@@ -104,7 +129,7 @@ def gpu_engine(name, folder):
     words = ["?", "The", "capital", "of", "France", "is", "Once", "upon", "a", "time"]
     words += [f"w{number}" for number in range(len(words), QWEN3_8B["vocab_size"])]
     files = {
-        "config.json": MODELS.get(name, QWEN3_8B),
+        "config.json": {**MODELS, EXPERTS: _EXPERTS}.get(name, QWEN3_8B),
         "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
         "tokenizer.json": {
             "version": "1.0",
@@ -121,3 +146,10 @@ def gpu_engine(name, folder):
         subprocess.run([PYTHON, "-c", _ADAPTER, folder / "adapter"], check=True)
         flags = ("--enable-lora", "--lora-modules", f"tuned={folder / 'adapter'}")
     return GpuEngine(flags=flags, path=path, folder=folder)
+
+
+def write_weights(folder):
+    """Writes the dense model's 16 GB of weights as files. An engine whose folder has them loads those."""
+    folder.mkdir()
+    subprocess.run([PYTHON, "-c", _WEIGHTS, folder], check=True)
+    return sorted(folder.iterdir())

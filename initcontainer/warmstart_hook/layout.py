@@ -104,6 +104,8 @@ PLAN_FILE = "plan.json"
 # Within a launch's folder: the plan that the agent has given it, and the one that it records.
 GIVEN_PLAN = "given-plan"
 RECORDED_PLAN = "recorded-plan"
+# Which distribution each installed package belongs to.
+INSTALLED = "installed"
 # An empty file, once a worker has asked for its cache.
 WORKER_BEGAN = "worker-began"
 

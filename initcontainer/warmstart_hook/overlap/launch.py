@@ -19,7 +19,7 @@ from warmstart_hook.cache import environment
 from warmstart_hook.identify import code, prehash
 from warmstart_hook.launching import warn_on_error
 from warmstart_hook.messages import Overlap
-from warmstart_hook.overlap import collector, plans, read_ahead, variables
+from warmstart_hook.overlap import collector, installed, plans, read_ahead, variables
 from warmstart_hook.overlap.recording import Recorder
 from warmstart_hook.overlap.spares import DoubtError, Spare
 from warmstart_hook.process import warn
@@ -92,7 +92,7 @@ class _Process:
         self._environment = variables.current()
         self._lock = threading.Lock()
         self._spares: dict[str, Spare] = {}
-        self._reader: subprocess.Popen[bytes] | None = None
+        self._helpers: list[subprocess.Popen[bytes]] = []
         self._plan: plans.Plan | None = None
         self._children = 0
         self._imported_at = self._polled_at = self._spawned_at = time.monotonic()
@@ -105,7 +105,9 @@ class _Process:
         atexit.register(self._discard)
         os.register_at_fork(after_in_child=self._on_fork)
         threading.Thread(target=self._watch, name="warmstart-overlap", daemon=True).start()
+        installed.answer_first_call(os.path.join(self._path, layout.INSTALLED))
         if place == plans.FIRST:
+            self._helpers.append(installed.begin(os.path.join(self._path, layout.INSTALLED)))
             command = plans.command_id(engine, (shared.read(layout.BUILD_ID) or b"").decode())
             shared.write(layout.LAUNCH, f"{os.path.basename(self._path)} {command}".encode())
             shared.wake(layout.WAKE_PIPE)
@@ -160,7 +162,7 @@ class _Process:
                     expected = variables.applied(self._environment, {**changed, _PLACE: place})
                     self._spares[place] = Spare(self._engine, expected, plan[place])
             if plan and self._place == plans.FIRST:
-                self._reader = read_ahead.begin(os.path.join(self._path, layout.GIVEN_PLAN))
+                self._helpers.append(read_ahead.begin(os.path.join(self._path, layout.GIVEN_PLAN)))
 
     def _on_spawn(self, path: Any, line: Sequence[Any], descriptors: Sequence[int]) -> int:
         """Stands in for the function with which `multiprocessing` runs an interpreter."""
@@ -208,8 +210,8 @@ class _Process:
             while self._spares and time.monotonic() < self._spawned_at + _LAST_CHILD_SECONDS:
                 time.sleep(0.25)
             self._discard()
-            if self._reader:
-                self._reader.wait()
+            for helper in self._helpers:
+                helper.wait()
 
     def _discard(self) -> None:
         with self._lock:
