@@ -1,17 +1,18 @@
 """The ways to start real vLLM with a pretrained model: plain, in a fresh pod of ours, and in one with b10-transfer."""
 
+import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks import pods, serving
 from benchmarks.measuring import BenchmarkError
 from harness import s3
-from harness.tools import DEV, free_port, missing, vllm
-from warmstart_hook.shared_dir import new_id
+from harness.runs import WARMSTART
+from harness.tools import DEV, eventually, free_port, missing, vllm
 
 MODEL = "SmolLM2-135M-Instruct"
 # b10-transfer insists on folders under /cache and /app. This is its command, for folders elsewhere.
@@ -31,8 +32,8 @@ def _model() -> dict[str, str]:
 class Disk:
     """Plain vLLM on one machine. Each cold start replaces the caches that the next warm one uses."""
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch, self._caches = scratch, scratch / "disk"
+    def __init__(self, scratch: Path, flags: Sequence[str] = ()) -> None:
+        self._scratch, self._caches, self._flags = scratch, scratch / "disk", flags
 
     def cold(self) -> serving.Server:
         shutil.rmtree(self._caches, ignore_errors=True)
@@ -41,16 +42,40 @@ class Disk:
 
     @contextmanager
     def warm(self, **settings: str) -> Iterator[serving.Server]:
-        with serving.serve(_model() | serving.local_caches(self._caches) | settings, self._scratch) as server:
+        with serving.serve(
+            _model() | serving.local_caches(self._caches) | settings, self._scratch, flags=self._flags
+        ) as server:
             yield server
+
+
+class Command:
+    """vLLM under `warmstart run`, with a folder for its store."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch, self._report = scratch, scratch / "run.jsonl"
+        places = ["--store", scratch / "run-store", "--workdir", scratch / "run-work", "--report", self._report]
+        self._outer = [*WARMSTART, "run", *map(str, places), "--"]
+
+    def start(self, outcome: str) -> serving.Server:
+        self._report.write_text("")
+        shutil.rmtree(self._scratch / "run-tmp", ignore_errors=True)
+        settings = _model() | serving.temporary_files(self._scratch / "run-tmp")
+        with serving.serve(settings, self._scratch, outer=self._outer) as server:
+            if (report := json.loads(eventually(self._report.read_text, 300)))["outcome"] != outcome:
+                raise BenchmarkError(f"a start was not a {outcome}: {report['message']}")
+            return server
+
+
+def evict_files() -> None:
+    serving.evict(vllm() / "lib", Path(_model()["MODEL"]))
 
 
 class Pods(ExitStack):
     """vLLM in fresh pods. Each miss is on an empty bucket, which the next trial and hits use."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, flags: Sequence[str] = ()) -> None:
         super().__init__()
-        self._scratch = scratch
+        self._scratch, self._flags = scratch, flags
         self._s3 = self.enter_context(s3.serve("minio", scratch / "minio"))
         self._running = self.enter_context(ExitStack())
         self.waits: list[float] = []
@@ -69,17 +94,16 @@ class Pods(ExitStack):
             pass
 
     @contextmanager
-    def hit(self, *, new_workload: bool = False, **settings: str) -> Iterator[serving.Server]:
-        with self._start("hit", new_id() if new_workload else "llm", settings) as (pod, server):
-            if not new_workload:
-                self.waits.append(pod.report("hit").timings.wait_seconds)
+    def hit(self, **settings: str) -> Iterator[serving.Server]:
+        with self._start("hit", "llm", settings) as (pod, server):
+            self.waits.append(pod.report("hit").timings.wait_seconds)
             yield server
 
     @contextmanager
     def _start(self, outcome: str, workload: str, more: dict[str, str]) -> Iterator[tuple[pods.Pod, serving.Server]]:
         with self._gateway.pod(workload, role="both") as pod:
             settings = _model() | pod.environment() | serving.temporary_files(pod.shared.parent) | more
-            with serving.serve(settings, self._scratch) as server:
+            with serving.serve(settings, self._scratch, flags=self._flags) as server:
                 pod.report(outcome)
                 yield pod, server
 

@@ -1,10 +1,11 @@
 """Real vLLM on the CPU, from its launch to its end."""
 
 import os
+import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,9 +15,12 @@ from pathlib import Path
 import urllib3
 
 from benchmarks.measuring import BenchmarkError
+from harness.engines import ON_THE_CPU
 from harness.tools import eventually, free_port, vllm
 
 _STREAMS, _TOKENS = 4, 32
+_FLAGS = ("--host", "127.0.0.1", "--max-model-len", "128", "--max-num-seqs", "4", "--max-num-batched-tokens", "128")
+_SETTINGS = ON_THE_CPU | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Server:
     url: str
     # From the launch to the first answer.
     seconds: float
+    # The sum of its processes' peaks by then.
+    memory_mib: float
 
     def tokens_per_second(self) -> float:
         with ThreadPoolExecutor(_STREAMS) as streams:
@@ -35,6 +41,23 @@ def _complete(url: str, tokens: int) -> int:
     question = {"prompt": "Once upon a time", "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
     answer = urllib3.request("POST", f"{url}/v1/completions", json=question, timeout=300)
     return answer.json()["usage"]["completion_tokens"]
+
+
+def _peak_mib(pid: int) -> float:
+    with suppress(OSError):
+        peaks = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+        children = [
+            int(each) for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split()
+        ]
+        return sum(map(int, peaks)) / 1024 + sum(map(_peak_mib, children))
+    return 0.0
+
+
+def evict(*folders: Path) -> None:
+    """Drops the folders' files from the page cache, as on a node that has not read them yet."""
+    for path in (path for folder in folders for path in folder.rglob("*") if path.is_file()):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def local_caches(folder: Path) -> dict[str, str]:
@@ -50,10 +73,15 @@ def temporary_files(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def serve(settings: dict[str, str], scratch: Path, port: int = 0) -> Iterator[Server]:
+def serve(
+    settings: dict[str, str], scratch: Path, port: int = 0, flags: Sequence[str] = (), outer: Sequence[str] = ()
+) -> Iterator[Server]:
     port = port or free_port()
     log = scratch / f"vllm-{port}.log"
-    url, command = f"http://127.0.0.1:{port}", [vllm() / "serve", "--port", str(port)]
+    url, command = (
+        f"http://127.0.0.1:{port}",
+        [*outer, str(vllm() / "bin/vllm"), "serve", settings["MODEL"], "--port", str(port), *_FLAGS, *flags],
+    )
 
     def healthy() -> bool:
         if process.poll() is not None:
@@ -65,12 +93,17 @@ def serve(settings: dict[str, str], scratch: Path, port: int = 0) -> Iterator[Se
     began = time.perf_counter()
     with log.open("w") as output:
         process = subprocess.Popen(
-            command, env=os.environ | settings, cwd=scratch, stdout=output, stderr=output, start_new_session=True
+            command,
+            env=os.environ | _SETTINGS | settings,
+            cwd=scratch,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
         )
     try:
         eventually(healthy, 900, "vLLM is ready", pause=0.05)
         _complete(url, 1)
-        yield Server(url, time.perf_counter() - began)
+        yield Server(url, time.perf_counter() - began, _peak_mib(process.pid))
     finally:
         process.terminate()  # First, so that it gives its shared memory back.
         with suppress(subprocess.TimeoutExpired):

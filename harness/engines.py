@@ -146,6 +146,7 @@ def assert_shared(miss, trial, hit, proof="compared", tolerance=0):
     assert [COMPILING in run.log for run in (miss, trial, hit)] == [True, False, False]
     assert agree([miss.answer, trial.answer, hit.answer], tolerance), [run.answer for run in (miss, trial, hit)]
     assert len(set(hit.answer[0])) > 1
+    assert "in series" not in hit.reports[0]["message"]
 
 
 def last_factors(site):

@@ -68,7 +68,6 @@ def test_a_spare_gets_all_that_the_spawned_child_would_have(site, processes):
 
     assert list(map(comparable, said(runs[1], "child"))) == list(map(comparable, said(runs[2], "child")))
     assert len({said(run, "worker")[0]["collects after"] for run in runs}) == 1
-    assert runs[1].reports[0]["saved_seconds"] > 0
     assert processes_of(site) == []
 
 

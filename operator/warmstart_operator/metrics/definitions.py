@@ -38,7 +38,8 @@ STARTS = Definition(
 SAVED = Definition(
     "warmstart_saved_seconds_total",
     "counter",
-    "Start time saved: the publisher's compile time, minus each warm start's compile and wait time, plus the imports that it overlapped. Jobs add none.",
+    "Start time saved: the publisher's compile time, minus each warm start's compile and wait time, plus the imports "
+    "that it overlapped. Jobs add none.",
     _WORKLOAD,
 )
 GPU_SAVED = Definition(

@@ -217,3 +217,12 @@ def test_graphs_that_equal_layers_find_in_each_other_are_no_use_of_the_cache(loa
     offer = Offer(KEY, ID, PublisherInfo(KEY, graphs=3), validated=True)
     seen = replace(WARM, warm=[samples.warmed_up(loaded=loaded, found=found, compiled=compiled)])
     assert judge(replace(TRIAL, grant=replace(TRIAL.grant, offer=offer)), seen, BATCH, []).outcome == outcome
+
+
+@pytest.mark.parametrize(("was_early", "saved"), [(False, 0), (True, 20)])
+def test_time_saved_counts_shorter_imports_only_if_the_worker_was_a_spare(was_early, saved):
+    seen = answering(-1.0)
+    own = judge(COLD, seen, SERVER, []).timings
+    plan = trial_of(seen, cold=replace(own, imports_seconds=own.imports_seconds + 20, compile_seconds=100))
+    report = judge(replace(plan, overlap={"launch": ID, "was_early": was_early, "doubt": ""}), seen, SERVER, [])
+    assert report.saved_seconds == pytest.approx(100 - own.compile_seconds - own.wait_seconds + saved)
