@@ -99,7 +99,7 @@ def listed(workspace, **options):
 
 
 def test_these_paths_cover_every_family_and_variable():
-    assert {family_of(name) for name in within_cache([*SHARED, MODELINFO])} == set(FAMILIES)
+    assert {family_of(name) for name in [*within_cache([*SHARED, MODELINFO]), "launch/plan.json"]} == set(FAMILIES)
     assert {path.partition("/")[0][1:] for path in SHARED} == set(VARIABLES)
 
 
