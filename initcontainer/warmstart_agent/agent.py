@@ -61,7 +61,7 @@ class Agent:
         self._journal = journal or Journal(workspace.private / "journal.json")
         self._stager = Stager(workspace, registry)
         self._planner = Planner(workspace, registry, self._stager, self._journal, role)
-        self._launches = Launches(workspace, registry, self._stager)
+        self._launches = Launches(workspace, registry, self._stager, self._journal)
         self._builds = BuildCache(workspace, registry)
         self._outbox = Outbox(workspace, registry, self._journal, self._builds, listener)
         self._hang_clock: HangClock | None = None
@@ -85,9 +85,9 @@ class Agent:
 
     @property
     def is_worth_a_retry(self) -> bool:
-        """Whether the latest start failed with what the next will not get: a cache, or the wide probe."""
+        """Whether the latest start failed with what the next will not get: a cache, a plan or the wide probe."""
         start = self._journal.state.start
-        return start is not None and start.is_worth_a_retry
+        return (start is not None and start.is_worth_a_retry) or self._launches.has_failed_with_plan
 
     def step(self) -> None:
         """Does what is due. It never raises."""
@@ -138,7 +138,8 @@ class Agent:
         if current != self.start_id and re.fullmatch(r"[0-9a-f]{16}", current):
             self._begin(current)
         self._report_second_engines()
-        self._launches.step(self._journal.state, is_stopping=self._stopping)
+        is_running = self._exit_code is None if self._is_supervised else self._workspace.shared.is_held(layout.USERS)
+        self._launches.step(may_end=self._stopping or self._exit_code == 0, has_ended=not is_running)
 
     def _enter(self, plan: Plan, phase: Phase) -> None:
         self._journal.update_start(plan.start, lambda start: replace(start, phase=phase))

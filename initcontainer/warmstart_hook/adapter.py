@@ -44,8 +44,8 @@ class Engine(ABC):
     # in each launch and that no import reads.
     child_settings: tuple[str, ...] = ()
     late_variables: tuple[str, ...] = ()
-    # Prefixes of the modules that a worker imports late, and that need neither its device nor its settings.
-    later_modules: tuple[str, ...] = ()
+    # Variables that name a folder which each launch makes anew. An import may only ask whether they are set.
+    late_folders: tuple[str, ...] = ()
 
     def check_variables(self) -> None:  # noqa: B027
         """Raises SkipError if the environment rules out a shared cache. It is called before the engine is imported."""

@@ -74,6 +74,10 @@ class Worker:
             exits.report(self.folder, self._tag)
         threading.Thread(target=self._listen, name="warmstart", daemon=True).start()
 
+    @property
+    def _is_cold(self) -> bool:
+        return not (self.skipped or (self.restored and not self.decision["is_borrowed"]))
+
     def begin_loading(self) -> None:
         """Tells the agent that the weights are loaded, and that the engine may load cached code from now on."""
         self.folder.write(layout.LOADING + self._tag, b"")
@@ -108,9 +112,9 @@ class Worker:
                 elsewhere = self._watch.end()
             except OSError:
                 elsewhere = ["an unknown number of kernels outside the shared cache"]
-        with warn_on_error("record the launch's plan"):
-            has_entry = self.skipped or (self.restored and not self.decision["is_borrowed"])
-            launch.worker_warmed_up(is_cold=not has_entry, has_all_weights=not self._spans_pods)
+        if self._is_cold:
+            with warn_on_error("save the launch's plan"):
+                launch.save_plan(has_all_weights=not self._spans_pods)
         if self._inspector and not self.skipped:
             with warn_on_error("inspect the start"):
                 self._inspect(self._inspector)
@@ -175,7 +179,6 @@ class Worker:
     def _factors(self, engine: EngineWorker) -> dict[str, str]:
         digests = Digests(prehash.folder(self.root), self._wait_seconds)
         self._baseline = code.baseline(self.root, launching.launched_at(), engine.copied_packages)
-        self._baseline["paths"] = [path for path in self._baseline["paths"] if path not in launch.not_yet_imported()]
         factors = engine.key_factors(self.root)
         try:
             variables = code.plugin_variables(self._baseline, digests, [each.package for each in adapter.engines()])
@@ -195,8 +198,8 @@ class Worker:
         except SkipError as error:
             factors, info, rank, skip = {}, messages.unpatched_engine(), 0, error
         overlap = None
-        with warn_on_error("record the imports"):
-            overlap = launch.worker_began(self._baseline["paths"] if self._baseline else [])
+        with warn_on_error("end the overlap"):
+            overlap = launch.worker_began()
         request = StartRequest(
             launched_at=launching.launched_at(),
             deadline=deadline,
@@ -285,9 +288,7 @@ class Worker:
         """Does what the agent asks, for as long as this process lives."""
         with warn_on_error("listen to the agent"):
             while not verdicts.has_come(self.folder):
-                if self._compile_began is None and not (
-                    self.skipped or (self.restored and not self.decision["is_borrowed"])
-                ):
+                if self._compile_began is None and self._is_cold:
                     launch.note_weights()
                 self._serve_agent(0.1)
             self.until_verdict.close()

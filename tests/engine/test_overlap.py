@@ -21,9 +21,9 @@ def settings_of(port, path=(), **settings):
     return toy_settings({"port": port, "PYTHONPATH": os.pathsep.join([*PATH, *map(str, path)]), **settings})
 
 
-def start(site, **settings):
+def start(site, flags=(), **settings):
     port = free_port()
-    run = site.start(SERVER, settings_of(port, **settings), retry=False)
+    run = site.start(SERVER, settings_of(port, **settings), flags=flags, retry=False)
     run.port = port
     return run
 
@@ -117,26 +117,45 @@ def test_nothing_is_imported_ahead_of_a_plugin_that_may_patch_it(site, tmp_path)
     assert (were_early(runs[1]), said(runs[1], "worker")[0]["setting"]) == ([True], "patched")
 
 
-def test_what_the_warm_up_imports_is_imported_early_and_leaves_the_key_as_it_is(site, tmp_path):
-    (folder := tmp_path / "site-packages").mkdir()
-    (folder / "needed_late.py").touch()
-    os.utime(folder / "needed_late.py", (1e9, 1e9))
-    runs = [serve(site, path=[folder], late_package="needed_late") for _ in range(2)]
-    assert [run.outcomes for run in runs] == [["miss no-entry"], ["trial trial-passed"]]
-    assert [said(run, "worker")[0]["was early"] for run in runs] == [False, True]
+def test_a_spare_takes_its_modules_from_the_folders_that_its_parent_will_add(site, tmp_path):
+    for name in ("site-packages", "vendored"):
+        (tmp_path / name).mkdir(), (tmp_path / name / "shadowed.py").write_text(f"WHICH = {name!r}")
+    given = {"path": [tmp_path / "site-packages"], "in_import": "import shadowed; say('took ' + shadowed.WHICH)"}
+    adding = f"import sys; sys.path.insert(0, {str(tmp_path / 'vendored')!r})"
+    serve(site, **given)
+    unforeseen = serve(site, in_parent=adding, **given)
+    assert "Python's path has changed" in unforeseen.log
+    foreseen = serve(site, in_parent=adding, **given)
+    assert (were_early(foreseen), "took site-packages" in foreseen.log) == ([True], False)
+
+
+def test_a_folder_for_metrics_that_each_launch_makes_anew_reaches_the_spares(site):
+    making = "import tempfile; os.environ.setdefault('PROMETHEUS_MULTIPROC_DIR', tempfile.mkdtemp(dir='.'))"
+    runs = [serve(site, in_parent=making, processes=2) for _ in range(2)]
+    assert were_early(runs[1]) == [True, True]
+    for child in said(runs[1], "child"):
+        assert child["at import"][1]
+        assert (site.folder / child["variables"]["PROMETHEUS_MULTIPROC_DIR"]).is_dir()
+
+
+def test_what_a_discarded_spare_has_started_ends_with_it(site):
+    helper = "import subprocess; 'await_work' in sys.orig_argv[-2] and subprocess.Popen(['sleep', '600'])"
+    serve(site), serve(site, in_import=helper, in_parent="os.chdir('/')")
+    eventually(lambda: not processes_of(site), 5)
 
 
 def test_a_secret_that_the_server_sets_for_its_child_is_not_stored(site):
-    secret = "os.environ['ACCESS'] = 'hunter' + '2'"
+    secret = "os.environ['TORCHINDUCTOR_REDIS_URL'] = 'hunter' + '2'"
     runs = [serve(site, in_parent=secret) for _ in range(2)]
     assert b"hunter2" not in site.stored_text()
-    assert said(runs[1], "child")[0]["variables"]["ACCESS"] == "hunter2"
+    assert said(runs[1], "child")[0]["variables"]["TORCHINDUCTOR_REDIS_URL"] == "hunter2"
+    assert "the value of its TORCHINDUCTOR_REDIS_URL is not stored" in runs[1].reports[0]["message"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_no_spare_outlives_a_server_that_ends_during_its_imports(site, number):
     serve(site, processes=2)
-    run = start(site, processes=2, import_seconds=60)
+    run = start(site, ["--no-retry"], processes=2, import_seconds=60)
     run.until(lambda: len(processes_of(site)) == 3 and run.log.count("toy: imported") == 2)
     [server] = Path(f"/proc/{run.process.pid}/task/{run.process.pid}/children").read_text().split()
     os.kill(int(server), number)
@@ -152,17 +171,21 @@ def test_a_spare_that_the_engine_does_not_need_is_ended(site):
     run.until(lambda: len(processes_of(site)) == 3)  # The server, its worker, and multiprocessing's tracker.
 
 
-def test_a_workload_that_fails_only_with_spares_fails_twice_and_then_goes_without(site):
+@pytest.mark.parametrize("mode", ["ReadWrite", "ReadOnly"])
+def test_a_server_that_fails_only_with_spares_is_run_again_and_then_goes_without(site, mode):
     fails = {"in_child": "assert 'await_work' not in sys.orig_argv[-2]"}
-    serve(site), serve(site)
-    codes = []
-    for _ in range(6):
-        run = start(site, **fails)
-        eventually(lambda run=run: completion(run.port) or not run.running)
-        codes.append(run.running)
-        run.report(), run.stop() if run.running else run.wait()
-    assert codes == [False, True, False, True, True, True]
-    assert "a recent start failed with that plan" in run.reports[0]["message"]
+    serve(site), serve(site), site.set_policy(mode=mode)
+    assert serve(site, starts=2, **fails).outcomes == ["failed cold-failure", "hit validated"]
+    run = serve(site, **fails)
+    assert run.outcomes == ["hit validated"]
+    assert "a recent start failed with its plan" in run.reports[0]["message"]
+
+
+def test_a_server_that_is_stopped_during_its_imports_keeps_its_plan(site):
+    serve(site)
+    run = start(site, import_seconds=60)
+    run.says("toy: imported"), run.stop()
+    assert were_early(serve(site)) == [True]
 
 
 def test_in_a_pod_a_server_that_kills_its_engine_as_it_stops_restarts_with_a_hit_and_a_spare(fleet):

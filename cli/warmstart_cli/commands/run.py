@@ -135,7 +135,8 @@ def _journal(folder: Path, registry: Registry) -> Journal:
 
     def carried_over(last: AgentState) -> AgentState:
         failed_probe = last.failed_probe if last.outbox else ""  # Otherwise the store knows of it.
-        return AgentState(marks=last.marks, avoid={} if registry.writes else last.avoid, failed_probe=failed_probe)
+        kept = AgentState(marks=last.marks, failed_probe=failed_probe)
+        return kept if registry.writes else replace(kept, avoid=last.avoid, withheld=last.withheld)
 
     journal.update(carried_over)
     return journal

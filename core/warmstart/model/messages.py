@@ -172,8 +172,8 @@ class LaunchReply(Struct, frozen=True):
 
     offers: list[Offer] = []
     limits: Limits = field(default_factory=Limits)
-    # Whether a plan may be why the command has failed lately.
-    suspects_plan: bool = False
+    # Whether it gets none, since it has failed with one lately.
+    is_withheld: bool = False
 
 
 class LaunchResult(Struct, frozen=True):

@@ -73,8 +73,9 @@ class Session:
         histories = [self._registry.workloads.read(scope.command(request.command)) for scope in self._readable]
         if self._policy.mode not in _MODES_THAT_LOAD:
             return LaunchReply()
-        if launches.suspects_plan(histories[0], self._registry.clock()):
-            return LaunchReply(suspects_plan=True)
+        failed = () if self._registry.writes else self._registry.recent_failures or ()
+        if launches.is_withheld(histories[0], self._registry.clock()) or self._scope.command(request.command) in failed:
+            return LaunchReply(is_withheld=True)
         key = next((each.last_key for each in histories if each.last_key), "")
         return LaunchReply(self._likely_offers(key), self._policy.limits)
 
@@ -86,6 +87,8 @@ class Session:
                 self._scope.command(result.command),
                 lambda known: launches.after_launch(known, key, had_plan=result.had_plan, now=now),
             )
+        elif result.had_plan and not result.factors and registry.recent_failures is not None:
+            registry.recent_failures.add(self._scope.command(result.command))
 
     def inputs(self, request: InputsRequest) -> InputsReply:
         """What else a start must measure to find its key."""

@@ -3,24 +3,20 @@
 from msgspec.structs import replace
 
 from warmstart.model.records import Workload
-from warmstart.rules.blame import DAY
+from warmstart.rules.blame import DAY, HOUR
 
-# After this many failures in a row with a plan, each followed by a start that served without, the plan is suspected.
-_FAILURES = 2
-_WITHHELD_SECONDS = 7 * DAY
+# How long a command goes without its plan after one failure with it, and after more in a row. The first is long
+# enough for the cache that replaces a failed one to have its trial.
+WITHHELD_SECONDS = (HOUR, 7 * DAY)
 
 
 def after_launch(history: Workload, key: str, *, had_plan: bool, now: float) -> Workload:
-    """`key` is empty for a launch that failed. Of those that fail side by side, only the first counts."""
-    if key:
-        failures = 0 if had_plan else history.failures
-        return replace(history, last_key=key, failures=failures, failed_at=history.failed_at if failures else 0.0)
-    if history.last_key and had_plan:
-        return replace(history, last_key="", failures=history.failures + 1, failed_at=now)
-    return replace(history, last_key="")
+    """`key` is empty for a launch that failed. Of those that overlap with a failure, none changes the count."""
+    history = replace(history, last_key=key or history.last_key)
+    if not had_plan or is_withheld(history, now):
+        return history
+    return replace(history, failures=0 if key else history.failures + 1, failed_at=0.0 if key else now)
 
 
-def suspects_plan(history: Workload, now: float) -> bool:
-    """Whether the latest launch failed with a plan, or such failures have recurred lately."""
-    has_recurred = history.failures >= _FAILURES and now < history.failed_at + _WITHHELD_SECONDS
-    return has_recurred or (history.failures > 0 and not history.last_key)
+def is_withheld(history: Workload, now: float) -> bool:
+    return history.failures > 0 and now < history.failed_at + WITHHELD_SECONDS[history.failures > 1]

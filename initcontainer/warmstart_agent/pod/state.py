@@ -152,6 +152,8 @@ class AgentState(Struct, frozen=True, forbid_unknown_fields=True):
     avoid: dict[str, float] = {}
     # The configuration whose engine last failed on the wide probe.
     failed_probe: str = ""
+    # The command that last failed with a plan, and the time until which it gets none here.
+    withheld: dict[str, float] = {}
     outbox: list[QueuedReport] = []
     # The engines that could not have the cache, and have been reported.
     second_engines: list[str] = []

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 from typing import TypedDict
 
 from warmstart_hook import layout
@@ -16,8 +17,8 @@ from warmstart_hook.adapter import Engine
 from warmstart_hook.shared_dir import SharedDir
 
 FIRST = "0"
-# Addresses, and numbers long enough to be a port.
-_VARYING = re.compile(r"(\d+\.){3}\d+|\d{4,}")
+# Addresses and ports.
+_VARYING = re.compile(r"(\d+\.){3}\d+(:\d+)?|(?<=port)\W+\d+", re.IGNORECASE)
 
 
 class Process(TypedDict, total=False):
@@ -25,11 +26,13 @@ class Process(TypedDict, total=False):
 
     # How its environment differed from the one that its parent was launched with.
     variables: dict[str, str | None]
-    # What it imported before it started a child or asked for a cache, and what it may import ahead of the rest.
+    # The folders that its parent had added to Python's path by then, each with its position.
+    folders: list[tuple[int, str]]
+    # Why no spare can stand for it, or an empty string.
+    doubt: str
+    # What it imported before it ran its work, and the name that it had.
     modules: list[str]
-    later_modules: list[str]
-    # The names of the packages that its key's `code.*` factors covered.
-    packages: list[str]
+    name: str
     # What is worth reading ahead.
     files: list[str]
 
@@ -45,13 +48,28 @@ def command_line() -> list[str]:
 def command_id(engine: Engine, build: str) -> str:
     """A digest of the installed builds, the command and the engine's variables, less what differs between pods."""
     prefix = engine.package.upper() + "_"
-    variables = sorted(item for item in os.environ.items() if item[0].startswith(prefix) and "_PORT" not in item[0])
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(prefix))
+    # Kubernetes gives each pod variables for every Service, which may have the engine's name too.
+    variables = [item for item in variables if not re.search("_PORT|_SERVICE_HOST", item[0])]
     text = ascii((command_line(), variables)).replace(os.uname().nodename, "")
     return hashlib.sha256((build + _VARYING.sub("", text)).encode()).hexdigest()
 
 
 def children(plan: Plan, place: str) -> list[str]:
     return [each for each in plan if each.rpartition(".")[0] == place]
+
+
+def added_folders(began_with: list[str]) -> list[tuple[int, str]]:
+    return [(at, entry) for at, entry in enumerate(sys.path) if entry not in began_with and isinstance(entry, str)]
+
+
+def with_folders(path: list[str], folders: list[tuple[int, str]]) -> list[str]:
+    """Returns the path with those of the folders that it lacks. A temporary one of an earlier launch is gone."""
+    path = path.copy()
+    for at, entry in folders:
+        if entry not in path and os.path.exists(entry):
+            path.insert(at, entry)
+    return path
 
 
 def record(folder: SharedDir, place: str, process: Process) -> bytes:

@@ -81,7 +81,7 @@ def _read(path: str, offset: int, sink: int) -> None:
 def _main() -> None:
     os.nice(10)
     with open(sys.argv[1]) as file:
-        paths = [path for process in json.load(file)["plan"].values() for path in process.get("files", [])]
+        paths = [path for process in json.load(file).values() for path in process.get("files", [])]
     sink, pool = os.open(os.devnull, os.O_WRONLY), ThreadPoolExecutor(_THREADS + 1)
 
     def end_with_the_input() -> None:

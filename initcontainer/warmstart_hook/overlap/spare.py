@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import filecmp
 import importlib
+import multiprocessing
 import os
 import re
 import resource
 import signal
 import socket
 import sys
+from importlib.machinery import PathFinder
 from multiprocessing import connection, reduction, spawn
 from typing import Any
 
-from warmstart_hook.overlap import launch
+from warmstart_hook.identify import distributions, imports
+from warmstart_hook.overlap import plans
 
 _PR_SET_PDEATHSIG = 1
 # The child's descriptors must have the numbers that they have in its parent, so the imports get none below this.
@@ -39,9 +43,9 @@ def _serve(channel_number: int) -> dict[str, int]:
     channel = connection.Connection(fcntl.fcntl(channel_number, fcntl.F_DUPFD_CLOEXEC, _RESERVED))
     os.close(channel_number)
     reserved, began_with = _reserve(), dict(os.environ)
-    path, sys.argv, modules, later_modules = channel.recv()
+    path, sys.argv, multiprocessing.current_process().name, modules = channel.recv()
     sys.path[:] = path
-    doubt = _import(channel, modules, later_modules)
+    doubt = _import(channel, modules)
     program, numbers, changed, parents_path, open_files = channel.recv()
     with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
         received = reduction.recvfds(carrier, len(numbers))
@@ -49,10 +53,11 @@ def _serve(channel_number: int) -> dict[str, int]:
         doubt = "its parent has too many files open"
     for name in (name for name in changed if os.environ.get(name) != began_with.get(name)):
         doubt = doubt if name.startswith("WARMSTART_") else f"an import has set {name}"[:200]
-    if any(_hides_a_module(entry) for entry in parents_path if entry not in sys.path):
+    if any(_hides_a_module(entry, parents_path) for entry in parents_path if entry not in path):
         doubt = "Python's path has changed since the launch"
     if doubt:
         channel.send(doubt)
+        signal.pause()  # Its parent ends it, with all that it has started.
         raise EOFError
     for name, value in changed.items():
         os.environ.pop(name, None) if value is None else os.environ.update({name: value})
@@ -64,7 +69,6 @@ def _serve(channel_number: int) -> dict[str, int]:
     for descriptor in (*received, *reserved.difference(numbers)):
         os.close(descriptor)
     _keep_added_folders(path)
-    launch.became_child()
     channel.send("")
     channel.close()
     sys.argv = ["-c", "--multiprocessing-fork"]
@@ -79,41 +83,32 @@ def _reserve() -> set[int]:
     return reserved
 
 
-def _import(channel: connection.Connection, modules: list[str], later_modules: list[str]) -> str:
+def _import(channel: connection.Connection, modules: list[str]) -> str:
     """Imports until the work comes. Returns why this process must not take that, or an empty string."""
     try:
         for name in modules:
-            if channel.poll():
-                return ""
-            importlib.import_module(name)
-        if channel.poll() or not later_modules:
-            return ""
-        had_gpu = _has_gpu()
-        with launch.importing_ahead():
-            for name in later_modules:
-                if not channel.poll():
-                    importlib.import_module(name)
+            if not channel.poll():
+                importlib.import_module(name)
     except Exception as error:
         return f"an import that was begun early raised {type(error).__name__}"[:200]
-    return "an import that was begun early took a GPU" if _has_gpu() and not had_gpu else ""
+    return ""
 
 
-def _has_gpu() -> bool:
-    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
-
-
-def _hides_a_module(folder: str) -> bool:
-    return os.path.isdir(folder) and any(name.partition(".")[0] in sys.modules for name in os.listdir(folder))
+def _hides_a_module(folder: str, path: list[str]) -> bool:
+    """Whether the child would have taken a module from that folder, for which this process has other code."""
+    for name in {each.partition(".")[0] for each in distributions.names_in(folder)} & {*sys.modules}:
+        ours = imports.attribute(sys.modules[name], "__file__")
+        theirs = getattr(PathFinder.find_spec(name, path), "origin", None)
+        if ours != theirs and (not (ours and theirs) or "__init__" in ours or not filecmp.cmp(ours, theirs)):
+            return True
+    return False
 
 
 def _keep_added_folders(began_with: list[str]) -> None:
     """`spawn_main` sets Python's path to the parent's. What the imports have added must stay, as it would have."""
-    added, prepare = [(at, entry) for at, entry in enumerate(sys.path) if entry not in began_with], spawn.prepare
+    added, prepare = plans.added_folders(began_with), spawn.prepare
 
     def prepare_with_them(data: dict[str, Any]) -> None:
-        for at, entry in added:
-            if entry not in data["sys_path"]:
-                data["sys_path"].insert(at, entry)
-        prepare(data)
+        prepare({**data, "sys_path": plans.with_folders(data["sys_path"], added)})
 
     spawn.prepare = prepare_with_them  # type: ignore[assignment]

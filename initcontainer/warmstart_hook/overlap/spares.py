@@ -6,8 +6,10 @@ if the child would have got the same in every way, so the engine cannot tell the
 
 from __future__ import annotations
 
+import glob
 import os
 import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -41,7 +43,7 @@ class DoubtError(Exception):
 class Spare:
     """A spare, as its parent sees it. Make it in the main thread, since it ends with the thread that started it."""
 
-    def __init__(self, engine: Engine, environment: dict[str, str], process: plans.Process) -> None:
+    def __init__(self, engine: Engine, environment: dict[str, str], path: list[str], child: plans.Process) -> None:
         self._engine = engine
         self._environment = environment
         self._began = time.monotonic()
@@ -51,14 +53,18 @@ class Spare:
         with theirs:
             line = [*self._interpreter, "-c", _PROGRAM % (theirs.fileno(), os.getpid()), "--multiprocessing-fork"]
             self._process = subprocess.Popen(line, env=environment, pass_fds=[theirs.fileno()], restore_signals=False)
-        self.channel.send((sys.path, sys.argv, process["modules"], process.get("later_modules", [])))
+        self.channel.send((path, sys.argv, child["name"], child["modules"]))
+
+    @staticmethod
+    def is_this_process() -> bool:
+        return "warmstart_hook.overlap.spare" in sys.modules
 
     def hand_over(self, line: Sequence[Any], descriptors: Sequence[int]) -> int:
         """Makes it the child that `multiprocessing` is about to run. Returns its process id, or raises DoubtError."""
         if list(line[:-3]) != self._interpreter:
             raise DoubtError("the engine runs it through another program")
         changed, inherited = variables.changes(self._environment, variables.current()), _inherited()
-        if names := [name for name in changed if not variables.may_change(self._engine, name)]:
+        if names := variables.obstacles(self._engine, self._environment, changed):
             raise DoubtError(f"it gets another {', '.join(names[:3])} than in the last cold start"[:200])
         for what in (what for what in inherited if inherited[what] != self._inherited[what]):
             raise DoubtError(f"its {_STATUS.get(what, what)} has changed since the launch")
@@ -79,9 +85,23 @@ class Spare:
         return self._process.pid
 
     def discard(self) -> None:
+        _kill_family(self._process.pid)
         self.channel.close()
-        self._process.kill()
         self._process.wait()
+
+
+def _kill_family(pid: int) -> None:
+    """An import may have started a process of its own."""
+    children: list[str] = []
+    with suppress(OSError):
+        os.kill(pid, signal.SIGSTOP)
+        for path in glob.glob(f"/proc/{pid}/task/*/children"):
+            with open(path) as file:
+                children += file.read().split()
+    for child in children:
+        _kill_family(int(child))
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
 
 
 def _inherited() -> dict[str, object]:

@@ -13,7 +13,9 @@ from warmstart_hook.identify.flattening import matcher
 # Ours, and the one by which an OpenMP library notes that a process has loaded it.
 _NOT_READ_AT_IMPORT = ("WARMSTART_*", "__KMP_REGISTERED_LIB_*")
 # Settings of libraries, whose values are never secret.
-_SETTINGS = ("OMP_*", "KMP_*", "GOMP_*", "CUDA_MODULE_LOADING", "PYTORCH_*ALLOC_CONF", "QT_QPA_*", "TORCHINDUCTOR_*")
+_SETTINGS = ("OMP_*", "KMP_*", "GOMP_*", "CUDA_MODULE_LOADING", "PYTORCH_*ALLOC_CONF", "QT_QPA_*")
+# What a spare has for a folder that each launch makes anew. An import that uses it fails.
+_NO_FOLDER = "/dev/null/folder"
 _PLAIN = re.compile(r"\d{0,4}|true|false", re.IGNORECASE)
 
 
@@ -38,6 +40,12 @@ def may_change(engine: Engine, name: str) -> bool:
     return bool(matcher([*_NOT_READ_AT_IMPORT, *engine.late_variables]).match(name))
 
 
+def obstacles(engine: Engine, spares: dict[str, str], changed: dict[str, str | None]) -> list[str]:
+    """Returns those of the changes from a spare's environment that come too late for it."""
+    folders = [name for name in engine.late_folders if spares.get(name) and changed.get(name)]
+    return [name for name in changed if not (may_change(engine, name) or name in folders)]
+
+
 def predictable(engine: Engine, before: dict[str, str], changed: dict[str, str | None]) -> dict[str, str | None]:
     """Returns the changes that may be stored and repeated: switches, small numbers, settings and existing paths."""
     is_setting = matcher([*_SETTINGS, *engine.child_settings]).match
@@ -48,9 +56,9 @@ def predictable(engine: Engine, before: dict[str, str], changed: dict[str, str |
         return bool(are_paths or is_setting(name) or _PLAIN.fullmatch(value))
 
     return {
-        name: value
+        name: _NO_FOLDER if value and name in engine.late_folders else value
         for name, value in changed.items()
-        if not may_change(engine, name) and (value is None or is_harmless(name, value))
+        if name in engine.late_folders or not (may_change(engine, name) or (value and not is_harmless(name, value)))
     }
 
 

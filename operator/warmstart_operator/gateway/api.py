@@ -59,7 +59,7 @@ class Api:
         self._operations: dict[str, tuple[Any, Callable[[AuthenticatedPod, Any], object]]] = {
             "prefetch": (dict, lambda who, _: self._use(who, lambda session: session.prefetch())),
             "launch": (LaunchRequest, lambda who, ask: self._use(who, lambda session: session.launch(ask))),
-            "launched": (LaunchResult, lambda who, told: self._use(who, lambda session: session.launched(told))),
+            "launched": (LaunchResult, self._launched),
             "inputs": (InputsRequest, lambda who, ask: self._use(who, lambda session: session.inputs(ask))),
             "borrow": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.borrow(ask))),
             "report": (Report, self._report),
@@ -109,12 +109,20 @@ class Api:
         self._metrics.store_request(who.cache, True)
         return result
 
+    def _excuse(self, who: AuthenticatedPod) -> Excuse:
+        pod = self._kube.get("pods", who.pod.namespace, who.pod.name)
+        if pod is None or pod["metadata"]["uid"] != who.pod.uid:
+            return Excuse.DELETED
+        return Excuse.FORCED if pods.is_disrupted(pod) else Excuse.DELETED if pods.is_leaving(pod) else Excuse.NONE
+
+    def _launched(self, who: AuthenticatedPod, result: LaunchResult) -> None:
+        if result.factors or not self._excuse(who):
+            self._use(who, lambda session: session.launched(result))
+
     def _report(self, who: AuthenticatedPod, report: Report) -> Receipt:
         has_ended = isinstance(report, Failed) or mark_of(report) or report.reason is Reason.INTERRUPTED
         if has_ended or (isinstance(report, Miss) and report.bad_answer):
-            pod = self._kube.get("pods", who.pod.namespace, who.pod.name)
-            if pod is None or pod["metadata"]["uid"] != who.pod.uid or pods.is_leaving(pod):
-                report = blame.excuse(report, Excuse.FORCED if pod and pods.is_disrupted(pod) else Excuse.DELETED)
+            report = blame.excuse(report, excuse) if (excuse := self._excuse(who)) else report
         receipt = Receipt(report.message())
         try:
             receipt = self._use(who, lambda session: session.report(report))

@@ -42,7 +42,7 @@ def test_the_plan_s_files_reach_the_page_cache_whatever_else_it_names(weights, t
     assert not is_cached(weights, 0)
     os.mkfifo(pipe := tmp_path / "pipe")
     files = list(map(str, [tmp_path / "gone", pipe, tmp_path, weights]))
-    (plan := tmp_path / "plan").write_text(json.dumps({"plan": {"0": {"files": files}}}))
+    (plan := tmp_path / "plan").write_text(json.dumps({"0": {"files": files}}))
     with read_ahead.begin(str(plan)) as helper:
         assert helper.wait(30) == 0
     assert [is_cached(weights, at * MIB) for at in range(40)] == [True] * 40

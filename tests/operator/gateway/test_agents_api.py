@@ -6,7 +6,7 @@ import pytest
 
 from tests.core.world import new_id, publish_bytecode
 from warmstart.errors import GatewayError, RefusedError, StoreError
-from warmstart.model.messages import AcquireRequest, Damage, InputsRequest, LeaseRequest
+from warmstart.model.messages import AcquireRequest, Damage, InputsRequest, LaunchRequest, LaunchResult, LeaseRequest
 from warmstart.model.reports import Failed, Miss
 from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
@@ -44,6 +44,17 @@ def test_the_failure_of_a_pod_that_is_being_evicted_blames_no_cache(tenant):
     crash = {"key": grant.key, "generation": grant.offer.generation}
     agent.client.report(Failed(agent.start_id, Reason.WARM_CRASH, **crash))
     assert tenant.start_status(agent.pod)["reason"] == "interrupted"
+
+
+def test_a_launch_that_ends_with_its_pod_does_not_cost_the_command_its_plan(tenant):
+    cache, command = tenant.cache(), "c" * 64
+    leaving, failing = tenant.agent(cache), tenant.agent(cache)
+    tenant.set_status("pods", leaving.pod, conditions=[{"type": "DisruptionTarget", "status": "True"}])
+    withheld = []
+    for agent in (leaving, failing):
+        agent.client.launched(LaunchResult(command, had_plan=True, factors={}))
+        withheld.append(agent.client.launch(LaunchRequest(command)).is_withheld)
+    assert withheld == [False, True]
 
 
 def test_a_stalled_bucket_holds_up_only_its_own_pods(tenant, proxy):

@@ -41,7 +41,7 @@ class Vllm(Engine):
     server_command = r"vllm(\.entrypoints\.cli\.main)?( serve|$)|vllm\.entrypoints\.[\w.]*_server"
     child_settings = ("VLLM_WORKER_MULTIPROC_METHOD", "VLLM_SSM_CONV_STATE_LAYOUT")
     late_variables = ("*_SHM_BUFFER_NAME",)
-    later_modules = ("torch.", "vllm.compilation.")
+    late_folders = ("PROMETHEUS_MULTIPROC_DIR",)
 
     def check_variables(self) -> None:
         switches.check()

@@ -12,7 +12,11 @@ from pathlib import Path
 from toy_engine import say, setting
 
 IMPORTED_AT = time.time()
-THREADS = os.environ.get("OMP_NUM_THREADS")
+AT_IMPORT = [
+    os.getenv("OMP_NUM_THREADS"),
+    "PROMETHEUS_MULTIPROC_DIR" in os.environ,
+    multiprocessing.current_process().name,
+]
 if "--multiprocessing-fork" in sys.orig_argv:
     exec(setting("TOY_IN_IMPORT", ""))
     say("imported")
@@ -22,7 +26,7 @@ def inherited():
     status = [line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(("Sig", "Cpus"))]
     return {
         "variables": {name: value for name, value in os.environ.items() if not name.startswith("WARMSTART_")},
-        "threads": THREADS,
+        "at import": AT_IMPORT,
         "status": [line for line in status if not line.startswith("SigQ")],
         "streams": [
             os.readlink(f"/proc/self/fd/{number}") == os.readlink(f"/proc/{os.getppid()}/fd/{number}")
@@ -44,17 +48,10 @@ def run(connection, processes, spawned_at):
         return spawn(connection, processes - 1).join()
     exec(setting("TOY_IN_CHILD", ""))
     from vllm.engine import arg_utils, settings
-    from vllm.v1.worker.worker_base import Worker, start_worker
+    from vllm.v1.worker.worker_base import start_worker
 
-    Worker.initialize_from_config = lambda _: __import__("vllm.compilation.backends")
     worker = start_worker(arg_utils.EngineArgs().create_engine_config())
-    late = sys.modules["vllm.compilation.backends"].IMPORTED_AT
-    say(
-        "worker "
-        + json.dumps(
-            {"setting": settings.VALUE, "collects after": gc.get_threshold()[0], "was early": late < spawned_at}
-        )
-    )
+    say("worker " + json.dumps({"setting": settings.VALUE, "collects after": gc.get_threshold()[0]}))
     connection.send(worker.status())
     while True:
         connection.send(worker.execute_model(*connection.recv()))

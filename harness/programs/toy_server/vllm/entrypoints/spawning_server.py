@@ -33,8 +33,11 @@ def spawn(connection, processes):
 
 
 def are_asleep(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return all(Path(f"/proc/{each}/stat").read_text().split()[2] in "SZ" and are_asleep(each) for each in children)
+    try:
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return all(Path(f"/proc/{each}/stat").read_text().split()[2] in "SZ" and are_asleep(each) for each in children)
+    except OSError:
+        return False
 
 
 def import_at_length():
