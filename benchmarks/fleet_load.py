@@ -124,7 +124,7 @@ def main() -> None:
     for measure, title, unit, limit in (
         ("memory", "Controller's peak memory", "MiB", 256),
         ("replica", "Admission's round trip for a replica, 99th percentile", "ms", 50),
-        ("bare", "Admission's round trip where the namespace's limits are read, 99th percentile", "ms", 50),
+        ("bare", "Admission's round trip for a bare pod, 99th percentile", "ms", 50),
         ("burst", "Slowest of a quarter of the pods, starting at once on one key", "s", Limits().wait_seconds),
     ):
         results.add(title, unit, {size: [each[measure]] for size, each in found.items()}).at_most([*found][-1], limit)

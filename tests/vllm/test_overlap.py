@@ -11,8 +11,9 @@ pytestmark = [pytest.mark.vllm, pytest.mark.thorough]
 STARTS = int(os.environ.get("WARMSTART_REPEATED_STARTS", "3"))
 
 
-def test_every_start_with_a_worker_process_on_one_core_is_a_hit_with_spares(tmp_path):
-    engine = Engine(flags=("--distributed-executor-backend", "mp"))
+@pytest.mark.parametrize("executor", ["uni", "mp"])
+def test_every_start_on_one_core_is_a_hit_with_spares(tmp_path, executor):
+    engine = Engine(flags=("--distributed-executor-backend", executor))
     with Site(tmp_path) as site:
         cold, _ = engine.serve(site), engine.serve(site)
         cores = os.sched_getaffinity(0)
