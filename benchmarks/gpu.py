@@ -5,20 +5,22 @@ Each plain start runs at the same time as the start that it is compared with, an
 
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import urllib3
 
-from benchmarks.measuring import Bench, BenchmarkError, each
+from benchmarks.measuring import Bench, BenchmarkError, each, interleave
 from benchmarks.results import COLD, HIT, MISS, WARM, Results
-from benchmarks.serving import local_caches
+from benchmarks.serving import evict, family, local_caches
 from harness.engines import PATIENCE, Served, agree
 from harness.gpu_engines import SERVERS, TOLERANCE, gpu_engine, versions, write_weights
 from harness.runs import Site
@@ -34,6 +36,7 @@ class Start:
     answer: Any
     # The time in Triton's and DeepGEMM's compilers.
     kernel_seconds: float
+    gpu_mib: float
     waited_seconds: float = 0.0
 
 
@@ -41,28 +44,32 @@ def run(bench: Bench, results: Results) -> None:
     compare(("dense", SERVERS[1]), bench, results)
 
 
-def compare(names: Sequence[str], bench: Bench, results: Results) -> None:
+def compare(names: Sequence[str], bench: Bench, results: Results, *, evicts: bool = False) -> None:
+    """With `evicts`, restarts take turns, and each finds none of the weights in the page cache."""
     results.facts |= versions()
     weights = write_weights(bench.scratch / "weights") if any(name.startswith("dense") for name in names) else []
     with ThreadPoolExecutor() as pool:
         found = pool.map(
-            lambda name: _measure(name, bench.scratch / str(names.index(name)), weights, bench.repeats or 3), names
+            lambda name: _measure(name, bench.scratch / str(names.index(name)), weights, bench.repeats or 3, evicts),
+            names,
         )
         for name, starts in zip(names, found, strict=True):
-            what = f"{name}, on {results.facts['device']}"
+            what = f"{name}{', weights not in the page cache' * evicts}, on {results.facts['device']}"
             times = results.add(
                 f"Time to the first answer: {what}", "s", each(starts, lambda run: run.answered_seconds)
             )
-            times.ratio(HIT, WARM, "≤", 0.55 if name == SERVERS[1] else 0.7)
+            times.ratio(HIT, WARM, "≤", 0.65 if evicts else 0.55 if name == SERVERS[1] else 0.7)
             times.ratio(MISS, COLD, "≤", 0.95)
             if name == TIMES_KERNELS:
                 kernels = results.add(f"Compiling kernels: {what}", "s", each(starts, lambda run: run.kernel_seconds))
                 kernels.ratio(_CHANGED, COLD, "≤", 0.25)
+            memory = each({kind: starts[kind] for kind in (WARM, HIT)}, lambda start: start.gpu_mib)
+            results.add(f"GPU memory: {what}", "MiB", memory).ratio(HIT, WARM, "≤", 1.05)
             waits = each({HIT: starts[HIT]}, lambda start: 1000 * start.waited_seconds)
             results.add(f"Engine wait: {what}", "ms", waits).at_most(HIT, 150)
 
 
-def _measure(name: str, scratch: Path, weights: list[Path], repeats: int) -> dict[str, list[Start]]:
+def _measure(name: str, scratch: Path, weights: list[Path], repeats: int, evicts: bool) -> dict[str, list[Start]]:
     with Site(scratch) as site:
         engine, disk = replace(gpu_engine(name, scratch / "model"), logs_compiling=False), scratch / "disk"
         if name != TIMES_KERNELS:  # The tests' plugins would end what a spare may import.
@@ -94,10 +101,16 @@ def _measure(name: str, scratch: Path, weights: list[Path], repeats: int) -> dic
             shutil.rmtree(site.location, ignore_errors=True)
             return shared("miss")
 
+        def evicted(start: Callable[[], Start]) -> Start:
+            evict(weights[0].parent)
+            return start()
+
         starts = _together({COLD: cold, MISS: miss}, max(repeats // 3, 1))
         # A first restart still adds to the disk's caches.
         starts["trial"] = _together({"trial": lambda: shared("trial"), "first": plain}, 1)["trial"]
-        starts |= _together({WARM: plain, HIT: lambda: shared("hit")}, repeats)
+        restarts: dict[str, Callable[[], Start]] = {WARM: plain, HIT: lambda: shared("hit")}
+        in_turn = {kind: partial(evicted, start) for kind, start in restarts.items()}
+        starts |= interleave(in_turn, repeats) if evicts else _together(restarts, repeats)
         if name == TIMES_KERNELS:
             starts[_CHANGED] = [shared("miss", "--max-model-len", "2048")]
     if not agree([start.answer for start in (starts[MISS][-1], *starts[HIT])], TOLERANCE):
@@ -128,7 +141,15 @@ def _timed(label: str, served: Served, began: float, kernels: Path, before_stop:
     ready = time.perf_counter() - began
     answer, answered = served.ask(), time.perf_counter() - began
     before_stop()
+    gpu_mib = _gpu_mib(served.run.process.pid)
     served.run.stop()
     compiling = sum(float(line.split()[1]) for line in kernels.read_text().splitlines())
     print(f"{label}: ready at {ready:.1f} s, answered at {answered:.1f}, {compiling:.1f} in kernels", file=sys.stderr)
-    return Start(answered, answer, compiling)
+    return Start(answered, answer, compiling, gpu_mib)
+
+
+def _gpu_mib(pid: int) -> float:
+    """Needs the node's process ids, since the driver gives those."""
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    rows = [line.split(",") for line in subprocess.check_output(query, text=True).splitlines()]
+    return sum(float(used) for owner, used in rows if int(owner) in family(pid)) or float("nan")

@@ -43,13 +43,17 @@ def _complete(url: str, tokens: int) -> int:
     return answer.json()["usage"]["completion_tokens"]
 
 
+def family(pid: int) -> list[int]:
+    """Returns a process and all its descendants."""
+    children: list[str] = []
+    with suppress(OSError):
+        children = [each for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split()]
+    return [pid, *(each for child in children for each in family(int(child)))]
+
+
 def _peak_mib(pid: int) -> float:
     with suppress(OSError):
-        peaks = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-        children = [
-            int(each) for path in Path(f"/proc/{pid}/task").glob("*/children") for each in path.read_text().split()
-        ]
-        return sum(map(int, peaks)) / 1024 + sum(map(_peak_mib, children))
+        return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()))) / 1024
     return 0.0
 
 
@@ -57,6 +61,7 @@ def evict(*folders: Path) -> None:
     """Drops the folders' files from the page cache, as on a node that has not read them yet."""
     for path in (path for folder in folders for path in folder.rglob("*") if path.is_file()):
         with path.open("rb") as file:
+            os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
@@ -103,7 +108,7 @@ def serve(
     try:
         eventually(healthy, 900, "vLLM is ready", pause=0.05)
         _complete(url, 1)
-        yield Server(url, time.perf_counter() - began, _peak_mib(process.pid))
+        yield Server(url, time.perf_counter() - began, sum(map(_peak_mib, family(process.pid))))
     finally:
         process.terminate()  # First, so that it gives its shared memory back.
         with suppress(subprocess.TimeoutExpired):

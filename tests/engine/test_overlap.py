@@ -21,9 +21,9 @@ def settings_of(port, path=(), **settings):
     return toy_settings({"port": port, "PYTHONPATH": os.pathsep.join([*PATH, *map(str, path)]), **settings})
 
 
-def start(site, flags=(), **settings):
+def start(site, flags=(), command=SERVER, **settings):
     port = free_port()
-    run = site.start(SERVER, settings_of(port, **settings), flags=flags, retry=False)
+    run = site.start(command, settings_of(port, **settings), flags=flags, retry=False)
     run.port = port
     return run
 
@@ -95,6 +95,16 @@ def test_in_doubt_the_engine_starts_its_own_way_and_the_start_says_why(site, cha
     assert (run.outcomes, were_early(run)) == (["trial trial-passed"], [False])
     assert why in run.reports[0]["message"].partition(IN_SERIES)[2]
     assert processes_of(site) == []
+
+
+def test_a_server_that_a_script_starts_in_the_background_has_spares_that_hear_its_signals(site):
+    handling = "[signal.signal(number, print) for number in (signal.SIGINT, signal.SIGQUIT)]"
+    telling = "import signal; say(f'has {list(map(signal.getsignal, (1, 2, 3)))}')"
+    ignoring = ["sh", "-c", 'trap "" HUP INT QUIT; exec "$@"', "-", *SERVER]
+    runs = [serve(site, command=ignoring, in_parent=handling, in_child=telling) for _ in range(2)]
+    assert [were_early(run) for run in runs] == [[False], [True]]
+    for run in runs:
+        assert f"has {[signal.SIG_IGN, signal.default_int_handler, signal.SIG_DFL]}" in run.log
 
 
 def test_a_spare_that_hangs_costs_no_more_than_the_wait(site):

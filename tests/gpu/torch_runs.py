@@ -53,7 +53,7 @@ class Runner:
         """As on a new machine: nothing is left of earlier runs but the store."""
         shutil.rmtree(self._scratch / "tmp", ignore_errors=True)
         options = ["--store", store, "--workdir", self._workdir, "--report", self._scratch / "reports", "--"]
-        prefix = [sys.executable, "-m", "warmstart_cli", "run", *options]
+        prefix = [sys.executable, "-m", "warmstart_cli", "run", "--retry", *options]
         return self._run(prefix, program, {**temporary_files(self._scratch), **settings})
 
     def _run(self, prefix: list[Any], program: Path, settings: dict[str, str]) -> Run:

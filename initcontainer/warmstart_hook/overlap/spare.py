@@ -46,7 +46,7 @@ def _serve(channel_number: int) -> dict[str, int]:
     path, sys.argv, multiprocessing.current_process().name, modules = channel.recv()
     sys.path[:] = path
     doubt = _import(channel, modules)
-    program, numbers, changed, parents_path, open_files = channel.recv()
+    program, numbers, changed, parents_path, open_files, no_longer_ignored = channel.recv()
     with socket.socket(fileno=os.dup(channel.fileno())) as carrier:
         received = reduction.recvfds(carrier, len(numbers))
     if not reserved.issuperset(numbers):
@@ -64,6 +64,9 @@ def _serve(channel_number: int) -> dict[str, int]:
         if value is None:
             os.unsetenv(name)
     resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
+    for number in no_longer_ignored:  # A shell's `&` ignores SIGINT, until the server sets its handler.
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
     for number, descriptor in zip(numbers, received):
         os.dup2(descriptor, number)
     for descriptor in (*received, *reserved.difference(numbers)):

@@ -31,7 +31,7 @@ _PROGRAM = (
 _STATUS = {
     "Cpus_allowed": "CPU binding",
     "Mems_allowed": "NUMA binding",
-    **dict.fromkeys(["SigIgn", "SigBlk"], "handling of signals"),
+    "SigBlk": "handling of signals",
     **dict.fromkeys(["Umask", "Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp"], "permissions"),
 }
 
@@ -49,6 +49,7 @@ class Spare:
         self._began = time.monotonic()
         self._interpreter = spawn.get_command_line()[:-3]
         self._inherited = _inherited()
+        self._ignored = _ignored_signals()
         self.channel, theirs = connection.Pipe()
         with theirs:
             line = [*self._interpreter, "-c", _PROGRAM % (theirs.fileno(), os.getpid()), "--multiprocessing-fork"]
@@ -68,9 +69,11 @@ class Spare:
             raise DoubtError(f"it gets another {', '.join(names[:3])} than in the last cold start"[:200])
         for what in (what for what in inherited if inherited[what] != self._inherited[what]):
             raise DoubtError(f"its {_STATUS.get(what, what)} has changed since the launch")
-        numbers = sorted(set(map(int, descriptors)))
+        if not (ignored := _ignored_signals()) <= self._ignored:
+            raise DoubtError("its handling of signals has changed since the launch")
+        numbers, open_files = sorted(set(map(int, descriptors))), resource.getrlimit(resource.RLIMIT_NOFILE)
         try:
-            self.channel.send((line[-2], numbers, changed, sys.path, resource.getrlimit(resource.RLIMIT_NOFILE)))
+            self.channel.send((line[-2], numbers, changed, sys.path, open_files, self._ignored - ignored))
             with socket.socket(fileno=os.dup(self.channel.fileno())) as carrier:
                 reduction.sendfds(carrier, numbers)
             # It first finishes the import that it is in, which the child would have to do too.
@@ -104,10 +107,20 @@ def _kill_family(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
-def _inherited() -> dict[str, object]:
-    """What a child takes over from this thread, besides its environment and the limit on open files."""
+def _status() -> dict[str, str]:
     with open("/proc/thread-self/status") as file:
-        status = {name: value for name, _, value in (line.partition(":") for line in file)}
+        return {name: value for name, _, value in (line.partition(":") for line in file)}
+
+
+def _ignored_signals() -> set[int]:
+    """The signals that a child would begin by ignoring. Python always ignores two."""
+    mask = int(_status().get("SigIgn", "0"), 16)
+    return {number for number in signal.valid_signals() if mask >> number - 1 & 1} | {signal.SIGPIPE, signal.SIGXFSZ}
+
+
+def _inherited() -> dict[str, object]:
+    """What a child takes over from this thread, besides its environment, ignored signals and limit on open files."""
+    status = _status()
     limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_") and "OFILE" not in name]
     found: dict[str, object] = {
         **{name: status.get(name) for name in _STATUS},
