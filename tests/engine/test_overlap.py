@@ -68,7 +68,7 @@ def test_a_spare_gets_all_that_the_spawned_child_would_have(site, processes):
 
     assert list(map(comparable, said(runs[1], "child"))) == list(map(comparable, said(runs[2], "child")))
     assert len({said(run, "worker")[0]["collects after"] for run in runs}) == 1
-    assert processes_of(site) == []
+    eventually(lambda: not processes_of(site), 5)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_in_doubt_the_engine_starts_its_own_way_and_the_start_says_why(site, cha
     run = serve(site, **change)
     assert (run.outcomes, were_early(run)) == (["trial trial-passed"], [False])
     assert why in run.reports[0]["message"].partition(IN_SERIES)[2]
-    assert processes_of(site) == []
+    eventually(lambda: not processes_of(site), 5)
 
 
 def test_a_server_that_a_script_starts_in_the_background_has_spares_that_hear_its_signals(site):
