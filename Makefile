@@ -15,19 +15,19 @@ demo:
 	@$(BIN)/python -m demos.machine
 
 demo-cluster:
-	@$(SETUP) python vllm tools base
+	@$(SETUP) python vllm nixl tools base
 	@$(BIN)/python -m demos.cluster
 
 # A part that cannot be installed is no error here. The tests that need it are left out, and the summary says so.
 test:
 	$(SETUP) python
-	-$(SETUP) tracers tools
+	-$(SETUP) tracers tools python-3.14
 	-$(SETUP) base & $(SETUP) vllm-$(NEWEST); wait
 	$(PYTEST) -m "not (thorough or gpu or releases or models)" $(ARGS)
 
 test-all:
 	$(SETUP) python
-	-$(SETUP) tracers tools
+	-$(SETUP) tracers tools python-3.14
 	-$(SETUP) vllm-$(NEWEST) & $(SETUP) vllm base; wait
 	$(PYTEST) -m "not (gpu or releases or models)" $(ARGS)
 
@@ -39,7 +39,7 @@ test-releases:
 	WARMSTART_RECORD=1 $(PYTEST) tests/vllm/test_releases.py $(ARGS)
 
 test-models:
-	$(SETUP) python vllm models tools base
+	$(SETUP) python vllm models nixl tools base
 	WARMSTART_RECORD=1 $(PYTEST) -m models $(ARGS)
 
 test-fast:

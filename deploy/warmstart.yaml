@@ -81,6 +81,12 @@ rules:
   - create
   - delete
 - apiGroups:
+  - ''
+  resources:
+  - services
+  verbs:
+  - create
+- apiGroups:
   - warmstart.dev
   resources:
   - compilecaches

@@ -1,5 +1,6 @@
 """Workloads in a namespace of their own, and what warmstart says about them."""
 
+import copy
 import json
 import secrets
 from pathlib import Path
@@ -28,18 +29,19 @@ def hookless(**spec):
     return toy(container=container, spec={"terminationGracePeriodSeconds": 1, **spec})
 
 
-def real_vllm(cluster, *flags, version=CPU_BUILD):
-    """A stock pod template, but that vLLM and its compiler are mounted from this machine in place of an image."""
+def real_vllm(cluster, *flags, version=CPU_BUILD, packages=()):
+    """A stock pod template, but that vLLM, its compiler and any packages are mounted in place of an image."""
     home = vllm(version)
     interpreter = (home / "bin/python").resolve().parents[1]
     paths = dict.fromkeys(
-        path for path in (Path("/usr"), Path("/etc/alternatives"), interpreter, home) if path.exists()
+        path for path in (Path("/usr"), Path("/etc/alternatives"), interpreter, home, *packages) if path.exists()
     )
     volumes, mounts = zip(*(cluster.host_volume(f"host-{n}", path) for n, path in enumerate(paths)), strict=True)
     container = {
         "name": "vllm",
         "image": ENGINE_IMAGE,
         "command": [str(home / "serve"), "--host", "0.0.0.0", "--served-model-name", "tiny", *flags],
+        "env": variables(PYTHONPATH=":".join(map(str, packages))) if packages else [],
         "readinessProbe": {"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 1},
         "volumeMounts": [*mounts, {"name": "shm", "mountPath": "/dev/shm"}],
     }
@@ -51,6 +53,22 @@ def deployment(name, template, replicas=1, **metadata):
     template["metadata"]["labels"]["app"] = name
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
     return manifest("apps/v1", "Deployment", name, spec=spec, **metadata)
+
+
+def statefulset(name, template, replicas=1, service=None):
+    made = deployment(name, template, replicas)
+    made["spec"] |= {"serviceName": service or name, "podManagementPolicy": "Parallel"}
+    return {**made, "kind": "StatefulSet"}
+
+
+def headless_service(name):
+    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"app": name}}
+    return manifest("v1", "Service", name, spec=spec)
+
+
+def leader_worker_set(name, worker, leader=None, size=2):
+    group = {"size": size, "workerTemplate": worker, **({"leaderTemplate": leader} if leader else {})}
+    return manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", name, spec={"leaderWorkerTemplate": group})
 
 
 def pod(name, template):
@@ -112,6 +130,29 @@ class Space:
         """Starts a pod, and returns how its start went."""
         self.apply(pod(name, template))
         return self.start_of(name, seconds)
+
+    def play_group(self, owner, index=0, revision="1"):
+        """Stands in for LeaderWorkerSet's controller: makes the pods of one group, and returns their names."""
+        name, group = owner["metadata"]["name"], owner["spec"]["leaderWorkerTemplate"]
+        prefix, made = "leaderworkerset.sigs.k8s.io/", []
+        for worker in range(group["size"]):
+            template = copy.deepcopy(
+                group.get("workerTemplate" if worker else "leaderTemplate", group["workerTemplate"])
+            )
+            own = f"{name}-{index}-{worker}" if worker else f"{name}-{index}"
+            labels = {"name": name, "group-index": index, "worker-index": worker, "template-revision-hash": revision}
+            template["metadata"]["labels"] |= {
+                "app": name,
+                **{prefix + each: str(value) for each, value in labels.items()},
+            }
+            template["metadata"]["annotations"][prefix + "size"] = str(group["size"])
+            template["spec"] |= {"hostname": own, "subdomain": name, "restartPolicy": "Never"}
+            leader = f"{name}-{index}.{name}.{self.name}"
+            given = variables(LWS_LEADER_ADDRESS=leader, LWS_GROUP_SIZE=group["size"], LWS_WORKER_INDEX=worker)
+            template["spec"]["containers"][0]["env"][:0] = given
+            made.append(pod(own, template))
+        self.apply(headless_service(name), *made)
+        return [each["metadata"]["name"] for each in made]
 
     def start_of(self, name, seconds=90):
         return self.until(lambda: note(self.get("pod", name)), f"{name} reports its start", seconds)

@@ -6,6 +6,7 @@
 #   sources   the Python files of every minor release of vLLM
 #   tools     S3 servers, Kubernetes, helm, Prometheus and the like, from apt and conda-forge
 #   tracers   Datadog's and OpenTelemetry's launchers, which bring a `sitecustomize` of their own
+#   nixl      NIXL, for KV transfer on the CPU           python-VERSION  another Python, for the hook
 #   bench     the AWS CLI, which the benchmarks compare with
 #   base      a Debian root with Python, which stands in for the image's base where no registry is reachable
 # All but .venv and apt's packages goes under $WARMSTART_DEV.
@@ -74,6 +75,12 @@ for part; do
         once tools "${packages[*]}" micromamba create -q -y -p "$dev/tools" --override-channels -c conda-forge "${packages[@]}"
       else
         say "micromamba is missing, so helm, kubectl and the S3 servers are taken from PATH if they are there"
+      fi ;;
+    # Its CUDA 12 build loads without CUDA, and `nixl` with its requirements would bring a CUDA torch.
+    nixl) once nixl 1.5.2 "$uv" pip install -q --compile-bytecode --no-deps --target "$dev/nixl" --python "$(python311)" nixl{,-cu12}==1.5.2 ;;
+    python-*)
+      if command -v micromamba >/dev/null; then
+        once "$part" 1 micromamba create -q -y -p "$dev/$part" --override-channels -c conda-forge "${part/-/=}"
       fi ;;
     tracers) once tracers 1 make_tracers ;;
     bench)

@@ -1,5 +1,6 @@
-# Prefill and decode compile different graphs, so each role builds and validates its own cache.
+# Prefill and decode compile different graphs, so each role builds and validates its own cache, also with kv_both.
 # The router that pairs them is not shown. The label llm-d.ai/role can replace the role annotation.
+# `make demo-cluster` runs this file, with a tiny model on the CPU.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -23,7 +24,7 @@ spec:
             - serve
             - Qwen/Qwen3-8B
             - --max-num-batched-tokens=16384
-            - '--kv-transfer-config={"kv_connector": "NixlConnector", "kv_role": "kv_producer"}'
+            - '--kv-transfer-config={"kv_connector": "NixlConnector", "kv_role": "kv_both", "kv_load_failure_policy": "fail"}'
           env:
             - name: VLLM_NIXL_SIDE_CHANNEL_HOST
               valueFrom:
@@ -63,7 +64,7 @@ spec:
             - serve
             - Qwen/Qwen3-8B
             - --max-num-batched-tokens=1024
-            - '--kv-transfer-config={"kv_connector": "NixlConnector", "kv_role": "kv_consumer"}'
+            - '--kv-transfer-config={"kv_connector": "NixlConnector", "kv_role": "kv_both", "kv_load_failure_policy": "fail"}'
           env:
             - name: VLLM_NIXL_SIDE_CHANNEL_HOST
               valueFrom:

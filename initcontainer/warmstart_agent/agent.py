@@ -222,7 +222,8 @@ class Agent:
     def _judge(self, start: StartState, seen: Observed, context: StartContext) -> None:
         plan, workspace = start.plan, self._workspace
         context = replace(context, inspection=self._inspect(plan, seen))
-        report = start_outcome.judge(plan, seen, context, self._compiled(plan, seen))
+        compiled, has_rebuilt_all = self._compiled(plan, seen)
+        report = start_outcome.judge(plan, seen, replace(context, has_rebuilt_all=has_rebuilt_all), compiled)
         announced = [name.removeprefix(layout.REACHED) for name in workspace.shared.names(layout.REACHED)]
         report = replace(report, reached=proofs.reached(plan, seen, announced))
         task = schedule.first_task(plan, report, seen, context)
@@ -304,11 +305,11 @@ class Agent:
             for name in new:
                 self.post(self._planner.report_of_second_engine(name))
 
-    def _compiled(self, plan: Plan, seen: Observed) -> list[str]:
-        """What the engine has compiled into a restored cache, as phrases for the user."""
+    def _compiled(self, plan: Plan, seen: Observed) -> tuple[list[str], bool]:
+        """Returns phrases for what was compiled into a restored cache, and whether that rebuilt all its kernels."""
         offer, limits, workspace = plan.grant.offer, plan.grant.limits, self._workspace
         if not (offer and seen.all_warm and seen.restored):
-            return []
+            return [], False
 
         def look() -> list[ScannedFile]:
             tree = workspace.tree_of(plan.start)
@@ -321,8 +322,11 @@ class Agent:
 
         try:
             files = file_selection.with_access(workspace.start_folder(plan.start), look)
+            restored = workspace.inventory.kernels(offer.generation)
         except (OSError, WarmstartError) as error:
             log.warning("could not list the cache: %s", error)
-            return ["an unknown number of kernels, as the agent's log shows"]
+            return ["an unknown number of kernels, as the agent's log shows"], False
         # An engine with no probe goes straight to work after its warm-up. What it compiles then does not count.
-        return file_selection.describe([found for found in files if seen.probe or found.mtime_ns / 1e9 <= seen.warm_at])
+        files = [found for found in files if seen.probe or found.mtime_ns / 1e9 <= seen.warm_at]
+        kernels = sum(found.path.endswith(families.KERNEL_SUFFIXES) for found in files)
+        return file_selection.describe(files), 0 < restored <= kernels

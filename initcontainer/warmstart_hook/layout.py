@@ -17,6 +17,8 @@ OVERLAP_VARIABLE = "WARMSTART_OVERLAP"
 DEFAULT_WAIT_SECONDS = 12.0
 # The version of the rules by which keys are measured. It is a factor of each.
 KEY_FORMAT = "2"
+# The factor that is "true" if a server's ranks are in several pods.
+SPANS_PODS_FACTOR = "place.spans_pods"
 # The factor that holds the name of a patched engine's package.
 ENGINE_FACTOR = "build.engine"
 # Where the engine mounts the shared folder. Compiled artifacts embed this path, so it is part of every key.
@@ -150,8 +152,9 @@ PROGRESS = "progress"
 HANG = "hang-"
 # An empty file, once the server has been told to stop while its workers ran. It may then kill them at once.
 STOP_ASKED = "stop-asked"
-# An empty file, with which the agent ends a leader whose bad answer may come from a peer's cache.
+# Empty files with the registry's reply to a cold leader: its answers put a peer's cache in doubt, or do not.
 END_FOR_PEERS = "peers-suspected"
+PEERS_CLEARED = "peers-cleared"
 # An empty file, with which the agent says that it no longer needs this start's cache.
 RELEASED = "released"
 # An empty file, with which the agent asks the hook to make the cache readable to all users.

@@ -26,3 +26,15 @@ def spaces(cluster):
 @pytest.fixture
 def space(spaces):
     return spaces()
+
+
+@pytest.fixture
+def gpus(cluster):
+    node = cluster.get("nodes")["items"][0]["metadata"]["name"]
+    cluster.kubectl("label", "--overwrite", "node", node, "nvidia.com/gpu.product=Imaginary")
+
+    def offer(count):
+        amounts = {"nvidia.com/gpu": str(count)}
+        cluster.patch("node", node, {"status": {"capacity": amounts, "allocatable": amounts}}, "--subresource=status")
+
+    return offer

@@ -12,18 +12,6 @@ pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 PREWARMED = "warmstart.dev/Prewarmed"
 
 
-@pytest.fixture
-def gpus(cluster):
-    node = cluster.get("nodes")["items"][0]["metadata"]["name"]
-    cluster.kubectl("label", "--overwrite", "node", node, "nvidia.com/gpu.product=Imaginary")
-
-    def offer(count):
-        amounts = {"nvidia.com/gpu": str(count)}
-        cluster.patch("node", node, {"status": {"capacity": amounts, "allocatable": amounts}}, "--subresource=status")
-
-    return offer
-
-
 def test_a_job_waits_for_a_free_gpu_takes_no_traffic_validates_and_goes(space, gpus):
     gpus(1)
     template = toy(space.cache(validation="Job"), container={"resources": {"limits": {"nvidia.com/gpu": "1"}}})

@@ -1,10 +1,13 @@
-"""One real vLLM server over two pods, as a LeaderWorkerSet runs it. `make test-models` runs this."""
+"""Real vLLM in tensor parallel over two pods. The tests stand in for LeaderWorkerSet's controller."""
+
+import json
 
 import pytest
 
-from harness.engines import ON_THE_CPU, PATIENCE
+from harness.cluster import variables
+from harness.engines import ON_THE_CPU, PATIENCE, PLUGIN
 from harness.tools import vllm
-from harness.workloads import pod, real_vllm
+from harness.workloads import leader_worker_set, real_vllm
 from tests.support.results import record
 
 pytestmark = [pytest.mark.cluster, pytest.mark.models, pytest.mark.xdist_group("cluster")]
@@ -12,47 +15,57 @@ pytestmark = [pytest.mark.cluster, pytest.mark.models, pytest.mark.xdist_group("
 QUESTION = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0, "logprobs": 1}
 
 
-def half(cluster, rank, leader):
-    template = real_vllm(cluster)
+def half(cluster, *flags, **settings):
+    template = real_vllm(cluster, packages=[PLUGIN])
     [container] = template["spec"]["containers"]
     sizes = ["--max-model-len=128", "--max-num-seqs=4", "--max-num-batched-tokens=128"]
-    place = ["-tp=2", "--nnodes=2", f"--node-rank={rank}", f"--master-addr={leader}", *["--headless"] * rank]
-    container["command"] = [str(vllm() / "bin/vllm"), "serve", str(vllm() / "model"), *sizes, *place]
-    settings = {**ON_THE_CPU, "GLOO_SOCKET_IFNAME": "eth0", "VLLM_NO_USAGE_STATS": "1"}
-    container["env"] = [
-        {"name": "VLLM_HOST_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
-        *({"name": name, "value": value} for name, value in settings.items() if name != "VLLM_HOST_IP"),
+    place = [
+        "-tp=2",
+        "--nnodes=$(LWS_GROUP_SIZE)",
+        "--node-rank=$(LWS_WORKER_INDEX)",
+        "--master-addr=$(LWS_LEADER_ADDRESS)",
     ]
-    del container["readinessProbe"]
+    container["command"] = [str(vllm() / "bin/vllm"), "serve", str(vllm() / "model"), *sizes, *place, *flags]
+    settings = {**ON_THE_CPU, "GLOO_SOCKET_IFNAME": "eth0", "VLLM_NO_USAGE_STATS": "1", **settings}
+    del settings["VLLM_HOST_IP"], container["readinessProbe"]
+    own = {"name": "VLLM_HOST_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+    container["env"] += [own, *variables(**settings)]
     return template
 
 
-def start_both(space, turn):
-    names = leader, worker = f"leader-{turn}", f"worker-{turn}"
-    space.apply(pod(leader, half(space.cluster, 0, "$(VLLM_HOST_IP)")))
-    address = space.until(lambda: space.get("pod", leader)["status"].get("podIP"))
-    space.apply(pod(worker, half(space.cluster, 1, address)))
-    starts = [space.start_of(name, PATIENCE) for name in names]
-    assert "failed" not in [start["outcome"] for start in starts], [space.kubectl("logs", name) for name in names]
-    answer = space.ask(leader, "/v1/completions", QUESTION)["choices"][0]
-    assert turn or [space.publication(name) for name in names] == ["published", "published"]
-    space.kubectl("delete", "pod", *names, "--grace-period=1")
-    return starts, answer
+def server(cluster, **settings):
+    return leader_worker_set("llm", half(cluster, "--headless", **settings), half(cluster))
 
 
-def test_a_leader_and_a_headless_worker_each_miss_are_tried_and_hit(space):
-    rounds, answers = zip(*(start_both(space, turn) for turn in range(3)), strict=True)
+def remove(space, names):
+    space.kubectl("delete", "pod", *names, "--grace-period=20")
 
-    same = answers[0] == answers[1] == answers[2]
-    found = {}
-    for role, starts in zip(("leader", "headless worker"), zip(*rounds, strict=True), strict=True):
-        shown = space.warmstart("show", starts[0]["key"]).stdout
-        proof = "compared" if "agree with a cold start's" in shown else "warm-up" * ("warm-up alone" in shown)
-        found[role] = ([start["outcome"] for start in starts], proof)
-        record(
-            "servers", f"Tensor parallel in a cluster, the {role}", starts=found[role][0], proof=proof, same_answer=same
-        )
-    outcomes = ["miss", "trial", "hit"]
-    assert found == {"leader": (outcomes, "compared"), "headless worker": (outcomes, "warm-up")}
-    assert same
-    assert rounds[0][0]["key"] != rounds[0][1]["key"]
+
+def test_after_a_prewarm_no_pod_of_two_servers_compiles_and_a_worker_s_wrong_kernel_reaches_no_client(cluster, space):
+    shown = space.warmstart("prewarm", "-f", "-", stdin=json.dumps(server(cluster))).stderr
+    assert (shown.count("The cache is published"), shown.count("trial-passed")) >= (2, 2), shown
+
+    groups = [space.play_group(server(cluster), index) for index in range(2)]
+    starts = [space.start_of(name, PATIENCE) for names in groups for name in names]
+    assert [start["outcome"] for start in starts] == ["hit"] * 4, starts
+    assert [start["message"] for start in starts if "in series" in start["message"]] == []
+    first, second = (space.ask(names[0], "/v1/completions", QUESTION)["choices"][0] for names in groups)
+    assert first == second
+    for role, start, proof in zip(("leader", "headless worker"), starts, ("compared", "warm-up"), strict=False):
+        evidence = "agree with a cold start's" if proof == "compared" else "its leader answered well"
+        assert evidence in space.warmstart("show", start["key"]).stdout
+        found = {"starts": ["miss", "trial", "hit"], "proof": proof, "same_answer": first == second}
+        record("servers", f"Tensor parallel in a cluster, the {role}", **found)
+    remove(space, [*groups[0], *groups[1]])
+
+    # The plugin makes the worker's output wrong whenever it has loaded a cache.
+    faulty = server(cluster, FAULT="skew")
+    names = space.play_group(faulty)
+    assert space.start_of(names[0], PATIENCE)["reason"] == "wrong-answer"
+    remove(space, names)
+
+    space.warmstart("delete", starts[0]["key"])
+    leader, _ = space.play_group(faulty, 1)
+    assert "The engine is ended" in space.start_of(leader, PATIENCE)["message"]
+    space.until(lambda: space.get("pod", leader)["status"]["phase"] == "Failed")
+    assert "Application startup complete" not in space.kubectl("logs", leader, "-c", "vllm")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.runs import completion, toy_settings
-from harness.tools import ROOT, eventually, free_port
+from harness.tools import DEV, ROOT, eventually, free_port, missing
 
 pytestmark = pytest.mark.slow
 SERVER = [sys.executable, "-m", "vllm.entrypoints.spawning_server"]
@@ -105,6 +105,17 @@ def test_a_server_that_a_script_starts_in_the_background_has_spares_that_hear_it
     assert [were_early(run) for run in runs] == [[False], [True]]
     for run in runs:
         assert f"has {[signal.SIG_IGN, signal.default_int_handler, signal.SIG_DFL]}" in run.log
+
+
+def test_the_hook_works_under_python_3_14(site):
+    python = DEV / "python-3.14/bin/python"
+    command = [python if python.exists() else missing("Python 3.14"), *SERVER[1:]]
+    runs = [serve(site, command=command, processes=2) for _ in range(3)]
+    assert [run.outcomes for run in runs] == [["miss no-entry"], ["trial trial-passed"], ["hit validated"]]
+    assert were_early(runs[2]) == [True, True]
+    healed = serve(site, starts=2, command=command, processes=2, fault="wrong")
+    assert healed.outcomes == ["failed wrong-answer", "miss cold-retry"]
+    assert [line for run in runs for line in run.log.splitlines() if "could not" in line or "Warning" in line] == []
 
 
 def test_a_spare_that_hangs_costs_no_more_than_the_wait(site):

@@ -37,6 +37,16 @@ def test_six_equal_layers_miss_are_tried_and_hit_with_a_probe_that_counts(site, 
     assert site.record().evidence[-1].detail == "its answers agree with a cold start's"
 
 
+@pytest.mark.vllm
+@pytest.mark.thorough
+def test_breakable_graphs_need_no_torch_compile_and_still_miss_are_tried_and_hit(site):
+    runs = [Engine(RELEASES[-1]).serve(site, VLLM_USE_BREAKABLE_CUDAGRAPH="1") for _ in range(3)]
+    assert [run.outcomes for run in runs] == [["miss no-entry"], ["trial trial-passed"], ["hit validated"]]
+    assert site.record().factors["config.compilation_config.use_breakable_cudagraph"].lower() == "true"
+    assert list(site.workdir.glob("shared/cache/**/torch_aot_compile")) == []
+    assert (runs[2].answer, runs[2].reports[0]["proof"]) == (runs[0].answer, "compared")
+
+
 @OLDER
 @pytest.mark.vllm
 def test_0_11_fails_its_trial_without_its_graphs(site, tmp_path):

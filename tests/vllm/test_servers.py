@@ -111,7 +111,6 @@ def test_one_server_over_two_pods_with_a_headless_worker(pods):
     roles = {"first": ("--api-server-count=1",), "second": ("-dpr", "1", "--headless")}
 
     def ask_the_worker(served):
-        """For no log-probabilities: the worker was not probed, so it would compile their kernel now."""
         question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0, "return_token_ids": True}
         [choice] = served.post("/v1/completions", headers={"X-data-parallel-rank": "1"}, json=question)["choices"]
         return (choice["token_ids"],)

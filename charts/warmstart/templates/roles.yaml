@@ -42,6 +42,8 @@ rules:
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments/status, statefulsets/status], verbs: [patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
+  # The headless Service of a Job's pods, which goes with that Job.
+  - {apiGroups: [""], resources: [services], verbs: [create]}
   - {apiGroups: [warmstart.dev], resources: [compilecaches], verbs: [list, watch]}
   - {apiGroups: [warmstart.dev], resources: [compilecaches/status], verbs: [patch]}
   - {apiGroups: [warmstart.dev], resources: [compilecacheentries], verbs: [get, list, create, update, patch, delete]}

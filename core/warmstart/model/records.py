@@ -9,6 +9,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
+from warmstart.model.answers import Reference
 from warmstart.model.keys import Factors
 from warmstart.model.messages import Inputs, Mark, PublisherInfo
 from warmstart.model.reports import StartSummary
@@ -158,6 +159,8 @@ class Member(Struct, frozen=True):
     had_no_slot: bool = False
     # Whether it was evicted, deleted or OOM-killed before any pod had failed.
     is_excused: bool = False
+    # Whether its cache is only another key's kernels.
+    has_borrowed: bool = False
 
 
 class Group(Struct, frozen=True):
@@ -169,6 +172,9 @@ class Group(Struct, frozen=True):
     # For a server: its pods, and the latest start of the one that probes it.
     members: dict[str, Member] = {}
     leader_start: str = ""
+    # In a document of its own for each set of settings: a cold server's answers, and the day that they were last used.
+    references: list[Reference] = []
+    day: int = 0
 
 
 class TrialSlots(Struct, frozen=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from warmstart.errors import WarmstartError
-from warmstart.model.keys import Factors, Subject, configuration
+from warmstart.model.keys import Factors, Subject, configuration, key_of
 from warmstart.model.messages import Caller
 
 ROOT = "v1/"
@@ -70,6 +70,11 @@ class Scope:
     def replacement(self, caller: Caller, factors: Factors) -> str:
         """Where a pod leaves its mark for the one that replaces it."""
         return self.folder("groups") + _digest(caller.namespace, caller.workload, "", configuration(factors))
+
+    def references(self, factors: Factors) -> str:
+        """Where a server's answers are kept for a leader that has no entry. Its hardware and code may be new."""
+        settings = {name: value for name, value in factors.items() if name.startswith("config.")}
+        return self.folder("groups") + _digest("", "references", Subject.of(factors).role, key_of(settings))
 
     def trial_slots(self, factors: Factors) -> str:
         """Names the slots that all pods of a server share. Each has its own key, but all have one model and role."""

@@ -11,7 +11,7 @@ from warmstart.model import keys
 from warmstart.model.answers import Reference
 from warmstart.model.messages import Caller, Damage, Mark
 from warmstart.model.records import Record
-from warmstart.model.reports import Miss, Receipt, Report, StartSummary, Trial
+from warmstart.model.reports import Miss, Receipt, Report, Served, StartSummary, Trial
 from warmstart.reasons import Proof
 from warmstart.registry import damage, recalls
 from warmstart.registry.paths import Scope
@@ -56,8 +56,10 @@ class Recorder:
         self._apply(verdict)
         if not report.follow_up:
             self._outcome(is_held=verdict.is_held)
-        if isinstance(report, Miss) and report.reference and report.proven:
+        if isinstance(report, Miss) and report.reference and report.proven and not verdict.end_engine:
             self._keep_reference(report, report.reference)
+        if isinstance(report, Served) and not (report.follow_up or verdict.is_held or verdict.end_engine):
+            self._marks.keep_references(report)
         self._marks.recorded(verdict)
         self._count(receipt, end_engine=verdict.end_engine)
         return verdict.end_engine
@@ -73,8 +75,16 @@ class Recorder:
         for mark in verdict.struck:
             if verdict.is_settled or mark.key in self._keys:  # A start with another key shows nothing about it.
                 self._strike(mark)
+        # A server's Candidates are blamed first, but they must not shield a cache that has failed without them.
+        for mark in filter(self._has_strike, verdict.cleared if verdict.is_settled and verdict.struck else ()):
+            self._strike(replace(mark, reason=verdict.struck[0].reason, stage=verdict.struck[0].stage))
         for mark in (*verdict.validated, *verdict.struck, *verdict.cleared):
             self._change(mark.key, partial(lifecycle.end_trial, start=mark.start))
+
+    def _has_strike(self, mark: Mark) -> bool:
+        record = self._registry.records.read(self._scope.record(mark.key))
+        starts = self._registry.usage.read(self._scope.usage(mark.key)).starts
+        return bool(blame.strikes_that_count(record, mark.generation, starts, self._now))
 
     def _strike(self, mark: Mark) -> None:
         registry, pod, now = self._registry, self._caller.pod, self._now

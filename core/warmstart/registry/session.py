@@ -44,6 +44,10 @@ from warmstart.registry.stored_marks import StoredMarks
 from warmstart.rules import borrowing, erasure, launches, lifecycle, workload_history
 
 _BUILD_GENERATIONS = 200
+_ENDED_FOR_PEERS = (
+    "The engine is ended, since another pod of its server has a restored cache and its answers do not prove that. "
+    "The server's next start is cold."
+)
 _MODES_THAT_LOAD = (Mode.READ_WRITE, Mode.READ_ONLY)
 
 
@@ -131,7 +135,7 @@ class Session:
         if loans:
             # If the server then fails, this pod's kernels may be the cause.
             marks = StoredMarks(registry, scope, self._caller, factors)
-            marks.granted(request.start, replace(loans[0].offer, key=key, validated=False))
+            marks.granted(request.start, replace(loans[0].offer, key=key, validated=False), is_loan=True)
         return Loans(loans)
 
     def for_builds(self) -> "Session":
@@ -147,7 +151,9 @@ class Session:
             report = replace(report, key=keys.key_of(slots.own_factors(registry, scope, report.factors)))
         receipt = explaining.receipt_for(registry, scope, report)
         recorder = Recorder(registry, scope, self._others, self._caller, report, granted_key)
-        return replace(receipt, end_engine=recorder.record(receipt), key=report.key)
+        if recorder.record(receipt):
+            receipt = replace(receipt, message=f"{receipt.message} {_ENDED_FOR_PEERS}", end_engine=True)
+        return replace(receipt, key=report.key)
 
     def damaged(self, damage: Damage) -> None:
         if self._policy.mode is Mode.READ_WRITE:
@@ -286,7 +292,7 @@ class Session:
         record = self._records.read(self._scope.record(key))
         if not lifecycle.is_in_use(record, self._registry.clock()):
             return []
-        may_try = lifecycle.may_try(record, self._caller, self._policy)
+        may_try = lifecycle.may_try(self._caller, self._policy)
         offers = [_offer(key, each, each is record.validated) for each in record.live()]
         offers = [offer for offer in offers if may_try or offer.validated]
         if not offers and (theirs := self._others.validated(key, record)):

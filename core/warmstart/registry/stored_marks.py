@@ -3,7 +3,7 @@
 from warmstart.model import keys
 from warmstart.model.messages import AcquireRequest, Caller, Mark, Offer, Stage
 from warmstart.model.records import Group, Member
-from warmstart.model.reports import Failed, Miss, Report
+from warmstart.model.reports import Failed, Miss, Report, Served
 from warmstart.policy import ALL_PODS
 from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
@@ -52,11 +52,11 @@ class StoredMarks:
         )
         return not self._had_no_slot
 
-    def granted(self, start: str, offer: Offer | None) -> None:
+    def granted(self, start: str, offer: Offer | None, *, is_loan: bool = False) -> None:
         """Writes a server's mark before its cache is restored."""
         if self._is_server:
             cache = Mark(start, offer.key, offer.generation, on_trial=not offer.validated) if offer else None
-            member = Member(start, self._caller.revision, cache, had_no_slot=self._had_no_slot)
+            member = Member(start, self._caller.revision, cache, had_no_slot=self._had_no_slot, has_borrowed=is_loan)
             self._registry.groups.change(
                 self._name, lambda group: pod_groups.after_grant(group, self._caller, self._factors, member)
             )
@@ -65,8 +65,10 @@ class StoredMarks:
         """Returns what the report means for caches. Record that, and then call `recorded`."""
         registry, mark, tested = self._registry, blame.blamed(report), report.tested
         if self._is_server:
+            is_cold_leader = isinstance(report, Miss) and pod_groups.is_leader(self._factors)
+            known = registry.groups.read(self._scope.references(self._factors)).references if is_cold_leader else []
             return registry.groups.decide(
-                self._name, lambda group: pod_groups.after_report(group, self._caller, report)
+                self._name, lambda group: pod_groups.after_report(group, self._caller, report, known)
             )
         if self._is_kept and registry.recent_failures is not None and not registry.writes:
             if _is_passed_on(mark) or (self._caller.group and isinstance(report, Failed)):
@@ -90,6 +92,20 @@ class StoredMarks:
         if not self._registry.groups.decide(self._name, rule):
             name = self._scope.trial_slots(self._factors)
             self._registry.trial_slots.change(name, lambda slots: pod_groups.free_slot(slots, self._name))
+
+    def keep_references(self, report: Served) -> None:
+        """Keeps the answers that a leader has just given or been compared with, for a later one that starts cold."""
+        if not (self._is_server and report.proven and pod_groups.is_leader(self._factors)):
+            return
+        registry, now = self._registry, self._registry.clock()
+        if isinstance(report, Miss):
+            found = [report.reference] if report.reference else []
+        else:
+            loaded = registry.records.read(self._scope.record(report.key)).find(report.generation or "")
+            found = loaded.build.references if loaded else []
+        if found:
+            name = self._scope.references(self._factors)
+            registry.groups.change(name, lambda known: pod_groups.with_references(known, found, now))
 
     def _after(self, known: Group, mark: Mark | None, tested: Mark | None) -> Group:
         if mark:

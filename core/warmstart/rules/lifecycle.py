@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from warmstart.model.answers import Reference
-from warmstart.model.keys import Factors, spans_pods
+from warmstart.model.keys import Factors
 from warmstart.model.messages import MAX_REFERENCES, AcquireRequest, Caller, LeaseRequest, Mark, Stage
 from warmstart.model.records import Evidence, EvidenceKind, Generation, Record, State, Upload
 from warmstart.model.reports import StartSummary
@@ -42,16 +42,16 @@ def is_in_use(record: Record, now: float) -> bool:
     return not record.held and not (record.validated and is_withheld(record.validated, now))
 
 
-def may_try(record: Record, caller: Caller, policy: Policy) -> bool:
+def may_try(caller: Caller, policy: Policy) -> bool:
     """Whether this pod may load the Candidate at its first start."""
     if policy.mode is not Mode.READ_WRITE:
         return False
-    return caller.is_job or policy.validation is not Validation.JOB or spans_pods(record.factors)
+    return caller.is_job or policy.validation is not Validation.JOB
 
 
 def wants_job(record: Record, policy: Policy, now: float) -> bool:
     candidate = record.candidate
-    if not candidate or not is_in_use(record, now) or spans_pods(record.factors) or policy.mode is not Mode.READ_WRITE:
+    if not candidate or not is_in_use(record, now) or policy.mode is not Mode.READ_WRITE:
         return False
     if policy.validation is Validation.AUTO:
         return now >= candidate.published_at + policy.limits.job_after_seconds and not open_trials(candidate, now)
@@ -70,7 +70,7 @@ def grant(
         return record, Reason.QUARANTINED
     if not is_in_use(record, now):
         return record, Reason.AWAITING_TRIAL
-    if candidate and not request.restarted and may_try(record, caller, policy):
+    if candidate and not request.restarted and may_try(caller, policy):
         trials = open_trials(candidate, now)
         most = most_trials(record, candidate, policy.limits, now)
         if request.start not in trials and most == ALL_PODS <= len(trials):

@@ -4,14 +4,18 @@ The pod that shows a failure need not hold the cache that caused it: one rank ha
 server has one mark, which makes all its pods start cold, and one verdict, which is its leader's.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warmstart.model import keys
-from warmstart.model.messages import Caller, Mark
+from warmstart.model import answers, keys
+from warmstart.model.answers import Reference
+from warmstart.model.messages import MAX_REFERENCES, Caller, Mark
 from warmstart.model.records import Group, Member, TrialSlots
 from warmstart.model.reports import Excuse, Failed, Hit, Miss, Partial, Report, Served, Trial, Unproven, mark_of
 from warmstart.reasons import Proof, Reason
+from warmstart.rules.blame import DAY
 
 # Workloads whose pods are all one server, if their engines span pods.
 _ONE_SERVER = ("StatefulSet/", "RayCluster/")
@@ -62,17 +66,23 @@ def after_grant(group: Group, caller: Caller, factors: keys.Factors, member: Mem
         earlier = group.members.get(caller.member)
         cache = earlier.cache if earlier and earlier.revision == member.revision else None
         member = replace(member, cache=cache, is_cold_retry=True)
-    leader_start = member.start if _is_leader(factors) else group.leader_start
+    leader_start = member.start if is_leader(factors) else group.leader_start
     return replace(_with(group, caller, member), leader_start=leader_start)
 
 
-def after_report(group: Group, caller: Caller, report: Report) -> tuple[Group, Verdict]:
+def after_report(
+    group: Group, caller: Caller, report: Report, references: Sequence[Reference] = ()
+) -> tuple[Group, Verdict]:
+    """`references` are the answers of earlier servers with these settings, for a leader that has no cache."""
     own, left = group.members.get(caller.member), mark_of(report)
     excuse = report.excuse if isinstance(report, Unproven) else Excuse.NONE
-    is_headless = keys.spans_pods(report.factors) and not _is_leader(report.factors) and bool(group.leader_start)
+    is_headless = keys.spans_pods(report.factors) and not is_leader(report.factors) and bool(group.leader_start)
     is_held = is_headless and isinstance(report, Served) and report.proof in ("", Proof.WARM_UP)
     if own is None or not (report.follow_up or own.start == report.start):
         return group, Verdict(is_held)  # The pod has started again since.
+    if group.mark is None and (mark := _mark_of_cold_leader(group, report, references)):
+        group = _marked(group, mark)
+        return group, Verdict(withheld=_on_trial(group), end_engine=True)
     if group.mark is None and isinstance(report, Served) and not (isinstance(report, Miss) and report.bad_answer):
         return _after_success(group, caller, report, is_held)
     if group.mark is None:
@@ -83,7 +93,14 @@ def after_report(group: Group, caller: Caller, report: Report) -> tuple[Group, V
         return replace(group, mark=replace(group.mark, is_excused=True)), Verdict(is_held=True)
     if left and left.stage > group.mark.stage:  # A peer that was still loading its weights has reported first.
         group = replace(group, mark=replace(left, is_excused=group.mark.is_excused))
-    return group, Verdict(is_held=True, withheld=_on_trial(group) if left else [])
+    is_repeated = isinstance(report, Miss) and group.mark is not None and group.mark.start == report.start
+    return group, Verdict(is_held=True, withheld=_on_trial(group) if left else [], end_engine=is_repeated)
+
+
+def with_references(known: Group, references: Sequence[Reference], now: float) -> Group:
+    """Keeps a server's answers by their weights. The day changes the document, so that retention keeps one in use."""
+    others = [each for each in known.references if all(each.weights != new.weights for new in references)]
+    return Group(references=[*others, *references][-MAX_REFERENCES:], day=int(now // DAY))
 
 
 def after_verdict(group: Group, verdict: Verdict) -> Group:
@@ -133,16 +150,31 @@ def _as_tried(cache: Mark, is_proven: bool) -> Mark:
     return cache if is_proven else replace(cache, on_trial=False)
 
 
+def _mark_of_cold_leader(group: Group, report: Report, references: Sequence[Reference]) -> Mark | None:
+    """Returns a mark if the leader's answers, which its own agent cannot check, do not clear its peers' caches."""
+    warm = [each.cache for each in group.members.values() if each.cache]
+    if not (warm and isinstance(report, Miss) and report.start == group.leader_start):
+        return None
+    mark, own = replace(warm[0], start=report.start, reason=Reason.WRONG_ANSWER), report.reference
+    if report.bad_answer:
+        return mark
+    expected = next((each for each in references if own and each.weights == own.weights), None)
+    if own and expected:
+        is_wrong = answers.differ(expected, own) or (expected.answers and not own.answers)
+        return replace(mark, answered=own if own.answers else None, expected=expected) if is_wrong else None
+    peers = [each for each in group.members.values() if each.start != report.start and not each.has_borrowed]
+    is_new = any(each.cache and each.cache.on_trial for each in peers)
+    return replace(mark, reason=Reason.UNCHECKED, answered=own) if is_new and own and own.answers else None
+
+
 def _after_failure(group: Group, caller: Caller, report: Report) -> tuple[Group, Verdict]:
     mark, loaded = mark_of(report), [each.cache for each in group.members.values() if each.cache]
-    has_bad_answer = isinstance(report, Miss) and report.start == group.leader_start
     if mark and mark.start != group.members[caller.member].start:
         return group, Verdict()
-    if mark is None and loaded and (has_bad_answer or isinstance(report, Failed)):  # It was cold, and a peer was not.
-        reason = Reason.WRONG_ANSWER if has_bad_answer else Reason.WARM_CRASH
-        mark = replace(loaded[0], start=report.start, reason=reason)
+    if mark is None and loaded and isinstance(report, Failed):  # It was cold, and a peer was not.
+        mark = replace(loaded[0], start=report.start, reason=Reason.WARM_CRASH)
     group = _marked(group, mark) if mark else group
-    return group, Verdict(withheld=_on_trial(group), end_engine=has_bad_answer and mark is not None)
+    return group, Verdict(withheld=_on_trial(group))
 
 
 def _marked(group: Group, mark: Mark) -> Group:
@@ -179,7 +211,7 @@ def _settle(group: Group, mark: Mark, convicts: bool) -> Verdict:
     return Verdict(is_settled=True, struck=struck, cleared=[cache for cache in caches if not is_struck(cache)])
 
 
-def _is_leader(factors: keys.Factors) -> bool:
+def is_leader(factors: keys.Factors) -> bool:
     return keys.spans_pods(factors) and keys.place(factors) == keys.LEADER
 
 

@@ -19,7 +19,7 @@ def register():
     if fault in COMPILE_ERRORS:
         fail_to_compile(COMPILE_ERRORS[fault])
     elif fault:
-        after_loading_graphs({"vllm-24915": mutate_no_tensor, "hang": hang, "garble": garble}[fault])
+        after_loading_graphs({"vllm-24915": mutate_no_tensor, "hang": hang, "garble": garble, "skew": skew}[fault])
 
 
 def fail_to_compile(error):
@@ -61,3 +61,10 @@ def garble(worker):
     model = worker.get_model()
     logits = model.compute_logits
     model.compute_logits = lambda *arguments: logits(*arguments).roll(1, -1)
+
+
+def skew(worker):
+    """Makes this rank's share of each layer wrong, but finite."""
+    for name, weight in worker.get_model().named_parameters():
+        if "layernorm" in name:
+            weight.data.mul_(-30)

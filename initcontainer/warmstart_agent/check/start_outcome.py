@@ -49,6 +49,8 @@ class StartContext(Struct, frozen=True):
     exit_code: int | None = None
     # What the hook saw once the engine had answered.
     inspection: Inspection | None = None
+    # Whether it has compiled as many kernels as its restored cache holds.
+    has_rebuilt_all: bool = False
 
 
 def decision_of(plan: Plan) -> Decision:
@@ -125,7 +127,7 @@ def judge(plan: Plan, seen: Observed, context: StartContext, compiled: list[str]
     if doubt and seen.probe and not offer.validated:
         return _unfinished(plan, seen, context, Reason.UNCHECKED, doubt, answered=found.answered)
     caveat = doubt or ("" if found.proof is Proof.COMPARED else found.proof.sentence(found.why))
-    kind, reason, work = _warm_outcome(offer, seen, not doubt, compiled)
+    kind, reason, work = _warm_outcome(offer, seen, not doubt, compiled, context.has_rebuilt_all)
     in_series = (
         plan.overlap and plan.overlap["doubt"] and f"its processes began in series, since {plan.overlap['doubt']}"
     )
@@ -273,7 +275,7 @@ def _why_cold(plan: Plan, seen: Observed) -> tuple[Reason, str]:
 
 
 def _warm_outcome(
-    offer: Offer, seen: Observed, proven: bool, files: list[str]
+    offer: Offer, seen: Observed, proven: bool, files: list[str], has_rebuilt_all: bool
 ) -> tuple[type[Hit | Partial | Trial | Unused], Reason, str]:
     graphs = _graphs(seen)
     compiled = [f"{graphs} graph{'s' * (graphs > 1)}"] if graphs else []
@@ -285,7 +287,8 @@ def _warm_outcome(
         work = f"some workers have another key, differing in {', '.join(differing)}"
     # Identical layers share a graph, so torch finds graphs in a cold start too. Fewer must have been compiled as well.
     used = any(warm["loaded"] or (warm["found"] and not 0 < offer.build.graphs <= graphs) for warm in seen.warm)
-    if graphs and not used and not offer.reduced:
+    # Without torch.compile, only kernels show whether the cache was used.
+    if not used and ((graphs and not offer.reduced) or (has_rebuilt_all and not offer.build.graphs)):
         return Unused, Reason.NOT_LOADED, work
     if not offer.validated:
         return Trial, Reason.TRIAL_PASSED if proven else Reason.UNPROVEN, work

@@ -41,6 +41,9 @@ class Inventory:
         known = self._load(generation)
         return [found for found in files if _was_compiled(found, known.get(found.path))]
 
+    def kernels(self, generation: str) -> int:
+        return sum(path.endswith(KERNEL_SUFFIXES) for path in self._load(generation))
+
     def _load(self, generation: str) -> dict[str, tuple[int, int]]:
         return msgspec.msgpack.decode((self._folder / generation).read_bytes(), type=dict[str, tuple[int, int]])
 

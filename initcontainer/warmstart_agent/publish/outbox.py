@@ -11,6 +11,7 @@ import tenacity
 from msgspec.structs import replace
 
 from warmstart.errors import TYPED_REFUSALS, LimitError, RefusedError, UnsafeStoreError, WarmstartError
+from warmstart.model import keys
 from warmstart.model.client import RegistryClient
 from warmstart.model.messages import InUse, PublishReport
 from warmstart.model.reports import Miss, Receipt, Report
@@ -134,16 +135,26 @@ class Outbox:
             if queued.report:
                 receipt = self._receipt_for(queued.report)
                 self._show(queued.report, receipt)
-                self._journal.update_start(queued.report.start, lambda start: replace(start, key=receipt.key))
-                if receipt.end_engine:
-                    with suppress(OSError):
-                        self._workspace.start_folder(queued.report.start).write(layout.END_FOR_PEERS, b"")
+                self._act_on(receipt, queued.report)
             if queued.published:
                 self._registry.published(queued.published)
         except (RefusedError, *TYPED_REFUSALS) as error:
             self._show_unsent()
             log.warning("a report was refused: %s", error)
         self._journal.update(lambda state: replace(state, outbox=[each for each in state.outbox if each is not queued]))
+
+    def _act_on(self, receipt: Receipt, report: Report) -> None:
+        """A leader that is ended for its peers publishes nothing, since its answers would be the reference."""
+        self._journal.update_start(
+            report.start,
+            lambda start: replace(
+                start, key=receipt.key, publish_task=None if receipt.end_engine else start.publish_task
+            ),
+        )
+        if keys.spans_pods(report.factors) and not report.follow_up:
+            with suppress(OSError):
+                name = layout.END_FOR_PEERS if receipt.end_engine else layout.PEERS_CLEARED
+                self._workspace.start_folder(report.start).write(name, b"")
 
     def _receipt_for(self, report: Report) -> Receipt:
         """The receipt explains a miss better. If the registry is slow, the outcome is shown without it."""

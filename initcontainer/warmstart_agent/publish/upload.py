@@ -17,7 +17,7 @@ from warmstart_agent.pod.workspace import Workspace
 from warmstart_agent.publish import file_selection
 from warmstart_agent.restore import loans
 from warmstart_hook import layout
-from warmstart_hook.cache.families import family_of
+from warmstart_hook.cache.families import family_of, is_tuning
 from warmstart_hook.messages import Inspect
 from warmstart_hook.shared_dir import SharedDir
 
@@ -47,7 +47,7 @@ class Publisher:
         lease = self._registry.lease(LeaseRequest(generation, task.factors, task.parent, task.inputs))
         if lease.refusal:
             return PublishReport(plan.start, lease.key, lease.refusal, lease.detail), task.reduced
-        blobs, files = self._registry.blobs(lease.key, generation), _reduced(files) if lease.reduced else files
+        blobs, files = self._registry.blobs(lease.key, generation), self._reduced(files) if lease.reduced else files
         digest, manifest = file_selection.with_access(self._start, lambda: pack(files, blobs))
         self._workspace.inventory.save(generation, manifest)
         self._registry.commit(Commit(lease.key, generation, replace(task.publisher, manifest=digest)))
@@ -59,7 +59,7 @@ class Publisher:
     def _adds_to_parent(self, files: list[ScannedFile]) -> bool:
         task, inventory = self._task, self._workspace.inventory
         new = inventory.changed if task.has_new_graphs else inventory.compiled_since
-        return task.parent is None or bool(new(task.parent, _reduced(files) if task.reduced else files))
+        return task.parent is None or bool(new(task.parent, self._reduced(files) if task.reduced else files))
 
     def _list(self) -> list[ScannedFile]:
         plan, engine = self._plan, self._plan.engine
@@ -104,6 +104,7 @@ class Publisher:
         family = family_of(found.path)
         return family is not None and (family.can_be_lent or (family.torch_compile and not self._task.has_new_graphs))
 
-
-def _reduced(files: list[ScannedFile]) -> list[ScannedFile]:
-    return [found for found in files if (family := family_of(found.path)) and not family.torch_compile]
+    def _reduced(self, files: list[ScannedFile]) -> list[ScannedFile]:
+        """Leaves out torch.compile's graphs. If the engine has none, it leaves out the autotuners' choices too."""
+        kernels = [found for found in files if (family := family_of(found.path)) and not family.torch_compile]
+        return [found for found in kernels if self._task.publisher.graphs or not is_tuning(found.path)]

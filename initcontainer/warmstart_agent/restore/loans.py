@@ -7,9 +7,7 @@ from pathlib import Path
 
 from warmstart.archive.scanning import ScannedFile
 from warmstart_hook.cache import families
-from warmstart_hook.identify.flattening import matcher
 
-_TUNING = matcher(families.TUNING_NAMES)
 _FAMILY_FOLDERS = {folder for family in families.FAMILIES for folder in family.folders}
 
 
@@ -19,7 +17,7 @@ def keep_only_kernels(tree: Path) -> dict[str, int]:
     for folder, _, names in os.walk(tree, topdown=False):
         family = families.family_of(os.path.relpath(folder, tree) + "/")
         for name in names:
-            if family and family.can_be_lent and not _TUNING.match(name):
+            if family and family.can_be_lent and not families.is_tuning(name):
                 kept[family.name] += 1
             else:
                 os.unlink(os.path.join(folder, name))

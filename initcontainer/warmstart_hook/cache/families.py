@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 
 from warmstart_hook import adapter, layout
@@ -70,3 +71,7 @@ KERNEL_SUFFIXES = (".so", ".cubin", ".hsaco", ".o")
 
 def family_of(path: str) -> Family | None:
     return next((family for folder, family in FOLDERS if path.startswith(folder)), None)
+
+
+def is_tuning(path: str) -> bool:
+    return any(fnmatch.fnmatch(part, name) for part in path.split("/") for name in TUNING_NAMES)

@@ -13,14 +13,16 @@ from warmstart_hook.check import exits, verdicts
 from warmstart_hook.check.asgi_client import Client
 from warmstart_hook.check.hang_watch import HangWatch
 from warmstart_hook.check.openai_probe import Probe
+from warmstart_hook.identify import machine
 from warmstart_hook.launching import warn_on_error
 from warmstart_hook.messages import ProbeResult
 from warmstart_hook.shared_dir import SharedDir
 
 # A cold start has no cache to distrust, so after this long its port opens and the probe goes on beside its clients.
 _COLD_SECONDS = 30
-# How long a cold leader listens for the registry's reply to its report.
-_PEERS_SECONDS = 120
+# The peers of a cold leader may have caches, so its port stays shut for up to this long. It also listens this long for
+# the registry's reply to its report.
+_PEERS_SECONDS = 180
 
 # Given the pod's data-parallel ranks, it returns those that this server reaches, each with the headers for that.
 Routes = Callable[[list[int]], dict[int, dict[str, str]]]
@@ -39,7 +41,8 @@ async def probe(root: str, app: Any, routes: Routes) -> None:
         is_warm = messages.APPLIED.receive(folder)["restored"] and not folder.read(layout.WEIGHTS_CHECKED)
         task = asyncio.ensure_future(_probe(root, folder, app, routes, is_warm=is_warm))
         _running.add(task)  # The loop itself keeps no task alive.
-        await asyncio.wait([task], timeout=None if is_warm else _COLD_SECONDS)
+        cold_seconds = _PEERS_SECONDS if _has_peers(folder) else _COLD_SECONDS
+        await asyncio.wait([task], timeout=None if is_warm else cold_seconds)
 
 
 async def _probe(root: str, folder: SharedDir, app: Any, routes: Routes, *, is_warm: bool) -> None:
@@ -55,8 +58,11 @@ async def _probe(root: str, folder: SharedDir, app: Any, routes: Routes, *, is_w
         verdicts.send_probe(root, folder, result)
         if is_warm or folder.has(layout.PROBING_WIDELY):
             await asyncio.to_thread(verdicts.await_leave_to_serve, folder)
-        else:
-            threading.Thread(target=_listen_for_peers, args=(folder,), name="warmstart", daemon=True).start()
+        elif _has_peers(folder):
+            listener = threading.Thread(target=_listen_for_peers, args=(folder,), name="warmstart", daemon=True)
+            listener.start()
+            await asyncio.to_thread(verdicts.await_leave_to_serve, folder)
+            await asyncio.to_thread(listener.join, machine.wait_seconds())
 
 
 async def _ask(
@@ -82,9 +88,13 @@ async def _ask(
     return {**result, "ranks": list(ranks)}
 
 
+def _has_peers(folder: SharedDir) -> bool:
+    return messages.START_REQUEST.receive(folder)["factors"].get(layout.SPANS_PODS_FACTOR) == "true"
+
+
 def _listen_for_peers(folder: SharedDir) -> None:
     deadline = time.monotonic() + _PEERS_SECONDS
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and not folder.has(layout.PEERS_CLEARED):
         if folder.has(layout.END_FOR_PEERS):
-            verdicts.end_engine("its answer is invalid, and another pod of this server has a restored cache")
-        time.sleep(0.25)
+            verdicts.end_engine("another pod of this server has a restored cache, and its answers do not prove that")
+        time.sleep(0.02)

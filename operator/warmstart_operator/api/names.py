@@ -26,6 +26,10 @@ JOB = "warmstart.dev/job"
 WORKLOAD = "warmstart.dev/workload"
 # An annotation on such a Job: the Candidate that it is to try, as JSON.
 CANDIDATE = "warmstart.dev/candidate"
+# For the copy of a server that spans pods. Labels: the name of its Service, and the pod's index. On a Job: how many.
+COPY = "warmstart.dev/copy"
+MEMBER = "warmstart.dev/member"
+SIZE = "warmstart.dev/size"
 
 # A label on a CompileCacheEntry: its key's first characters, by which a command finds it among thousands.
 KEY_START = "warmstart.dev/key-start"

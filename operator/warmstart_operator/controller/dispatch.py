@@ -6,6 +6,7 @@ from typing import Any
 from warmstart_operator.api import names
 from warmstart_operator.api.crds import CACHES
 from warmstart_operator.controller import admin, validation
+from warmstart_operator.controller.abandoned_prewarms import AbandonedPrewarms, PrewarmRef
 from warmstart_operator.controller.compilecache import CompileCaches
 from warmstart_operator.controller.index import CompileCache, Index, Indexed, Job, Pod, Workload, WorkloadRef
 from warmstart_operator.controller.pod_status import PodRef, PodStatus
@@ -53,11 +54,12 @@ class Dispatcher:
         self._pod_queue = WorkQueue("annotate the pod", PodStatus(kube, index).reconcile)
         self._validation_queue = WorkQueue("run the Job", self._validation.reconcile)
         self._prewarm_queue = WorkQueue("pre-warm", self._prewarm.reconcile)
+        self._abandoned_queue = WorkQueue("watch the Jobs of", AbandonedPrewarms(kube, index).reconcile)
         self._stuck_queue = WorkQueue("check the agents of the image", self._stuck_agents.reconcile)
         self._sweep_queue = WorkQueue("look for", self._sweep)
         self._queues: list[WorkQueue[Any]] = [
             *(self._cache_queue, self._status_queue, self._pod_queue, self._validation_queue),
-            *(self._prewarm_queue, self._stuck_queue, self._sweep_queue),
+            *(self._prewarm_queue, self._abandoned_queue, self._stuck_queue, self._sweep_queue),
         ]
         # kopf could watch Secrets only in all namespaces, for which the controller has no right.
         watch.names(kube, "secrets", settings.namespace, self._secret_changed)
@@ -109,6 +111,7 @@ class Dispatcher:
             self._validation_queue.add(label)
         else:
             self._prewarm_queue.add(ref)
+            self._abandoned_queue.add(PrewarmRef(ref.namespace, label), _BATCH_SECONDS)
 
     def _store_changed(self) -> None:
         for label in self._validation.labels():

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from warmstart.model.messages import PublishReport
 from warmstart.model.reports import StartSummary
 from warmstart.reasons import Outcome, Reason
 from warmstart_operator.api import names
@@ -52,7 +51,6 @@ class Pod:
     @classmethod
     def of(cls, body: Json) -> "Pod":
         start, annotations = start_status.read(body, names.START, StartSummary), pods.annotations(body)
-        reported = start or start_status.read(body, names.PUBLISHED, PublishReport)
         agent: Json = next((c for c in body["spec"].get("initContainers") or [] if c["name"] == names.AGENT), {})
         skip = start_status.skip_of(body)
         ended = dig(body, "status", "phase") in ("Succeeded", "Failed")
@@ -65,7 +63,7 @@ class Pod:
             skip=skip,
             outcome=start.outcome if start else None,
             reason=start.reason if start else None,
-            key=sys.intern(reported.key[:64]) if reported else "",
+            key=sys.intern(start_status.key_of(body)),
             reports=hash((annotations.get(names.START), annotations.get(names.PUBLISHED))),
             agent_image=sys.intern(agent.get("image", "")),
             agent_is_stuck=pods.agent_is_stuck(body),

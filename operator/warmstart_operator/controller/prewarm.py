@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 
 from cachetools import LRUCache
 
+from warmstart.errors import RefusedError
 from warmstart_operator.api import names
 from warmstart_operator.controller import conditions
 from warmstart_operator.controller.conditions import ConditionUpdate
 from warmstart_operator.controller.index import Index, Job, Workload, WorkloadRef
-from warmstart_operator.jobs import engine_jobs
-from warmstart_operator.jobs.engine_jobs import Progress, Stage
+from warmstart_operator.jobs import prewarming, servers
 from warmstart_operator.jobs.prewarming import Prewarm
+from warmstart_operator.jobs.progress import Stage
 from warmstart_operator.kube import events, state
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
@@ -66,30 +67,35 @@ class DeploymentPrewarm:
             state.write(self._kube, self._settings, {_FINISHED + uid: None for uid in uids})
 
     def _step(self, indexed: Workload, jobs: Sequence[Job]) -> None:
-        subject, workload = indexed.subject, indexed.ref.workload
+        subject = indexed.subject
         # The index may lack this reconciler's own last write, and acting on that would start the Jobs over.
         body = self._kube.get("deployments", subject.namespace, subject.name)
         if body is None or body["metadata"]["uid"] != subject.uid:
             return
         deployment, template = Workload.of(body), body["spec"]["template"]
         owner = {"apiVersion": subject.api_version, "kind": subject.kind, "name": subject.name, "uid": subject.uid}
-        prewarm = Prewarm(self._kube, subject.namespace, workload, template, _JOB_SECONDS, owner)
+        try:
+            server = servers.of_manifest({**body, "kind": subject.kind}, template)
+            prewarm, why = Prewarm(self._kube, subject.namespace, server, _JOB_SECONDS, owner), ""
+        except RefusedError as refusal:
+            prewarm, why = None, str(refusal)
         is_due = bool(deployment.prewarm) and not self._has_finished(deployment)
         for job in jobs:
-            if not is_due or job.label != prewarm.label:  # Real pods need the GPU, or the template has changed.
+            # Real pods need the GPU, or the template has changed.
+            if not (is_due and prewarm and job.label == prewarm.label):
                 self._kube.delete("jobs", subject.namespace, job.subject.name)
         if not is_due:
             if _status(deployment) == "Unknown":
                 conditions.write(self._kube, deployment, names.PREWARMED_CONDITION, None)
             return
-        why = engine_jobs.why_not_alone(template, {**body, "kind": subject.kind})
-        found = Progress(Stage.FAILED, f"No Job can pre-warm it, because {why}.") if why else prewarm.step()
+        found = prewarm.step() if prewarm else prewarming.refusal(why)
         message = f"Template {deployment.prewarm}: {found.message}"
         update = ConditionUpdate(*_CONDITIONS[found.stage], message, found.stage in (Stage.UNSCHEDULABLE, Stage.FAILED))
         conditions.write(self._kube, deployment, names.PREWARMED_CONDITION, update)
         if not found.is_pending:
             state.write(self._kube, self._settings, {_FINISHED + subject.uid: deployment.prewarm})
-            prewarm.clean()
+            if prewarm:
+                prewarm.clean()
 
     def _has_finished(self, deployment: Workload) -> bool:
         if _status(deployment) not in ("True", "False"):

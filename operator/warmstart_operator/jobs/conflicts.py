@@ -4,14 +4,16 @@ import re
 from contextlib import suppress
 
 from warmstart_operator.api import names
-from warmstart_operator.jobs import engine_jobs
+from warmstart_operator.jobs import servers
 from warmstart_operator.kube import pods, quotas
 from warmstart_operator.kube.client import Json, Kube, KubeError, dig
 
 _ONE_WRITER = {"ReadWriteOnce", "ReadWriteOncePod"}
 _SHARED_VOLUMES = ("persistentVolumeClaim", "nfs", "csi")
 _DISKS = ("awsElasticBlockStore", "azureDisk", "cinder", "fc", "gcePersistentDisk", "iscsi", "rbd", "vsphereVolume")
-_QUEUE_MARKS = (*engine_jobs.QUEUE_LABELS, "kueue.x-k8s.io/", "scheduling.volcano.sh/queue-name")
+_QUEUE_MARKS = (*servers.QUEUE_LABELS, "kueue.x-k8s.io/", "scheduling.volcano.sh/queue-name")
+_STORAGE_QUOTAS = {"persistentvolumeclaims", "count/persistentvolumeclaims", "requests.storage"}
+_OF_A_CLASS = ".storageclass.storage.k8s.io/"
 _DOWNLOAD_DIR = re.compile(r"""download[-_]dir["']?(?:[=:\s\\]+["']?(/[\w./@+-]*+)(?![$`*{]))?""")
 
 
@@ -30,8 +32,10 @@ def scheduler_in_the_way(pod: Json) -> str:
 def quota_in_the_way(kube: Kube, namespace: str, spec: Json) -> str:
     """Names a quota that the Job would take from. Even a pending pod holds quota, whatever its priority."""
     taken = {name for name, amount in quotas.usage(spec).items() if amount} | {"count/jobs.batch"}
+    if any("ephemeral" in volume for volume in spec.get("volumes") or []):
+        taken |= _STORAGE_QUOTAS
     for quota in quotas.applying(kube.items("resourcequotas", namespace), spec):
-        if counted := sorted(taken & quotas.left(quota).keys()):
+        if counted := sorted(name for name in quotas.left(quota) if name.rpartition(_OF_A_CLASS)[2] in taken):
             return f"it would take {counted[0]} from the ResourceQuota {quota['metadata']['name']}"
     return ""
 
@@ -47,7 +51,7 @@ def volume_in_the_way(kube: Kube, namespace: str, template: Json, volumes: list[
                 modes = dig(kube.get("persistentvolumeclaims", namespace, claim), "spec", "accessModes") or []
             if modes and _ONE_WRITER.issuperset(modes):
                 return f"the claim {claim} is {modes[0]}, and a serving pod's"
-        if _is_writable_and_shared(volume) and _holds_download_dir(volume, engine_jobs.engine_of(template)):
+        if _is_writable_and_shared(volume) and _holds_download_dir(volume, pods.any_engine(template)):
             return f"vLLM takes a lock in its --download-dir, and the volume {volume.get('name')} would be read-only"
     return ""
 
@@ -68,9 +72,9 @@ def claim_in_the_way(spec: Json, running: list[Json]) -> str:
     return ""
 
 
-def running_pods(kube: Kube, namespace: str, spec: Json) -> list[Json]:
-    """The namespace's pods but for warmstart's own Jobs, if the spec has anything that it could share with them."""
-    if not (spec.get("resourceClaims") or any(map(_claim, spec.get("volumes") or []))):
+def running_pods(kube: Kube, namespace: str, specs: list[Json]) -> list[Json]:
+    """The namespace's pods but for warmstart's own Jobs, if a spec has anything that it could share with them."""
+    if not any(spec.get("resourceClaims") or any(map(_claim, spec.get("volumes") or [])) for spec in specs):
         return []
     active = "status.phase!=Succeeded,status.phase!=Failed"
     return list(kube.items("pods", namespace, labelSelector=f"!{names.JOB}", fieldSelector=active))

@@ -12,11 +12,12 @@ from warmstart_operator.kube.client import Json, dig
 from warmstart_operator.kube.events import EventTarget
 
 LWS = "leaderworkerset.sigs.k8s.io/"
+POD_INDEX = "apps.kubernetes.io/pod-index"
 _ROLE_LABELS = ("llm-d.ai/role", "nvidia.com/dynamo-sub-component-type")
 # Its other values, such as `worker`, are no roles.
 _DYNAMO_COMPONENT = "nvidia.com/dynamo-component-type"
 _REVISION_LABELS = (LWS + "template-revision-hash", "pod-template-hash", "controller-revision-hash")
-_MEMBER_LABELS = (LWS + "worker-index", "ray.io/group", "apps.kubernetes.io/pod-index")
+_MEMBER_LABELS = (names.MEMBER, LWS + "worker-index", "ray.io/group", POD_INDEX)
 _CANNOT_START = (
     *("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"),
     *("CreateContainerError", "CreateContainerConfigError", "RunContainerError", "PostStartHookError"),
@@ -87,6 +88,11 @@ def workload(pod: Json) -> str:
     return f"{owner['kind']}/{owner['name']}" if owner else f"Pod/{pod['metadata']['name']}"
 
 
+def member(pod: Json) -> str:
+    """Returns the pod's index or role among its workload's pods, or an empty string."""
+    return next(filter(None, map(labels(pod).get, _MEMBER_LABELS)), "")
+
+
 def caller(pod: Json) -> Caller:
     found, container = labels(pod), engine(pod)
     restarts = (container.get("restartPolicy") or pod["spec"].get("restartPolicy")) != "Never"
@@ -97,8 +103,8 @@ def caller(pod: Json) -> Caller:
         pod=pod["metadata"]["name"],
         workload=workload(pod),
         revision=revision,
-        member=next(filter(None, map(found.get, _MEMBER_LABELS)), ""),
-        group=found.get(LWS + "group-index", ""),
+        member=member(pod),
+        group=found.get(names.JOB, "") if names.COPY in found else found.get(LWS + "group-index", ""),
         is_replaced=not restarts,
         is_job=names.JOB in found,
         one_off_image=(container or pod["spec"]["containers"][0]).get("image", "") if runs_once else "",
@@ -127,6 +133,14 @@ def engine(pod: Json) -> Json:
     """The container that was injected."""
     containers = [*pod["spec"]["containers"], *_sidecars(pod)]
     return next((c for c in containers if any(m["name"] == names.VOLUME for m in c.get("volumeMounts") or [])), {})
+
+
+def any_engine(pod: Json) -> Json:
+    """The engine's container in a pod or a template, injected or not. Empty if that cannot be told."""
+    try:
+        return engine(pod) or choose_engine(pod)
+    except RefusedError:
+        return {}
 
 
 def container_status(pod: Json, name: str | None) -> Json:

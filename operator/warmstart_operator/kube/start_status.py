@@ -37,6 +37,12 @@ def read(annotated: Json, name: str, kind: type[T]) -> T | None:
         return None
 
 
+def key_of(pod: Json) -> str:
+    """Returns the key of the pod's latest start, or an empty string."""
+    reported = read(pod, names.START, StartSummary) or read(pod, names.PUBLISHED, PublishReport)
+    return reported.key[:64] if reported else ""
+
+
 def skip_of(pod: Json) -> Skip | None:
     """Returns why the pod has no agent, or None if it has one."""
     if pods.labels(pod).get(names.INJECTED) == "true":

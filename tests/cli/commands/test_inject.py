@@ -91,13 +91,6 @@ def test_bad_files_are_refused_with_their_cause(warmstart, content, cause):
     assert "hunter2" not in message
 
 
-def test_prewarm_says_what_it_cannot_do_before_it_looks_for_a_cluster(warmstart):
-    group = MANIFEST.replace("kind: Deployment", "kind: LeaderWorkerSet")
-    assert "cannot run alone" in warmstart("prewarm", "-f", "-", stdin=group, code=3).stderr
-    assert "set KUBECONFIG" in warmstart("prewarm", "-f", "-", stdin=MANIFEST, code=3).stderr
-    assert "absent.yaml: No such file" in warmstart("prewarm", "-f", "absent.yaml", code=3).stderr
-
-
 ODD = [
     *[
         '"y"',

@@ -303,8 +303,8 @@ def test_nothing_grown_from_a_quarantined_generation_survives_it(world):
         (Validation.CANARY, "false", True, False, False),
         (Validation.JOB, "false", False, True, True),
         (Validation.AUTO, "false", True, False, True),
-        (Validation.JOB, "true", True, False, False),
-        (Validation.AUTO, "true", True, False, False),
+        (Validation.JOB, "true", False, True, True),
+        (Validation.AUTO, "true", True, False, True),
     ],
 )
 def test_validation_decides_who_tries_a_candidate(world, validation, spans, pod_tries, job_at_once, job_later):

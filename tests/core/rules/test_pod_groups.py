@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.core.world import FACTORS
+from tests.core.world import FACTORS, TEAM
 from warmstart.model import keys
 from warmstart.model.messages import AcquireRequest
 from warmstart.model.records import State
@@ -286,6 +286,40 @@ def publish_answers(world, kind):
     finish(pods := server(world, kind))
     for pod in pods:
         pod.publish(references=[pod.last.reference] if pod.last.reference else [])
+
+
+@pytest.mark.parametrize("state", [State.CANDIDATE, State.VALIDATED])
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_a_cold_leader_is_compared_with_the_server_that_built_its_peer_s_cache(world, state, is_wrong):
+    publish_answers(world, "LeaderWorkerSet")
+    if state is State.VALIDATED:
+        finish(server(world, "LeaderWorkerSet"))
+    world.store.delete(TEAM.record(keys.key_of(SPANNING[0])))
+    leader, worker = pods = server(world, "LeaderWorkerSet")
+    assert warm(pods) == [False, True]
+    worker.answer(is_headless=True), leader.answer(-5.0 if is_wrong else -1.0)
+    assert (leader.receipt.end_engine, states(world)[1]) == (is_wrong, state if is_wrong else State.VALIDATED)
+    finish(again := server(world, "LeaderWorkerSet"))
+    assert (warm(again)[1], blamed(world)) == (not is_wrong, [0, is_wrong])
+
+
+def test_a_leader_s_new_candidate_does_not_shield_a_peer_s_wrong_cache(world):
+    publish_answers(world, "LeaderWorkerSet"), finish(server(world, "LeaderWorkerSet"))
+    world.store.delete(TEAM.record(keys.key_of(SPANNING[0])))
+    for _ in range(2):
+        leader, worker = server(world, "LeaderWorkerSet")
+        worker.answer(is_headless=True), leader.answer(-5.0)
+        finish(retry := server(world, "LeaderWorkerSet"))
+        retry[0].publish(references=[retry[0].last.reference])
+    assert states(world)[1] is State.QUARANTINED
+
+
+def test_with_no_answers_to_compare_a_peer_s_candidate_serves_no_client_and_gets_no_strike(world):
+    world.candidate(factors=SPANNING[1])
+    for is_ended in (True, False, False):
+        finish(pods := server(world, "LeaderWorkerSet"))
+        assert pods[0].receipt.end_engine is is_ended
+    assert (states(world)[1], blamed(world)) == (State.VALIDATED, [0, 0])
 
 
 def blamed(world):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.workloads import toy
+from harness.workloads import statefulset, toy
 from warmstart_operator.api import names
 
 pytestmark = [pytest.mark.apiserver, pytest.mark.s3, pytest.mark.usefixtures("controller")]
@@ -70,12 +70,20 @@ def test_a_job_outlives_a_restart_of_the_controller(tenant, controller):
     tenant.until(lambda: tenant.events("WarmstartValidated"))
 
 
-def test_no_job_copies_a_statefulsets_pod_with_its_own_claim(tenant):
+def test_the_job_for_a_statefulsets_pod_gets_a_temporary_volume_for_its_own_claim(tenant):
+    cache, spec = (
+        tenant.cache(validation="Job"),
+        {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    )
+    owner = statefulset("llm", toy(cache))
+    owner["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "models"}, "spec": spec}]
+    tenant.kube.create("statefulsets", tenant.name, owner)
     options = {"name": "llm-0", "owner": "StatefulSet/llm", "labels": {"statefulset.kubernetes.io/pod-name": "llm-0"}}
     volume = {"name": "models", "persistentVolumeClaim": {"claimName": "models-llm-0"}}
-    tenant.agent(tenant.pod(tenant.cache(validation="Job"), volumes=[volume], **options)).build()
-    assert "volumeClaimTemplates" in tenant.until(lambda: tenant.events("WarmstartNoJob"))[0]
-    assert tenant.items("jobs") == []
+    tenant.agent(tenant.pod(cache, volumes=[volume], **options)).build()
+    volumes = next_job(tenant)["spec"]["template"]["spec"]["volumes"]
+    [own] = [each for each in volumes if each["name"] == "models"]
+    assert own["ephemeral"]["volumeClaimTemplate"]["spec"].items() >= spec.items()
 
 
 def test_each_template_of_a_deployment_at_zero_replicas_is_prewarmed_once(tenant, controller):

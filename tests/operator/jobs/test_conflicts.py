@@ -1,6 +1,7 @@
 import pytest
 
-from warmstart_operator.jobs import conflicts, engine_jobs
+from warmstart_operator.jobs import conflicts, copies
+from warmstart_operator.jobs.servers import Server
 
 SHARED = {"name": "models", "nfs": {"server": "nas", "path": "/"}}
 
@@ -54,5 +55,5 @@ def test_no_job_makes_the_download_folder_read_only(engine, is_refused):
 def test_a_job_runs_an_engine_that_is_a_sidecar_without_the_pods_own_work():
     engine = {"name": "side", "command": ["vllm", "serve"]}
     inits = [{"name": "download"}, {**engine, "restartPolicy": "Always"}, {"name": "send-mail"}]
-    spec = engine_jobs.job_for(template(initContainers=inits), "n", "l", "w", 1, None)["spec"]["template"]["spec"]
+    [spec] = copies.of(Server("Pod/p", [template(initContainers=inits)]), copies.Round("team", "label"), 1).specs
     assert (spec["initContainers"], spec["containers"]) == (inits[:1], [engine])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import math
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,9 @@ from warmstart_hook import launching, layout
 from warmstart_hook.check import gate
 from warmstart_hook.engines.vllm import patch_points
 from warmstart_hook.shared_dir import SharedDir
+
+# The answers of all ranks must fit one message.
+_MOST_RANKS_OF_PEERS = 8
 
 
 def on_serve_command(root: str, arguments: Any, *_: Any, **__: Any) -> None:
@@ -51,13 +55,16 @@ def wrap_serve_http(root: str, original: Callable[..., Any]) -> Callable[..., An
 
 
 def routes(parallel: Any, ranks: list[int]) -> dict[int, dict[str, str]]:
-    """Maps each of the pod's data-parallel ranks that this server reaches to the headers that select it."""
+    """Maps each data-parallel rank that this server reaches to the headers that select it. `ranks` are the pod's."""
     if parallel is None or parallel.data_parallel_size == 1:
         return {rank: {} for rank in ranks}
     if parallel.data_parallel_external_lb:
         return {parallel.data_parallel_rank: {}}
-    first = parallel.data_parallel_rank if parallel.data_parallel_hybrid_lb else 0
-    return {rank: {"x-data-parallel-rank": str(rank - first)} for rank in ranks}
+    if parallel.data_parallel_hybrid_lb:
+        return {rank: {"x-data-parallel-rank": str(rank - parallel.data_parallel_rank)} for rank in ranks}
+    others = [rank for rank in range(parallel.data_parallel_size) if rank not in ranks]
+    asked = others[:: math.ceil(len(others) / _MOST_RANKS_OF_PEERS) or 1]
+    return {rank: {"x-data-parallel-rank": str(rank)} for rank in (*ranks, *asked)}
 
 
 def _announce(root: str, point: str) -> None:

@@ -142,7 +142,7 @@ def _place(parallel: Any, worker: Any, gpus: int) -> dict[str, str]:
     place = {
         "place.first_rank": str(first_rank),
         "place.first_data_parallel_index": str(data_parallel_rank(parallel) - local_index),
-        "place.spans_pods": "true" if spans else "false",
+        layout.SPANS_PODS_FACTOR: "true" if spans else "false",
     }
     # Generated code embeds its device's index. A list for one data-parallel rank is shifted to the pod's first rank.
     shift = local_index * parallel.world_size if len(devices) <= parallel.world_size else 0

@@ -12,12 +12,13 @@ from warmstart_hook.engines.vllm import api_server, engine_info
     ("size", "first", "balancing", "ranks", "expected"),
     [
         (1, 0, "", [0], {0: None}),
-        (2, 0, "", [0], {0: 0}),  # Without a number, the request could go to the headless pod.
+        (2, 0, "", [0], {0: 0, 1: 1}),
+        (40, 0, "", range(8), {rank: rank for rank in (*range(8), *range(8, 40, 4))}),
         (8, 4, "hybrid", [4, 5, 6, 7], {4: 0, 5: 1, 6: 2, 7: 3}),
         (8, 5, "external", [4, 5, 6, 7], {5: None}),
     ],
 )
-def test_a_server_asks_its_own_ranks_by_the_numbers_that_it_knows(size, first, balancing, ranks, expected):
+def test_a_server_asks_the_ranks_that_it_reaches_by_the_numbers_that_it_knows(size, first, balancing, ranks, expected):
     modes = {f"data_parallel_{mode}_lb": mode == balancing for mode in ("hybrid", "external")}
     parallel = SimpleNamespace(data_parallel_size=size, data_parallel_rank=first, **modes)
     headers = {
