@@ -1,5 +1,5 @@
 # One server over two nodes. Annotate both templates: each pod of a group has its own entry,
-# which the same pod of the next group tries. Needs the LeaderWorkerSet controller.
+# which the same pod of the next group or of a Job tries. Needs the LeaderWorkerSet controller.
 apiVersion: leaderworkerset.x-k8s.io/v1
 kind: LeaderWorkerSet
 metadata:

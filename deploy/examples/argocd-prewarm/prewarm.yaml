@@ -12,6 +12,7 @@ metadata:
   annotations: {argocd.argoproj.io/hook: PreSync, argocd.argoproj.io/sync-wave: "-1"}
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [create, list, delete]}
+  - {apiGroups: [""], resources: [services, configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
 ---

@@ -13,6 +13,7 @@ metadata:
   annotations: {helm.sh/hook: pre-upgrade, helm.sh/hook-weight: "-1"}
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [create, list, delete]}
+  - {apiGroups: [""], resources: [services, configmaps], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
 ---
