@@ -97,6 +97,8 @@ class Miss(Served, frozen=True, tag="miss"):
     convicts: bool = False
     # Whether its answer was invalid. In a server that spans pods, a peer's cache may be the cause.
     bad_answer: bool = False
+    # In such a server: its answers, also if they are no reference, as with borrowed kernels.
+    answers: Reference | None = None
 
 
 class Excuse(IntEnum):

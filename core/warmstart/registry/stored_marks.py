@@ -99,7 +99,7 @@ class StoredMarks:
             return
         registry, now = self._registry, self._registry.clock()
         if isinstance(report, Miss):
-            found = [report.reference] if report.reference else []
+            found = [report.answers] if report.answers else []
         else:
             loaded = registry.records.read(self._scope.record(report.key)).find(report.generation or "")
             found = loaded.build.references if loaded else []

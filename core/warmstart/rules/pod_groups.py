@@ -155,7 +155,7 @@ def _mark_of_cold_leader(group: Group, report: Report, references: Sequence[Refe
     warm = [each.cache for each in group.members.values() if each.cache]
     if not (warm and isinstance(report, Miss) and report.start == group.leader_start):
         return None
-    mark, own = replace(warm[0], start=report.start, reason=Reason.WRONG_ANSWER), report.reference
+    mark, own = replace(warm[0], start=report.start, reason=Reason.WRONG_ANSWER), report.answers
     if report.bad_answer:
         return mark
     expected = next((each for each in references if own and each.weights == own.weights), None)

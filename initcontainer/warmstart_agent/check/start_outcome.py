@@ -190,6 +190,7 @@ def _miss(plan: Plan, seen: Observed, context: StartContext, found: Comparison, 
         tested=tested,
         convicts=convicts,
         bad_answer=bool(found.wrong),
+        answers=comparison.reference(seen) if keys.spans_pods(plan.factors) and found.proof is Proof.ANSWERED else None,
         reference=blame.next_reference(tested, cold) if cold and not convicts else cold,
         **({} if unproven else _proven(found)),
     )

@@ -56,12 +56,13 @@ async def _probe(root: str, folder: SharedDir, app: Any, routes: Routes, *, is_w
     watch.end()
     with warn_on_error("report the probe"):
         verdicts.send_probe(root, folder, result)
-        if is_warm or folder.has(layout.PROBING_WIDELY):
+        # Only the registry has a reference for a server that has no cache of its own key.
+        awaits_registry = _has_peers(folder) and (not is_warm or messages.DECISION.receive(folder)["is_borrowed"])
+        if is_warm or awaits_registry or folder.has(layout.PROBING_WIDELY):
             await asyncio.to_thread(verdicts.await_leave_to_serve, folder)
-        elif _has_peers(folder):
+        if awaits_registry:
             listener = threading.Thread(target=_listen_for_peers, args=(folder,), name="warmstart", daemon=True)
             listener.start()
-            await asyncio.to_thread(verdicts.await_leave_to_serve, folder)
             await asyncio.to_thread(listener.join, machine.wait_seconds())
 
 
