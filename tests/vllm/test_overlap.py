@@ -11,6 +11,7 @@ pytestmark = [pytest.mark.vllm, pytest.mark.thorough]
 STARTS = int(os.environ.get("WARMSTART_REPEATED_STARTS", "3"))
 
 
+@pytest.mark.timeout(1200 + 200 * STARTS)
 @pytest.mark.parametrize("executor", ["uni", "mp"])
 def test_every_start_on_one_core_is_a_hit_with_spares(tmp_path, executor):
     engine = Engine(flags=("--distributed-executor-backend", executor))
