@@ -11,18 +11,19 @@ from warmstart_operator.jobs.prewarming import Prewarm
 from warmstart_operator.jobs.progress import Progress, Stage
 from warmstart_operator.kube.client import Kube, KubeError
 
-# A group that has only some of its nodes for this long makes room for those before it. Else two could block each other.
+# A group that has only some of its nodes for this long makes room for the others, until one is done.
 _GIVE_WAY_SECONDS = 30
 _OUTAGE_SECONDS = 60
 
 
-@dataclass
+@dataclass(eq=False)
 class _Task:
     planned: Planned
     work: Prewarm
     # The time spent on it. Waiting for another server's GPUs does not count.
     seconds: float = 0.0
     has_given_way: bool = False
+    latest: Progress = field(default_factory=lambda: Progress(Stage.WAITING, ""))
     failing_since: float | None = None
     shown: dict[str, str] = field(default_factory=dict)
     result: Progress | None = None
@@ -37,18 +38,34 @@ def run(kube: Kube, release: list[Planned], timeout: int) -> list[Progress]:
             cleaning.callback(_clean, task)
         while active := [task for task in tasks if task.result is None]:
             turn = time.monotonic()
-            working = [task for task in active if task is active[0] or not task.has_given_way]
+            working = [task for task in active if not task.has_given_way]
             for task in working:
-                _advance(kube, task, timeout, turn - began, is_first=task is active[0])
+                _advance(
+                    kube, task, timeout, turn - began, has_rival=any(_goes_before(each, task, tasks) for each in tasks)
+                )
+            if any(task.result for task in working) or all(task.has_given_way for task in active):
+                for task in active:
+                    task.has_given_way = False
             time.sleep(any(task.result is None for task in active))
             for task in working:
-                task.seconds += time.monotonic() - turn
+                is_queued = task.latest.stage is Stage.UNSCHEDULABLE and any(map(_has_room, working))
+                task.seconds += 0 if is_queued else time.monotonic() - turn
     return [task.result for task in tasks if task.result]
 
 
-def _advance(kube: Kube, task: _Task, timeout: int, clock: float, *, is_first: bool) -> None:
-    found = _step(task, clock)
-    if found.is_pending and not is_first and found.partly_scheduled_seconds > _GIVE_WAY_SECONDS:
+def _has_room(task: _Task) -> bool:
+    return not (task.result or task.has_given_way or task.latest.stage is Stage.UNSCHEDULABLE)
+
+
+def _goes_before(other: _Task, task: _Task, tasks: list[_Task]) -> bool:
+    """Of two groups that each have some nodes, the earlier keeps them."""
+    holds_some = other.latest.partly_scheduled_seconds > 0 and not (other.result or other.has_given_way)
+    return other is not task and (tasks.index(other) < tasks.index(task) if holds_some else _has_room(other))
+
+
+def _advance(kube: Kube, task: _Task, timeout: int, clock: float, *, has_rival: bool) -> None:
+    task.latest = found = _step(task, clock)
+    if found.is_pending and has_rival and found.partly_scheduled_seconds > _GIVE_WAY_SECONDS:
         task.has_given_way, found = True, Progress(Stage.WAITING, "There is no room for all its pods, so it goes later")
         _clean(task)
     if found.is_pending and task.seconds > timeout:

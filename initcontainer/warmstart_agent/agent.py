@@ -16,6 +16,7 @@ from warmstart.model.messages import Stage
 from warmstart.model.reports import Report, Served, mark_of
 from warmstart.reasons import Reason
 from warmstart_agent.check import marks, oom_kills, post_start_watch, proofs, start_outcome
+from warmstart_agent.check.activity import ActivityReporter
 from warmstart_agent.check.hangs import HangClock
 from warmstart_agent.check.start_outcome import StartContext
 from warmstart_agent.overlap.launches import Launches
@@ -64,6 +65,7 @@ class Agent:
         self._launches = Launches(workspace, registry, self._stager, self._journal)
         self._builds = BuildCache(workspace, registry)
         self._outbox = Outbox(workspace, registry, self._journal, self._builds, listener)
+        self._activity = ActivityReporter(registry)
         self._hang_clock: HangClock | None = None
         self._exit_code: int | None = None
         self._stopping = False
@@ -213,6 +215,7 @@ class Agent:
         if start_outcome.is_over(plan, seen, context):
             self._judge(start, seen, context)
             return
+        self._activity.note(plan.start, seen)
         mark, stage = self._journal.state.marks.get(plan.configuration), marks.stage_of(seen)
         if plan.staged and mark and mark.stage < stage:
             self._journal.update(lambda state: marks.advanced(state, plan, stage))

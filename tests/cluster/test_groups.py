@@ -109,6 +109,16 @@ def test_two_groups_that_do_not_both_fit_take_turns(space, gpus):
 
 
 @pytest.mark.thorough
+def test_a_group_waits_for_a_later_workload_that_has_taken_one_of_its_gpus(space, gpus):
+    gpus(2)
+    single = toy(model="single", compile_seconds=60, container={"resources": {"limits": {"nvidia.com/gpu": "1"}}})
+    release = yaml.safe_dump_all([leader_worker_set("group", half(gpus=1)), deployment("single", single)])
+    done = space.warmstart("prewarm", "-f", "-", stdin=release)
+    assert "The engine is compiling and warming up" in done.stderr
+    assert (done.stdout.count("is warm"), "LeaderWorkerSet/group: There is no room" in done.stderr) == (2, True)
+
+
+@pytest.mark.thorough
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_prewarm_that_is_interrupted_leaves_nothing(cluster, space, tmp_path, number):
     settings = manifest("v1", "ConfigMap", "settings", data={"TOY_COMPILE_SECONDS": "5"})

@@ -12,13 +12,14 @@ from warmstart_cli.targets import kubeconfig
 from warmstart_cli.targets.options import context_option
 from warmstart_operator.api import names
 from warmstart_operator.jobs.progress import Progress, Stage
+from warmstart_operator.kube import pods
 
 
 @click.command()
 @click.option("-f", "--filename", "file", required=True, help="Manifests in YAML or JSON, or - for standard input.")
 @click.option("-n", "--namespace", help="For workloads that name none.")
 @context_option
-@click.option("--cache", help="First annotate every pod template with this CompileCache.")
+@click.option("--cache", help="First give this CompileCache to each pod template that has a GPU or runs vLLM.")
 @click.option("--dry-run", is_flag=True, help="Print the objects of the first start. It needs no cluster.")
 @click.option("--timeout", default=7200, show_default=True, type=click.IntRange(1), help="Seconds for each workload.")
 @json_option
@@ -33,8 +34,9 @@ def prewarm(
     documents, templates = workloads.read(file)
     if not templates:
         raise WarmstartError(f"{file} {workloads.NO_TEMPLATE}")
-    for template in templates if cache else ():
-        template.annotate(str(cache))
+    for template in templates:
+        if cache and pods.may_be_an_engine(template.body):
+            template.annotate(cache)
     release = releases.plan(documents, templates, namespace or "default")
     if not release:
         raise WarmstartError(f"no pod template in {file} has the annotation {names.CACHE}; add it, or pass --cache")
@@ -65,6 +67,8 @@ def _introduce(release: list[Planned]) -> None:
     for each in release:
         if each.refusal:
             note(_refusal(each))
+        if each.server and not all(names.CACHE in pods.annotations(pod) for pod in each.server.pods):
+            note(f"some pods of {each.workload} lack the annotation {names.CACHE}, and will compile. Add it to them.")
         if each.needs:
             note(f"{each.workload} uses {', '.join(each.needs)} from the cluster. Apply what is new or changed first.")
 

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from warmstart.errors import RefusedError
+import msgspec
+from msgspec import Struct
+
+from warmstart.errors import RefusedError, WarmstartError
 from warmstart_cli.manifests.workloads import Template
 from warmstart_operator.jobs import copies, prewarming, servers
 from warmstart_operator.jobs.copies import Copy, Round
@@ -12,6 +15,34 @@ from warmstart_operator.kube.client import Json, dig
 
 # A pre-warm uses these as the cluster has them.
 _NOT_COPIED = ("Secret", "ServiceAccount", "PersistentVolumeClaim", "ResourceClaimTemplate")
+
+
+class _Metadata(Struct):
+    name: str = ""
+    labels: Json | None = None
+    annotations: Json | None = None
+
+
+class _Selector(Struct, rename="camel"):
+    match_labels: Json | None = None
+    match_expressions: list[Json] | None = None
+
+
+class _Term(Struct, rename="camel"):
+    label_selector: _Selector | None = None
+    pod_affinity_term: "_Term | None" = None
+
+
+class _Affinity(Struct, rename="camel"):
+    pod_affinity: dict[str, list[_Term] | None] | None = None
+    pod_anti_affinity: dict[str, list[_Term] | None] | None = None
+
+
+class _Placement(Struct, rename="camel"):
+    """The fields that a copy reads and injection does not. No API server has validated a local file."""
+
+    affinity: _Affinity | None = None
+    topology_spread_constraints: list[_Term] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +63,8 @@ class Planned:
 
 def plan(documents: list[Json], templates: list[Template], namespace: str) -> list[Planned]:
     """Returns one server for each annotated workload. `namespace` is for objects that name none."""
+    for template in templates:
+        _check_shape(template)
     objects = [each for document in documents for each in _flattened(document)]
     found: dict[tuple[str, str], Planned] = {}
     for template in (each for each in templates if each.is_annotated):
@@ -39,6 +72,14 @@ def plan(documents: list[Json], templates: list[Template], namespace: str) -> li
         beside = [each for each in objects if (dig(each, "metadata", "namespace") or namespace) == where]
         found[where, template.workload] = _planned(template, where, beside)
     return list(found.values())
+
+
+def _check_shape(template: Template) -> None:
+    try:
+        msgspec.convert(template.owner.get("metadata") or {}, _Metadata)
+        msgspec.convert(template.body["spec"], _Placement)
+    except msgspec.ValidationError as error:
+        raise WarmstartError(f"{template.workload} is malformed: {error}; correct that field") from error
 
 
 def _planned(template: Template, namespace: str, beside: list[Json]) -> Planned:

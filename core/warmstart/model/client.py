@@ -5,6 +5,7 @@ from typing import Protocol
 from warmstart.archive.manifest import Blobs
 from warmstart.model.messages import (
     AcquireRequest,
+    Activity,
     Commit,
     Damage,
     Grant,
@@ -37,6 +38,8 @@ class RegistryClient(Protocol):
     def acquire(self, request: AcquireRequest) -> Grant: ...
 
     def borrow(self, request: AcquireRequest) -> Loans: ...
+
+    def activity(self, activity: Activity) -> None: ...
 
     def report(self, report: Report) -> Receipt: ...
 

@@ -6,7 +6,7 @@ Text in a message may be stored, so it holds only what warmstart itself words: n
 value. The fields with a second name have it so that the free text of the previous release's agents is not read.
 """
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -295,6 +295,25 @@ class Commit(Struct, frozen=True):
     key: Digest
     generation: Id
     build: PublisherInfo
+
+
+class Doing(StrEnum):
+    """The phases between an engine's request for a cache and its report."""
+
+    WEIGHTS = "loading weights"
+    COMPILING = "compiling and warming up"
+    LOADING = "warming up on a cache"
+    PROBE = "answering the probe"
+
+
+class Activity(Struct, frozen=True):
+    """What a start is doing, and for how long it has."""
+
+    start: Id
+    doing: Doing
+    seconds: Seconds = 0.0
+    # When that began, by the gateway's clock.
+    since: float = 0.0
 
 
 class PublishReport(Struct, frozen=True):

@@ -12,7 +12,7 @@ from warmstart.model.answers import Reference
 from warmstart.model.messages import Caller, Damage, Mark
 from warmstart.model.records import Record
 from warmstart.model.reports import Miss, Receipt, Report, Served, StartSummary, Trial
-from warmstart.reasons import Proof
+from warmstart.reasons import Proof, Reason
 from warmstart.registry import damage, recalls
 from warmstart.registry.paths import Scope
 from warmstart.registry.read_scopes import ReadScopes
@@ -75,16 +75,18 @@ class Recorder:
         for mark in verdict.struck:
             if verdict.is_settled or mark.key in self._keys:  # A start with another key shows nothing about it.
                 self._strike(mark)
-        # A server's Candidates are blamed first, but they must not shield a cache that has failed without them.
-        for mark in filter(self._has_strike, verdict.cleared if verdict.is_settled and verdict.struck else ()):
-            self._strike(replace(mark, reason=verdict.struck[0].reason, stage=verdict.struck[0].stage))
+        # A server's Candidates are blamed first, but they must not shield a cache that has answered wrongly before.
+        is_wrong = verdict.is_settled and any(each.reason is Reason.WRONG_ANSWER for each in verdict.struck)
+        for mark in filter(self._has_answered_wrongly, verdict.cleared if is_wrong else ()):
+            self._strike(replace(mark, reason=Reason.WRONG_ANSWER))
         for mark in (*verdict.validated, *verdict.struck, *verdict.cleared):
             self._change(mark.key, partial(lifecycle.end_trial, start=mark.start))
 
-    def _has_strike(self, mark: Mark) -> bool:
-        record = self._registry.records.read(self._scope.record(mark.key))
-        starts = self._registry.usage.read(self._scope.usage(mark.key)).starts
-        return bool(blame.strikes_that_count(record, mark.generation, starts, self._now))
+    def _has_answered_wrongly(self, mark: Mark) -> bool:
+        evidence = self._registry.records.read(self._scope.record(mark.key)).evidence
+        return any(
+            each.generation == mark.generation and each.detail.startswith(Reason.WRONG_ANSWER) for each in evidence
+        )
 
     def _strike(self, mark: Mark) -> None:
         registry, pod, now = self._registry, self._caller.pod, self._now

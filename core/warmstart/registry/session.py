@@ -10,6 +10,7 @@ from warmstart.errors import UNUSABLE_DOCUMENT, DamageError, RefusedError, Warms
 from warmstart.model import keys
 from warmstart.model.messages import (
     AcquireRequest,
+    Activity,
     Caller,
     Commit,
     Damage,
@@ -216,6 +217,9 @@ class Session:
             raise RefusedError("the upload took longer than its lease; raise `limits.leaseSeconds` if this recurs")
         if commit.build.lenders:  # One may have been withdrawn while this pod compiled.
             recalls.recall(self._registry, self._scope)
+
+    def activity(self, activity: Activity) -> None:
+        """Stores nothing. The gateway turns it into an annotation."""
 
     def published(self, report: PublishReport) -> None:
         """Stores nothing, since a successful publish is already in the record. The gateway turns it into an event."""

@@ -98,8 +98,11 @@ def after_report(
 
 
 def with_references(known: Group, references: Sequence[Reference], now: float) -> Group:
-    """Keeps a server's answers by their weights. The day changes the document, so that retention keeps one in use."""
-    others = [each for each in known.references if all(each.weights != new.weights for new in references)]
+    """Keeps a server's answers beside any that differ, as those on other hardware may.
+
+    The day changes the document, so that retention keeps one that is in use.
+    """
+    others = [each for each in known.references if not any(_agree(each, new) for new in references)]
     return Group(references=[*others, *references][-MAX_REFERENCES:], day=int(now // DAY))
 
 
@@ -158,13 +161,16 @@ def _mark_of_cold_leader(group: Group, report: Report, references: Sequence[Refe
     mark, own = replace(warm[0], start=report.start, reason=Reason.WRONG_ANSWER), report.answers
     if report.bad_answer:
         return mark
-    expected = next((each for each in references if own and each.weights == own.weights), None)
-    if own and expected:
-        is_wrong = answers.differ(expected, own) or (expected.answers and not own.answers)
-        return replace(mark, answered=own if own.answers else None, expected=expected) if is_wrong else None
+    if own and (known := [each for each in references if each.weights == own.weights]):
+        is_right = any(_agree(each, own) for each in known)
+        return None if is_right else replace(mark, answered=own if own.answers else None, expected=known[-1])
     peers = [each for each in group.members.values() if each.start != report.start and not each.has_borrowed]
     is_new = any(each.cache and each.cache.on_trial for each in peers)
     return replace(mark, reason=Reason.UNCHECKED, answered=own) if is_new and own and own.answers else None
+
+
+def _agree(known: Reference, new: Reference) -> bool:
+    return known.weights == new.weights and not answers.differ(known, new) and bool(new.answers or not known.answers)
 
 
 def _after_failure(group: Group, caller: Caller, report: Report) -> tuple[Group, Verdict]:

@@ -14,6 +14,7 @@ from warmstart.errors import TYPED_REFUSALS, GatewayError, RefusedError, StoreEr
 from warmstart.model.messages import (
     FOR_BUILDS,
     AcquireRequest,
+    Activity,
     Commit,
     Damage,
     Grant,
@@ -106,6 +107,9 @@ class GatewayClient:
 
     def commit(self, commit: Commit) -> None:
         self.call("commit", commit, object)
+
+    def activity(self, activity: Activity) -> None:
+        self.call("activity", activity, object)
 
     def published(self, report: PublishReport) -> None:
         self.call("published", report, object)

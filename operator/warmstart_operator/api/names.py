@@ -18,8 +18,12 @@ SKIPPED = "warmstart.dev/skipped"
 START = "warmstart.dev/start"
 # Whether that start published its cache, as JSON.
 PUBLISHED = "warmstart.dev/published"
+# What a start that has yet to report was last seen doing, as JSON.
+ACTIVITY = "warmstart.dev/activity"
 # When the pod's agent first reached the gateway, in Unix time.
 CONNECTED = "warmstart.dev/connected"
+# A copy of a pod must not have these.
+REPORTED = (START, PUBLISHED, ACTIVITY, CONNECTED)
 
 # A label on warmstart's own Jobs and their pods, and an annotation with the workload whose pod they copy.
 JOB = "warmstart.dev/job"
@@ -30,6 +34,8 @@ CANDIDATE = "warmstart.dev/candidate"
 COPY = "warmstart.dev/copy"
 MEMBER = "warmstart.dev/member"
 SIZE = "warmstart.dev/size"
+# Followed by a number, an annotation that stands in for a label in a downwardAPI volume.
+FIELD = "warmstart.dev/field"
 
 # A label on a CompileCacheEntry: its key's first characters, by which a command finds it among thousands.
 KEY_START = "warmstart.dev/key-start"

@@ -12,6 +12,7 @@ from warmstart.errors import RefusedError, StoreError, WarmstartError
 from warmstart.model.messages import (
     FOR_BUILDS,
     AcquireRequest,
+    Activity,
     Commit,
     Damage,
     InputsRequest,
@@ -62,6 +63,7 @@ class Api:
             "launched": (LaunchResult, self._launched),
             "inputs": (InputsRequest, lambda who, ask: self._use(who, lambda session: session.inputs(ask))),
             "borrow": (AcquireRequest, lambda who, ask: self._use(who, lambda session: session.borrow(ask))),
+            "activity": (Activity, self._activity),
             "report": (Report, self._report),
             "published": (PublishReport, self._published),
         }
@@ -144,12 +146,15 @@ class Api:
         if start_status.emit_start(self._kube, who.pod, status):
             self._metrics.start(who.caller, report)
 
+    def _activity(self, who: AuthenticatedPod, activity: Activity) -> None:
+        self._annotate(who, names.ACTIVITY, replace(activity, since=round(time.time() - activity.seconds), seconds=0))
+
     def _published(self, who: AuthenticatedPod, report: PublishReport) -> None:
         self._annotate(who, names.PUBLISHED, report)
         if start_status.emit_publication(self._kube, who.pod, report):
             self._metrics.publish(who.caller, report)
 
-    def _annotate(self, who: AuthenticatedPod, name: str, value: StartSummary | PublishReport) -> None:
+    def _annotate(self, who: AuthenticatedPod, name: str, value: msgspec.Struct) -> None:
         try:
             start_status.annotate(self._kube, who.pod, name, value)
         except KubeError as error:

@@ -175,7 +175,7 @@ def _rewire(spec: Json, at: int, gateway: GatewayAddress) -> list[Json]:
 
 def _mark(pod: Json, refusal: RefusedError | None = None) -> list[Json]:
     """Labels the pod as injected or not, and drops the annotations that it may have copied from another pod."""
-    stale = (names.SKIPPED, names.SKIP_REASON, names.START, names.PUBLISHED, names.CONNECTED)
+    stale = (names.SKIPPED, names.SKIP_REASON, *names.REPORTED)
     annotations = {name: value for name, value in pods.annotations(pod).items() if name not in stale}
     listed = [name for name in str(annotations.get(_SAFE_TO_EVICT) or "").split(",") if name]
     if not refusal and names.VOLUME not in listed:

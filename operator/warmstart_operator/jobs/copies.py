@@ -22,7 +22,7 @@ _DROPPED = (
 _DROPPED_ANNOTATIONS = (
     *("cni.projectcalico.org/", "k8s.v1.cni.cncf.io/network-status", "k8s.ovn.org/", "prometheus.io/"),
     *("kueue.x-k8s.io/", "pod-group-name", "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"),
-    *(pods.LWS, names.START, names.PUBLISHED, names.CONNECTED),
+    *(pods.LWS, *names.REPORTED),
 )
 # Queues and cloud identities need these.
 _KEPT_LABELS = (*QUEUE_LABELS, "azure.workload.identity/use", "aadpodidbinding")
@@ -63,6 +63,7 @@ def of(server: Server, turn: Round, seconds: int) -> Copy:
     made, config_maps = copy.deepcopy((server.pods, server.config_maps))
     for pod in made:
         pod["spec"] = {name: value for name, value in pod["spec"].items() if name not in _DROPPED}
+        pod["metadata"]["annotations"] = pods.annotations(pod)
     if server.service:
         made, config_maps = peers.renamed([made, config_maps], server.name, server.service, own)
     for pod in made:
@@ -70,8 +71,7 @@ def of(server: Server, turn: Round, seconds: int) -> Copy:
             placement.carry_over(pod["spec"], server.pods, own)
             peers.join(pod, server.name, own, turn.namespace)
         peers.resolve_fields(pod)
-        if server.service:
-            peers.check(pod, config_maps, own)
+        peers.check(pod, config_maps, own)
     others = [_service(own)] * bool(server.service) + _own_config_maps(made, config_maps, own)
     jobs = [_job(server, pod, index, turn, own) for index, pod in enumerate(made)]
     for each in (*jobs, *others):

@@ -42,15 +42,15 @@ def carry_over(spec: Json, peers: Sequence[Json], own: str) -> None:
     if spec.get("hostNetwork"):  # On a serving leader's node, the copy's leader would have that one's address.
         others: list[Json] = [{"key": names.INJECTED, "operator": "Exists"}]
         others += [{"key": names.COPY, "operator": "NotIn", "values": [own]}]
-        _require(spec, "podAntiAffinity", "kubernetes.io/hostname", others)
+        _require(spec, "podAntiAffinity", "kubernetes.io/hostname", others, namespaceSelector={})
 
 
 def member(pod: Json) -> str:
     return pods.member(pod) or "0"
 
 
-def _require(spec: Json, kind: str, topology: str, expressions: list[Json]) -> None:
-    term = {"topologyKey": topology, "labelSelector": {"matchExpressions": expressions}}
+def _require(spec: Json, kind: str, topology: str, expressions: list[Json], **more: Json) -> None:
+    term = {"topologyKey": topology, "labelSelector": {"matchExpressions": expressions}, **more}
     rules = dig(spec, "affinity", kind) or {}
     spec["affinity"] = {
         **(spec.get("affinity") or {}),

@@ -78,18 +78,23 @@ def of_round(jobs: list[Json], candidates: list[Json], now: float) -> Progress:
         return _job_failed(failures[0]) if failures and members[0].is_pending else members[0]
     held = [unix_time(at) for pod in newest if (at := _scheduled_at(pod))]
     partly = max(now - min(held), 0.0) if 0 < len(held) < size else 0.0
-    # A pod may have no engine of its own, as Ray's head has none without a GPU.
-    engines = [
-        each
-        for job, each in zip(jobs, members, strict=True)
-        if names.CACHE in pods.annotations(job["spec"]["template"]) and each.reason is not Reason.HOOK_NEVER_RAN
-    ]
-    found = _after_failure(engines or list(members), failures, now) or _slowest(engines or list(members))
+    awaited = [each for job, each in zip(jobs, members, strict=True) if not _has_no_engine(job, each, job is jobs[0])]
+    others = [each for each in members if each.reason is Reason.EARLY_EXIT]
+    found = _after_failure([*awaited, *others] or list(members), failures, now) or _slowest(awaited or list(members))
     if partly > _PARTLY_SCHEDULED_SECONDS and found.is_pending and not failures:
         found = Progress(Stage.FAILED, f"Only {len(held)} of {size} pods got a node, so they give way. {found.message}")
     elif len(jobs) < size and found.stage in (Stage.BUILT, Stage.PROVEN):
         found = Progress(Stage.WAITING, "Waiting for the other Jobs")
     return replace(found, members=members, partly_scheduled_seconds=partly)
+
+
+def _has_no_engine(job: Json, found: Progress, is_leader: bool) -> bool:
+    """Whether its pod is not annotated, or is a leader that runs no worker, as Ray's head with no GPU."""
+    template = job["spec"]["template"]
+    is_idle = (
+        is_leader and found.reason is Reason.HOOK_NEVER_RAN and not pods.has_accelerator(pods.any_engine(template))
+    )
+    return is_idle or names.CACHE not in pods.annotations(template)
 
 
 def _after_failure(members: list[Progress], failures: list[Json], now: float) -> Progress | None:
@@ -130,9 +135,29 @@ def _scheduled_at(pod: Json) -> str:
 def _of_pod(pod: Json, expected: Expected | None) -> Progress:
     start, container = start_status.read(pod, names.START, StartSummary), pods.engine(pod).get("name", "")
     name = pod["metadata"]["name"]
+    if start is None and (ended := _first_to_fail(pod)):
+        at, container, code = ended
+        message = f"The container {container} ended with code {code} before the engine reported a start."
+        return Progress(Stage.FAILED, message, "", name, container, Reason.EARLY_EXIT, unix_time(at))
     if start is None:
         return Progress(*_before_start(pod, pods.container_status(pod, container)), pod=name, container=container)
     return Progress(*_of_start(pod, start, expected), start.key, name, container, start.reason, start.at)
+
+
+def _first_to_fail(pod: Json) -> tuple[str, str, int] | None:
+    """Returns the time, the container and the exit code by which a pod has failed. A preempted pod has none."""
+    if dig(pod, "status", "phase") != "Failed" or pods.is_leaving(pod):
+        return None
+    statuses = [
+        each for kind in ("initContainerStatuses", "containerStatuses") for each in pod["status"].get(kind) or []
+    ]
+    ends = [(dig(each, "state", "terminated") or {}, each["name"]) for each in statuses if each["name"] != names.AGENT]
+    failed = [
+        (end["finishedAt"], name, end["exitCode"])
+        for end, name in ends
+        if end.get("exitCode") and end.get("finishedAt")
+    ]
+    return min(failed, default=None)
 
 
 def _before_start(pod: Json, engine: Json) -> tuple[Stage, str]:
@@ -141,8 +166,8 @@ def _before_start(pod: Json, engine: Json) -> tuple[Stage, str]:
     scheduled = pods.condition(pod, "PodScheduled")
     if scheduled.get("reason") == "Unschedulable":
         return Stage.UNSCHEDULABLE, f"No GPU is free, or no node fits: {scheduled.get('message')}"
-    if dig(engine, "state", "running"):
-        return Stage.WAITING, "The engine is starting"
+    if phase := start_status.phase_of(pod):
+        return Stage.WAITING, f"The engine is {phase[0]}"
     waiting = [
         dig(each, "state", "waiting") or {} for each in (*(dig(pod, "status", "initContainerStatuses") or []), engine)
     ]

@@ -50,7 +50,7 @@ def of_manifest(owner: Json, template: Json, config_maps: Mapping[str, Json] | N
     if kind == "StatefulSet":
         headless = str(dig(owner, "spec", "serviceName") or "")
         service = headless * peers.are_named([made, own], name, headless)
-        made = _replicas_of(owner, template, _size(owner["spec"], "replicas") if service else 1)
+        made = _replicas_of(owner, template, _size(owner["spec"], "replicas", None) if service else 1)
     for pod in made:
         pod["metadata"]["labels"] |= {name: value for name, value in pods.labels(owner).items() if name in QUEUE_LABELS}
     return _checked(Server(f"{kind}/{name}", made, service, own))
@@ -60,6 +60,8 @@ def of_pods(members: Sequence[Json], statefulsets: Mapping[str, Json], *, spans_
     """Returns the server that running pods are. `statefulsets` has their owners by name."""
     first, made = members[0], copy.deepcopy(list(members))
     workload, service = pods.workload(first), ""
+    for pod in made:  # LeaderWorkerSet pins such a group's workers to their leader's domain, which is full.
+        (pod["spec"].get("nodeSelector") or {}).pop(pods.annotations(pod).get(LWS + "exclusive-topology"), None)
     for pod in (pod for pod in made if _POD_NAME in pods.labels(pod)):
         if (owner := statefulsets.get(pods.controller(pod).get("name", ""))) is None:
             raise RefusedError("its StatefulSet is gone")
@@ -84,7 +86,7 @@ def _checked(server: Server) -> Server:
 
 
 def _group_of(owner: Json) -> list[Json]:
-    name, group = owner["metadata"]["name"], dig(owner, "spec", "leaderWorkerTemplate")
+    name, group = str(dig(owner, "metadata", "name")), dig(owner, "spec", "leaderWorkerTemplate")
     if not dig(group, "workerTemplate", "spec", "containers"):
         raise RefusedError("it has no spec.leaderWorkerTemplate.workerTemplate; add one")
     size, made = _size(group, "size"), []
@@ -92,11 +94,9 @@ def _group_of(owner: Json) -> list[Json]:
         has_own = not index and dig(group, "leaderTemplate", "spec", "containers")
         labels = {"name": name, "group-index": "0", "worker-index": str(index), "group-key": "copy"}
         labels |= _subgroup_labels(group, index, size)
-        pod = _pod(
-            group["leaderTemplate" if has_own else "workerTemplate"],
-            f"{name}-0-{index}" if index else f"{name}-0",
-            {LWS + label: value for label, value in labels.items()},
-        )
+        pod_name = f"{name}-0-{index}" if index else f"{name}-0"
+        given = {_POD_NAME: pod_name, pods.POD_INDEX: str(index), **{LWS + each: labels[each] for each in labels}}
+        pod = _pod(group["leaderTemplate" if has_own else "workerTemplate"], pod_name, given)
         pod["metadata"]["annotations"] |= {LWS + "size": str(size), LWS + "leader-name": f"{name}-0"}
         for annotation, label in (("exclusive-topology", "group-key"), ("subgroup-exclusive-topology", "subgroup-key")):
             if (topology := pods.annotations(owner).get(LWS + annotation)) and label in labels:
@@ -125,8 +125,8 @@ def _replicas_of(owner: Json, template: Json, count: int) -> list[Json]:
     return made
 
 
-def _size(spec: Json, name: str) -> int:
-    size = 1 if spec.get(name) is None else spec[name]
+def _size(spec: Json, name: str, default: int | None = 1) -> int:
+    size = default if spec.get(name) is None else spec[name]
     if not isinstance(size, int) or not 0 < size <= _MOST_PODS:
         raise RefusedError(f"its `{name}` is {str(size)[:20]!r}; give a number of pods from 1 to {_MOST_PODS}")
     return size

@@ -58,12 +58,17 @@ def choose_engine(pod: Json) -> Json:
             if container.get("name") == named:
                 return container
         raise RefusedError(f"{str(named)[:63]!r} is not one of the containers {listed}", Reason.NO_CONTAINER)
-    remaining = [*containers, *(each for each in sidecars if _has_accelerator(each) or _runs_vllm(each))]
-    for test in (_has_accelerator, _runs_vllm, _is_called_vllm, containers.__contains__):
+    remaining = [*containers, *(each for each in sidecars if has_accelerator(each) or _runs_vllm(each))]
+    for test in (has_accelerator, _runs_vllm, _is_called_vllm, containers.__contains__):
         remaining = list(filter(test, remaining)) or remaining
     if len(remaining) != 1:
         raise RefusedError(f"it may be any of {listed}", Reason.NO_CONTAINER)
     return remaining[0]
+
+
+def may_be_an_engine(pod: Json) -> bool:
+    tests = (has_accelerator, _runs_vllm, lambda container: "vllm" in str(container.get("image")))
+    return any(test(each) for each in (*pod["spec"]["containers"], *_sidecars(pod)) for test in tests)
 
 
 def other_accelerator(container: Json) -> str:
@@ -172,7 +177,7 @@ def _resources(container: Json) -> list[str]:
     return [name for name, amount in amounts.items() if str(amount) != "0"]
 
 
-def _has_accelerator(container: Json) -> bool:
+def has_accelerator(container: Json) -> bool:
     claims = dig(container, "resources", "claims")
     return bool(claims or other_accelerator(container)) or any(map(_GPU.match, _resources(container)))
 

@@ -5,12 +5,12 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from warmstart.model.messages import PublishReport
+from warmstart.model.messages import Activity, PublishReport
 from warmstart.model.reports import StartSummary
-from warmstart.reasons import Publication, Reason
+from warmstart.reasons import Outcome, Publication, Reason
 from warmstart_operator.api import names
 from warmstart_operator.kube import events, pods
-from warmstart_operator.kube.client import Json, Kube, dig
+from warmstart_operator.kube.client import Json, Kube, dig, unix_time
 from warmstart_operator.kube.events import EventTarget
 
 T = TypeVar("T")
@@ -41,6 +41,16 @@ def key_of(pod: Json) -> str:
     """Returns the key of the pod's latest start, or an empty string."""
     reported = read(pod, names.START, StartSummary) or read(pod, names.PUBLISHED, PublishReport)
     return reported.key[:64] if reported else ""
+
+
+def phase_of(pod: Json) -> tuple[str, float] | None:
+    """Returns what a running engine that has yet to report its start is doing, and since when."""
+    began = dig(pods.container_status(pod, pods.engine(pod).get("name")), "state", "running", "startedAt")
+    start, activity = read(pod, names.START, StartSummary), read(pod, names.ACTIVITY, Activity)
+    if not began or (start and start.at >= unix_time(began) and start.outcome is not Outcome.FAILED):
+        return None
+    is_current = activity and activity.since >= unix_time(began) and not (start and start.start == activity.start)
+    return (activity.doing, activity.since) if activity and is_current else ("importing", unix_time(began))
 
 
 def skip_of(pod: Json) -> Skip | None:

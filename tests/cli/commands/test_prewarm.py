@@ -50,3 +50,21 @@ def test_a_dry_run_prints_the_objects_for_a_whole_release(warmstart):
 def test_each_example_gets_a_plan(warmstart, example, jobs):
     done = warmstart("prewarm", "-f", ROOT / f"deploy/examples/{example}.yaml", "--dry-run", "--json")
     assert [each["kind"] for each in json.loads(done.stdout)["items"]].count("Job") == jobs
+
+
+def test_cache_reaches_no_workload_but_an_engine(warmstart):
+    def plain(name, image):
+        return deployment(
+            name, {"metadata": {"labels": {}}, "spec": {"containers": [{"name": "main", "image": image}]}}
+        )
+
+    release = as_yaml(plain("llm", "vllm/vllm-openai"), {**plain("migration", "postgres"), "kind": "Job"})
+    assert warmstart("prewarm", "-f", "-", "--cache=a", "--dry-run", stdin=release).stdout.count("kind: Job") == 1
+
+
+@pytest.mark.parametrize(
+    "spec", [{"topologySpreadConstraints": {"maxSkew": 1}}, {"affinity": {"podAffinity": {"a": [None]}}}]
+)
+def test_a_malformed_field_is_named(warmstart, spec):
+    release = as_yaml(leader_worker_set("llm", toy(spec=spec)))
+    assert next(iter(spec)) in warmstart("prewarm", "-f", "-", "--dry-run", stdin=release, code=3).stderr

@@ -314,6 +314,23 @@ def test_a_leader_s_new_candidate_does_not_shield_a_peer_s_wrong_cache(world):
     assert states(world)[1] is State.QUARANTINED
 
 
+def test_a_peer_s_candidate_that_crashes_costs_no_validated_cache_its_second_strike(world):
+    publish_answers(world, "LeaderWorkerSet"), finish(server(world, "LeaderWorkerSet"))
+    server(world, "LeaderWorkerSet")[0].end(), finish(server(world, "LeaderWorkerSet"))
+    world.pod(factors=SPANNING[1]).publish(parent=world.record(keys.key_of(SPANNING[1])).validated.id)
+    server(world, "LeaderWorkerSet")[1].end(), finish(server(world, "LeaderWorkerSet"))
+    assert (blamed(world), states(world)[0]) == ([1, 2], State.VALIDATED)
+
+
+def test_a_server_on_other_hardware_that_answers_otherwise_ends_no_cold_leader(world):
+    publish_answers(world, "LeaderWorkerSet"), finish(server(world, "LeaderWorkerSet"))
+    other = world.pod(factors={**SPANNING[0], "hardware.accelerator": "B200"}, workload="other", group="0", member="0")
+    other.ask(), other.answer(-5.0)
+    world.store.delete(TEAM.record(keys.key_of(SPANNING[0])))
+    finish(pods := server(world, "LeaderWorkerSet"))
+    assert (warm(pods), pods[0].receipt.end_engine) == ([False, True], False)
+
+
 def test_with_no_answers_to_compare_a_peer_s_candidate_serves_no_client_and_gets_no_strike(world):
     world.candidate(factors=SPANNING[1])
     for is_ended in (True, False, False):

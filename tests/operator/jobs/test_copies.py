@@ -86,7 +86,14 @@ FROM_A_CONFIG_MAP = {"name": "HEAD", "valueFrom": {"configMapKeyRef": {"name": "
     ("owner", "why"),
     [
         (deployment("a", serving("vllm serve --headless")), "would join its peers; name the leader"),
-        (deployment("a", serving("ray start --block --address=head:6379")), "would join its peers"),
+        (deployment("a", serving("ray start --block --address=head:6379")), "head:6379, may be a serving"),
+        (deployment("a", serving(env=[{"name": "RAY_ADDRESS", "value": "head:6379"}])), "may be a serving"),
+        (leader_worker_set("a", serving("ray start \\\n  --address=head:6379")), "may be a serving"),
+        (leader_worker_set("a", serving("HEAD=head; serve --master-addr $HEAD")), "may be a serving"),
+        (leader_worker_set("a", serving("serve --master-addr ${HEAD:-head}")), "may be a serving"),
+        (leader_worker_set("a", serving("serve -dpa head.$(NS)", [field("NS", "metadata.namespace")])), "may be a"),
+        (leader_worker_set("a", serving("H=localhost; H=head; serve --master-addr $H")), "may be a serving"),
+        (leader_worker_set("a", serving("serve --master-addr $FROM_THE_IMAGE")), "may be a serving"),
         (deployment("a", serving(labels={"ray.io/cluster": "x"})), "its peers or its router"),
         (deployment("a", serving(labels={"nvidia.com/dynamo-component": "x"})), "its peers or its router"),
         (statefulset("a", serving("vllm serve --nnodes=2 --master-addr=$(HEAD)"), 2), "name the leader"),
@@ -102,6 +109,34 @@ FROM_A_CONFIG_MAP = {"name": "HEAD", "valueFrom": {"configMapKeyRef": {"name": "
 def test_a_copy_that_could_reach_serving_pods_is_refused_with_the_remedy(owner, why):
     with pytest.raises(RefusedError, match=why):
         copy_of(owner)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        'IP=$(getent hosts $LWS_LEADER_ADDRESS | cut -f1); serve --master-addr "$IP"',
+        "# --master-addr is set below\nserve --master-addr ${LWS_LEADER_ADDRESS:-localhost}",
+        "serve --data-parallel-address $(hostname -i)",
+        "serve --data-parallel-address $(POD_IP)",
+    ],
+)
+def test_an_address_that_comes_from_the_copy_is_accepted(command):
+    assert len(copy_of(leader_worker_set("a", serving(command, [field("POD_IP", "status.podIP")]))).jobs) == 2
+
+
+@pytest.mark.parametrize("data", [{"RAY_ADDRESS": "head:6379"}, {"config.yaml": "port: 1\nmaster-addr: head\n"}])
+def test_an_address_in_a_config_map_of_the_release_is_checked(data):
+    template = serving(volumes=[{"name": "settings", "configMap": {"name": "settings"}}])
+    with pytest.raises(RefusedError, match="may be a serving"):
+        copy_of(leader_worker_set("a", template), {"settings": {"data": data}})
+
+
+def test_a_volume_keeps_the_labels_that_it_shows():
+    item = {"path": "rank", "fieldRef": {"fieldPath": f"metadata.labels['{LWS}worker-index']"}}
+    made = copy_of(leader_worker_set("a", serving(volumes=[{"name": "info", "downwardAPI": {"items": [item]}}])))
+    template = made.jobs[1]["spec"]["template"]
+    name = template["spec"]["volumes"][0]["downwardAPI"]["items"][0]["fieldRef"]["fieldPath"].split("'")[1]
+    assert template["metadata"]["annotations"][name] == "1"
 
 
 def test_a_config_map_of_the_release_is_copied_with_the_copy_s_addresses():

@@ -21,7 +21,7 @@ def of(*its_pods, expected=None, ended=None, is_annotated=True):
     for number, each in enumerate(its_pods):
         annotations = {"warmstart.dev/cache": "default"} if is_annotated or number else {}
         job = {"metadata": {"uid": str(number), "annotations": notes}, "status": {"conditions": [failed] * bool(ended)}}
-        jobs.append({**job, "spec": {"template": {"metadata": {"annotations": annotations}}}})
+        jobs.append({**job, "spec": {"template": {"metadata": {"annotations": annotations}, "spec": each["spec"]}}})
         each["metadata"]["labels"]["batch.kubernetes.io/controller-uid"] = str(number)
     return progress.of_round(jobs, its_pods, NOW)
 
@@ -53,6 +53,7 @@ def member(text="", *, ago=60, scheduled=60):
         ([member(scheduled=0), member(scheduled=0)], {}, Stage.UNSCHEDULABLE),
         ([member(), member("hit validated")], {"is_annotated": False}, Stage.PROVEN),
         ([member("skipped hook-never-ran"), member("hit validated")], {}, Stage.PROVEN),
+        ([member("hit validated"), member("skipped hook-never-ran")], {}, Stage.FAILED),
         ([member("skipped hook-never-ran"), member("skipped hook-never-ran")], {}, Stage.FAILED),
     ],
 )
@@ -105,3 +106,13 @@ def test_the_kubelets_message_about_a_container_is_not_passed_on():
     body |= {"spec": {"containers": [{"name": "engine", "volumeMounts": [{"name": "warmstart"}]}]}, "status": status}
     message = of(body).message
     assert message == "The pod is starting: RunContainerError; `kubectl describe pod p` says why"
+
+
+def test_a_group_whose_init_container_fails_is_not_started_again_and_the_container_is_named():
+    ended = {"name": "download", "state": {"terminated": {"exitCode": 1, "finishedAt": timestamp(NOW - 60)}}}
+    found = of(member(), {**pod(), "status": {"phase": "Failed", "initContainerStatuses": [ended]}}, ended=60)
+    assert (found.stage, found.container, "download ended with code 1" in found.message) == (
+        Stage.FAILED,
+        "download",
+        True,
+    )
