@@ -21,13 +21,13 @@ demo-cluster:
 # A part that cannot be installed is no error here. The tests that need it are left out, and the summary says so.
 test:
 	$(SETUP) python
-	-$(SETUP) tracers tools python-3.14
+	-$(SETUP) tracers tools oci python-3.14
 	-$(SETUP) base & $(SETUP) vllm-$(NEWEST); wait
 	$(PYTEST) -m "not (thorough or gpu or releases or models)" $(ARGS)
 
 test-all:
 	$(SETUP) python
-	-$(SETUP) tracers tools python-3.14
+	-$(SETUP) tracers tools oci python-3.14
 	-$(SETUP) vllm-$(NEWEST) & $(SETUP) vllm base; wait
 	$(PYTEST) -m "not (gpu or releases or models)" $(ARGS)
 

@@ -12,11 +12,15 @@ from codegen.text import CHART, ROOT, as_json, as_yaml
 def files() -> Iterator[tuple[Path, str]]:
     yield CHART / "crds/compilecaches.yaml", as_yaml(crds.compile_cache())
     yield CHART / "crds/compilecacheentries.yaml", as_yaml(crds.compile_cache_entry())
+    yield CHART / "crds/compilecacherequests.yaml", as_yaml(crds.compile_cache_request())
     yield CHART / "values.yaml", chart.values_yaml()
     yield CHART / "values.schema.json", as_json(chart.values_schema())
     yield CHART / "files/alerts.yaml", as_yaml(alerts.rules())
     yield CHART / "files/dashboard.json", as_json(dashboard.dashboard())
-    yield Path("deploy/crds.yaml"), as_yaml(crds.compile_cache(), crds.compile_cache_entry())
+    yield (
+        Path("deploy/crds.yaml"),
+        as_yaml(crds.compile_cache(), crds.compile_cache_entry(), crds.compile_cache_request()),
+    )
     # Helm reads the files above, so they must have been written by now.
     yield Path("deploy/warmstart.yaml"), as_yaml(*manifests.operator())
     yield Path("docs/reference.md"), reference.reference()

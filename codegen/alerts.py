@@ -21,6 +21,10 @@ def rules() -> dict[str, Any]:
     never_repeats = gain(metrics.PUBLISHES, "6h", f'result="{Publication.KEY_NEVER_REPEATS}"', by=namespace)
     errors = gain(metrics.STORE_REQUESTS, "15m", 'result="error"', by=cache)
     requests = gain(metrics.STORE_REQUESTS, "15m", by=cache)
+    failed, published = (
+        gain(metrics.PUBLISHES, "1h", f'result="{result}"', by=namespace)
+        for result in (Publication.ERROR, Publication.PUBLISHED)
+    )
     alerts = [
         _alert(
             "HitRateLow",
@@ -76,6 +80,20 @@ def rules() -> dict[str, Any]:
             "The store is failing",
             "The bucket of the CompileCache {{ $labels.cache }} is failing, so starts are cold. "
             "Run `warmstart doctor`.",
+        ),
+        _alert(
+            "PublishesFailing",
+            f"{failed} > 0 unless {published} > 0",
+            "15m",
+            "Caches cannot be published",
+            "Pods in {{ $labels.namespace }} compile and cannot publish. Run `warmstart explain deploy/NAME`.",
+        ),
+        _alert(
+            "StoreFilling",
+            f"{level(metrics.STORE_FULLNESS, by=cache)} > 0.85",
+            "15m",
+            "The store is nearly full",
+            "The store of the CompileCache {{ $labels.cache }} is {{ $value | humanizePercentage }} full.",
         ),
         _alert(
             "InjectionPaused",

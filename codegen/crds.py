@@ -29,6 +29,15 @@ _STATUS_FIELDS = {
     "factors": "The builds, hardware and settings that the key was computed from.",
     "pinned": "Whether retention leaves it alone.",
     "kind": "`cache` for an engine's compile cache, or `bytecode` for what all engines with the same builds share.",
+    "freeBytes": "How many more fit before retention removes entries or publishes are refused.",
+    "trials": "The number of starts with the outcome `trial`.",
+    "stored": "The compressed size of its generations, in bytes.",
+    "rank": "The pod's first rank, and after a slash its first data-parallel index, if its server spans pods.",
+    "image": "The image of the engine that published its newest generation.",
+    "workload": "That pod's workload.",
+    "publishedAt": "When that was, in Unix time.",
+    "lenders": "For each generation, the keys whose kernels it has borrowed.",
+    "errors": "Once the request is done: for each entry, why it was not changed, or an empty string.",
     "problem": "Why the entry is Untrusted, if it is.",
 }
 
@@ -109,6 +118,19 @@ def compile_cache_entry() -> Schema:
             _column("Hits", ".status.hits", "integer"),
             _AGE,
         ],
+    )
+
+
+def compile_cache_request() -> Schema:
+    return _definition(
+        "CompileCacheRequest",
+        crds.REQUESTS,
+        "Namespaced",
+        "A change to this namespace's entries. The controller carries it out once, and deletes it after ten minutes.",
+        spec=schema_of(crds.RequestSpec, Dialect.SPEC),
+        status=status(crds.RequestStatus),
+        subresources={"status": {}},
+        additionalPrinterColumns=[_column("Action", ".spec.action"), _column("By", ".spec.by"), _AGE],
     )
 
 

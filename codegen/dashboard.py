@@ -105,8 +105,8 @@ def _headline() -> list[Any]:
 
 def _cold_and_warm(metric: Definition, by: str) -> dict[str, str]:
     return {
-        f"{{{{{by}}}}}, cold": mean(metric, RANGE, outcomes(Outcome.MISS), CHOSEN, by=by),
-        f"{{{{{by}}}}}, warm": mean(metric, RANGE, outcomes(Outcome.HIT, Outcome.TRIAL), CHOSEN, by=by),
+        f"{{{{{by}}}}}, cold": mean(metric, RANGE, outcomes(Outcome.MISS), WORKLOADS, by=by),
+        f"{{{{{by}}}}}, warm": mean(metric, RANGE, outcomes(Outcome.HIT, Outcome.TRIAL), WORKLOADS, by=by),
     }
 
 
@@ -115,7 +115,7 @@ def _starts() -> list[Any]:
         counts = gain(metrics.STARTS, RANGE, outcomes(*among), PODS, by="outcome, reason")
         return {"{{reason}} ({{outcome}})": f"sort_desc({counts} > 0)"}
 
-    averages = "Means. Cold is a miss; warm is a hit or a trial. The workload filter does not apply."
+    averages = "Means. Cold is a miss; warm is a hit or a trial."
     return [
         history(
             "Starts by outcome",

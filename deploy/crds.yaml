@@ -169,6 +169,13 @@ spec:
                     description: Maximum stored bytes over all namespaces. The largest namespace loses its least recently
                       used caches first. The built-in store also keeps to 70% of its volume.
                     default: 214748364800
+                  maxBytesPerNamespace:
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    description: Maximum stored bytes of each namespace, or 0 for no such limit. It loses its least recently
+                      used caches first, and publishes nothing while its pinned ones fill the limit.
+                    default: 0
                   fullBytes:
                     type: integer
                     format: int64
@@ -318,6 +325,10 @@ spec:
                 type: integer
                 format: int64
                 description: The compressed size of all entries, in bytes.
+              freeBytes:
+                type: integer
+                format: int64
+                description: How many more fit before retention removes entries or publishes are refused.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -419,6 +430,40 @@ spec:
               lastUsed:
                 type: number
                 description: When it was last used or changed, in Unix time.
+              pinned:
+                type: boolean
+                description: Whether retention leaves it alone.
+              kind:
+                type: string
+                description: '`cache` for an engine''s compile cache, or `bytecode` for what all engines with the same builds
+                  share.'
+              trials:
+                type: integer
+                format: int64
+                description: The number of starts with the outcome `trial`.
+              stored:
+                type: integer
+                format: int64
+                description: The compressed size of its generations, in bytes.
+              rank:
+                type: string
+                description: The pod's first rank, and after a slash its first data-parallel index, if its server spans pods.
+              image:
+                type: string
+                description: The image of the engine that published its newest generation.
+              workload:
+                type: string
+                description: That pod's workload.
+              publishedAt:
+                type: number
+                description: When that was, in Unix time.
+              lenders:
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+                description: For each generation, the keys whose kernels it has borrowed.
               quarantines:
                 type: integer
                 format: int64
@@ -586,6 +631,10 @@ spec:
                       type: string
                     worded:
                       type: boolean
+                    source:
+                      type: string
+                    lender:
+                      type: string
                 description: The latest starts with this key, and why each hit or missed.
               factors:
                 type: object
@@ -596,13 +645,119 @@ spec:
               problem:
                 type: string
                 description: Why the entry is Untrusted, if it is.
-              pinned:
-                type: boolean
-                description: Whether retention leaves it alone.
-              kind:
-                type: string
-                description: '`cache` for an engine''s compile cache, or `bytecode` for what all engines with the same builds
-                  share.'
               displaySize:
                 type: string
                 description: '`size`, with a unit.'
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: compilecacherequests.warmstart.dev
+  labels:
+    app.kubernetes.io/name: warmstart
+spec:
+  group: warmstart.dev
+  scope: Namespaced
+  names:
+    kind: CompileCacheRequest
+    listKind: CompileCacheRequestList
+    plural: compilecacherequests
+    singular: compilecacherequest
+    categories:
+    - warmstart
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Action
+      type: string
+      jsonPath: .spec.action
+    - name: By
+      type: string
+      jsonPath: .spec.by
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A change to this namespace's entries. The controller carries it out once, and deletes it after ten minutes.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - action
+            - cache
+            - entries
+            properties:
+              action:
+                type: string
+                enum:
+                - delete
+                - pin
+                - quarantine
+                - release
+                - unpin
+              by:
+                type: string
+                maxLength: 300
+                description: A name for the entries' history. It is not verified.
+                default: ''
+              reason:
+                type: string
+                maxLength: 1000
+                description: A note on a quarantine.
+                default: ''
+              discard:
+                type: boolean
+                description: Whether a release also deletes the caches.
+                default: false
+              force:
+                type: boolean
+                description: Whether pinned entries are deleted too.
+                default: false
+              cache:
+                type: string
+                maxLength: 253
+                description: The CompileCache.
+              entries:
+                type: array
+                items:
+                  type: object
+                  required:
+                  - key
+                  properties:
+                    key:
+                      type: string
+                      pattern: ^[0-9a-f]{64}$
+                      description: The whole key.
+                    kind:
+                      type: string
+                      pattern: ^(cache|bytecode)$
+                      description: '`cache` or `bytecode`.'
+                      default: cache
+                    namespace:
+                      type: string
+                      maxLength: 63
+                      description: Only a request in the operator's namespace may name another than its own.
+                      default: ''
+                description: What to change.
+          status:
+            type: object
+            properties:
+              errors:
+                type: array
+                items:
+                  type: string
+                description: 'Once the request is done: for each entry, why it was not changed, or an empty string.'

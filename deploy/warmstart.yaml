@@ -110,6 +110,49 @@ rules:
   - update
   - patch
   - delete
+- apiGroups:
+  - warmstart.dev
+  resources:
+  - compilecacherequests
+  verbs:
+  - get
+  - list
+  - watch
+  - delete
+- apiGroups:
+  - warmstart.dev
+  resources:
+  - compilecacherequests/status
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: warmstart-edit
+  labels:
+    app.kubernetes.io/instance: warmstart
+    app.kubernetes.io/name: warmstart
+    app.kubernetes.io/version: 0.2.0
+    rbac.authorization.k8s.io/aggregate-to-edit: 'true'
+rules:
+- apiGroups:
+  - warmstart.dev
+  resources:
+  - compilecacherequests
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

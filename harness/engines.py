@@ -136,7 +136,7 @@ def agree(answers, tolerance=0):
     return all(is_near(*other) for other in others)
 
 
-def assert_shared(miss, trial, hit, proof="compared", tolerance=0):
+def assert_shared(miss, trial, hit, proof="compared", tolerance=0, overlaps=True):
     assert [run.outcomes for run in (miss, trial, hit)] == [
         ["miss no-entry"],
         ["trial trial-passed"],
@@ -146,7 +146,7 @@ def assert_shared(miss, trial, hit, proof="compared", tolerance=0):
     assert [COMPILING in run.log for run in (miss, trial, hit)] == [True, False, False]
     assert agree([miss.answer, trial.answer, hit.answer], tolerance), [run.answer for run in (miss, trial, hit)]
     assert len(set(hit.answer[0])) > 1
-    assert "in series" not in hit.reports[0]["message"]
+    assert ("in series" not in hit.reports[0]["message"]) is overlaps, hit.reports[0]["message"]
 
 
 def last_factors(site):

@@ -7,6 +7,7 @@
 #   tools     S3 servers, Kubernetes, helm, Prometheus and the like, from apt and conda-forge
 #   tracers   Datadog's and OpenTelemetry's launchers, which bring a `sitecustomize` of their own
 #   nixl      NIXL, for KV transfer on the CPU           python-VERSION  another Python, for the hook
+#   oci       oras and the registry distribution
 #   bench     the AWS CLI, which the benchmarks compare with
 #   base      a Debian root with Python, which stands in for the image's base where no registry is reachable
 # All but .venv and apt's packages goes under $WARMSTART_DEV.
@@ -49,6 +50,11 @@ make_tracers() {
   "$uv" venv -q --clear --python "$(python311)" "$dev/tracers"
   "$uv" pip install -q --compile-bytecode --python "$dev/tracers/bin/python" ddtrace opentelemetry-distro
 }
+make_oci() { # Debian's package is only unpacked, so that no service starts.
+  micromamba create -q -y -p "$dev/oci" --override-channels -c conda-forge oras
+  (cd "$dev/oci" && { apt-get -qq download docker-registry || { apt-get -qq update && apt-get -qq download docker-registry; }; } &&
+    dpkg -x docker-registry_*.deb .)
+}
 make_base() {
   rm -rf --one-file-system "$dev/base"
   debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates,busybox-static bookworm "$dev/base" >"$dev/base.log"
@@ -82,6 +88,7 @@ for part; do
       if command -v micromamba >/dev/null; then
         once "$part" 1 micromamba create -q -y -p "$dev/$part" --override-channels -c conda-forge "${part/-/=}"
       fi ;;
+    oci) if command -v micromamba >/dev/null && command -v apt-get >/dev/null; then once oci 1 make_oci; fi ;;
     tracers) once tracers 1 make_tracers ;;
     bench)
       once b10 0.4.1 "$uv" pip install -q --compile-bytecode --no-deps --target "$dev/b10" --python "$(python311)" b10-transfer==0.4.1

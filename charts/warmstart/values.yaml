@@ -64,6 +64,9 @@ cache:
     ## Maximum stored bytes over all namespaces. The largest namespace loses its least recently used caches first. The
     ## built-in store also keeps to 70% of its volume.
     # maxBytes: 214748364800
+    ## Maximum stored bytes of each namespace, or 0 for no such limit. It loses its least recently used caches first,
+    ## and publishes nothing while its pinned ones fill the limit.
+    # maxBytesPerNamespace: 0
     ## Nothing is published while the store holds this many bytes, removed caches included. 0 for no such limit. With
     ## one, each publish lists the store.
     # fullBytes: 0

@@ -14,11 +14,9 @@ COMMANDS = {
     "ls": "ls",
     "show": "show",
     "explain": "explain",
-    "quarantine": "quarantine",
-    "release": "quarantine",
-    "pin": "pin",
-    "unpin": "pin",
-    "delete": "pin",
+    **dict.fromkeys(("quarantine", "release", "pin", "unpin", "delete"), "changes"),
+    "export": "export",
+    "import": "export",
     "verify": "verify",
     "gc": "gc",
     "doctor": "doctor",
@@ -43,10 +41,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"warmstart_cli.commands.{COMMANDS[cmd_name]}"), cmd_name
-        )
-        return command
+        found = vars(importlib.import_module(f"warmstart_cli.commands.{COMMANDS[cmd_name]}")).values()
+        return next(each for each in found if isinstance(each, click.Command) and each.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

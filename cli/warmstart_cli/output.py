@@ -65,14 +65,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def print_phases(timings: Timings | None, cold: Timings | None) -> None:
+def print_phases(timings: Timings | None, cold: Timings | None, heading: str = "THIS START") -> None:
     """Where a start's seconds went, beside those of the cold start."""
     if not timings or not timings.phases():
         return
     columns = [{**each.phases(), "Ready": each.ready_seconds} for each in (timings, cold) if each]
     rows = [[name, *(f"{each[name]:.1f} s" if name in each else "" for each in columns)] for name in columns[0]]
     say()
-    print_table(("PHASE", "THIS START", "COLD START")[: len(columns) + 1], rows)
+    print_table(("PHASE", heading, "COLD START")[: len(columns) + 1], rows)
 
 
 def print_findings(findings: Sequence[Finding], as_json: bool) -> None:
@@ -100,11 +100,15 @@ def moment(at: float) -> str:
 
 
 def age(at: float) -> str:
-    seconds = max(time.time() - at, 0)
+    return f"{duration(at)} ago"
+
+
+def duration(since: float) -> str:
+    seconds = max(time.time() - since, 0)
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * length:
-            return f"{seconds // length:.0f}{unit} ago"
-    return f"{seconds:.0f}s ago"
+            return f"{seconds // length:.0f}{unit}"
+    return f"{seconds:.0f}s"
 
 
 def where_the_error_is(pod: str) -> str:

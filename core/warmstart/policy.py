@@ -96,6 +96,14 @@ class Retention(Struct, rename="camel", frozen=True):
             "caches first. The built-in store also keeps to 70% of its volume.",
         ),
     ] = 200 * GIB
+    max_bytes_per_namespace: Annotated[
+        int,
+        Meta(
+            ge=0,
+            description="Maximum stored bytes of each namespace, or 0 for no such limit. It loses its least recently "
+            "used caches first, and publishes nothing while its pinned ones fill the limit.",
+        ),
+    ] = 0
     full_bytes: Annotated[
         int,
         Meta(

@@ -121,7 +121,7 @@ class Reason(OpenEnum):
     STORE_UNAVAILABLE = (
         "store-unavailable",
         "A request to the store failed",
-        "Check the bucket's name, endpoint and credentials with `warmstart doctor`.",
+        "Run `warmstart doctor -n NAMESPACE`, which also tries the store from the pods there.",
     )
     STORE_FULL = (
         "store-full",
@@ -179,7 +179,7 @@ class Reason(OpenEnum):
         "The next start uses no cache.",
     )
     COMPILE_FAILURE = "compile-failure", "This is a compile failure, not a cache fault"
-    COLD_FAILURE = "cold-failure", "The engine failed with no cache restored, so no cache is to blame"
+    COLD_FAILURE = "cold-failure", "The engine failed with no cache restored", "No cache is to blame."
     OUT_OF_MEMORY = "out-of-memory", "The engine was OOM-killed, so no cache is to blame"
 
     # warmstart left the start alone.

@@ -1,21 +1,25 @@
 """The operator's processes. Each imports only its own part."""
 
 import logging
+import os
+import shutil
 import socket
 import sys
+import threading
+from contextlib import suppress
 
 from warmstart_operator.settings import Settings
 
 
-def main(part: str = "", request: str = "") -> None:
+def main(part: str = "") -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("warmstart").setLevel(logging.INFO)
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # Its warnings quote presigned URLs.
     if part not in ("gateway", "controller", "admin", "selftest"):
-        sys.exit("usage: python -m warmstart_operator gateway | controller | admin REQUEST | selftest")
+        sys.exit("usage: python -m warmstart_operator gateway | controller | admin | selftest")
     settings = Settings.from_environment()
     if part == "admin":
-        _ask_controller(settings, request)
+        _relay_to_controller(settings)
     elif part == "selftest":
         _selftest(settings)
     else:
@@ -41,12 +45,17 @@ def _serve(settings: Settings, part: str) -> None:
         asyncio.run(process.serve(kube, settings))
 
 
-def _ask_controller(settings: Settings, request: str) -> None:
+def _relay_to_controller(settings: Settings) -> None:
+    def send() -> None:
+        with suppress(OSError):
+            while data := os.read(0, 1 << 18):
+                connection.sendall(data)
+            connection.shutdown(socket.SHUT_WR)
+
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(settings.admin_socket)
-        connection.sendall(request.encode())
-        connection.shutdown(socket.SHUT_WR)
-        sys.stdout.buffer.write(connection.makefile("rb").read())
+        threading.Thread(target=send, daemon=True).start()
+        shutil.copyfileobj(connection.makefile("rb"), sys.stdout.buffer)
 
 
 def _selftest(settings: Settings) -> None:
@@ -58,4 +67,4 @@ def _selftest(settings: Settings) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:3])
+    main(*sys.argv[1:2])

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from warmstart.errors import RefusedError, StoreError, WarmstartError
+from warmstart.policy import Mode
 from warmstart.reasons import Reason
 from warmstart.registry.paths import LOCAL_SCOPE, SHARED_SCOPE, Scope
 from warmstart.registry.registry import Registry
@@ -47,6 +48,14 @@ class Cache:
         if self.opened is None:
             raise StoreError(self.problem)
         return self.opened
+
+    @property
+    def store_id(self) -> str:
+        """The same for all CompileCaches on one store."""
+        return "/".join((self.spec.store.endpoint, *_place(self.spec.store)))
+
+    def writes_to(self, scope: Scope) -> bool:
+        return self.spec.mode is Mode.READ_WRITE and _writes(self.spec, scope)
 
     def allows(self, namespace: str) -> bool:
         return _allows(self.spec, namespace)

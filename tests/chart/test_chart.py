@@ -138,6 +138,10 @@ def test_the_controller_may_do_only_this(plain):
         "compilecaches: list watch",
         "compilecaches/status: patch",
         "compilecacheentries: get list create update patch delete",
+        "compilecacherequests: get list watch delete",
+        "compilecacherequests/status: patch",
+        "namespaces: list watch",
+        "services: create",
     }
     assert grants(plain, "Role", "warmstart-controller") == {
         "secrets: get list watch",

@@ -1,7 +1,9 @@
 import pytest
 from click.testing import CliRunner
 
+from tests.core.world import World
 from warmstart_cli.main import warmstart as group
+from warmstart_cli.targets import local
 
 
 @pytest.fixture
@@ -16,3 +18,11 @@ def warmstart(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def world(warmstart, tmp_path):
+    found = World(tmp_path / "store")
+    found.keyring = local.keyring()
+    found.configure()
+    return found

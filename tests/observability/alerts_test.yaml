@@ -176,6 +176,32 @@ tests:
               description: The bucket of the CompileCache flaky is failing, so starts are cold. Run `warmstart doctor`.
               runbook_url: docs/monitoring.md#warmstartstorefailing
 
+  - name: failed publishes fire unless others work, and so does a store that fills
+    interval: 1m
+    input_series:
+      - {series: 'warmstart_publishes_total{namespace="walled", result="error"}', values: _ 1x25}
+      - {series: 'warmstart_publishes_total{namespace="retried", result="error"}', values: _ 1x25}
+      - {series: 'warmstart_publishes_total{namespace="retried", result="published"}', values: _ _ 1x24}
+      - {series: 'warmstart_store_fullness_ratio{cache="full"}', values: 0.9x25}
+      - {series: 'warmstart_store_fullness_ratio{cache="kept"}', values: 0.7x25}
+    alert_rule_test:
+      - alertname: WarmstartPublishesFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: walled}
+            exp_annotations:
+              summary: Caches cannot be published
+              description: Pods in walled compile and cannot publish. Run `warmstart explain deploy/NAME`.
+              runbook_url: docs/monitoring.md#warmstartpublishesfailing
+      - alertname: WarmstartStoreFilling
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, cache: full}
+            exp_annotations:
+              summary: The store is nearly full
+              description: The store of the CompileCache full is 90% full.
+              runbook_url: docs/monitoring.md#warmstartstorefilling
+
   - name: paused injection fires until it resumes, and a controller that goes away fires too
     interval: 1m
     input_series:

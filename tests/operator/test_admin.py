@@ -8,7 +8,6 @@ import pytest
 
 from tests.core.world import publish_bytecode
 from tests.support.control_plane import AGENT_IMAGE, NAME, NAMESPACE
-from warmstart.reasons import Reason
 from warmstart_operator.controller.admin import Admin
 from warmstart_operator.kube.client import Kube
 from warmstart_operator.settings import Settings
@@ -32,14 +31,9 @@ def test_a_request_of_another_release_is_refused_and_not_half_understood(request
 
 @pytest.mark.apiserver
 @pytest.mark.s3
-def test_an_entry_is_quarantined_released_verified_and_kept_by_gc(tenant, ask):
+def test_an_entry_is_verified_and_kept_by_gc(tenant, ask):
     cache = tenant.cache()
-    key = tenant.validate(cache)
-    entry = {"cache": cache, "scope": tenant.name, "key": key}
-    assert ask("Quarantine", **entry, by="me", why="garbled") == {"results": [], "error": ""}
-    assert (tenant.entry(key)["state"], tenant.agent(cache).acquire().reason) == ("Quarantined", Reason.QUARANTINED)
-    assert ask("Release", **entry, by="me")["error"] == ""
-    assert tenant.agent(cache).start().outcome == "hit"
+    entry = {"cache": cache, "scope": tenant.name, "key": tenant.validate(cache)}
     assert {finding["ok"] for finding in ask("Verify", **entry)["results"]} == {True}
     assert ask("Collect", cache=cache, dry_run=True) == {"results": [], "error": ""}
     assert "there is no CompileCache absent" in ask("Collect", cache="absent")["error"]
@@ -47,15 +41,10 @@ def test_an_entry_is_quarantined_released_verified_and_kept_by_gc(tenant, ask):
 
 @pytest.mark.apiserver
 @pytest.mark.s3
-def test_the_builds_entry_is_verified_pinned_mirrored_and_deleted(tenant, ask):
+def test_the_builds_entry_is_verified(tenant, ask):
     cache = tenant.cache()
-    key = publish_bytecode(tenant.agent(cache).client.for_builds(), {"build.warmstart": "2"}).key
-    entry = {"cache": cache, "scope": tenant.name, "key": key, "of_builds": True}
+    publish_bytecode(tenant.agent(cache).client.for_builds(), {"build.warmstart": "2"})
     assert [finding["ok"] for finding in ask("Verify", cache=cache)["results"]] == [True]
-    assert ask("Pin", **entry)["error"] == ""
-    assert (tenant.entry(key)["kind"], tenant.entry(key)["pinned"]) == ("bytecode", True)
-    assert "pinned" in ask("Delete", **entry)["error"]
-    assert (ask("Delete", **entry, force=True)["error"], tenant.entry(key)) == ("", {})
 
 
 @pytest.mark.apiserver

@@ -28,7 +28,7 @@ def entry(state="Validated", namespace="team", model="llama", published_at=None,
     fields = {"hits": 0, "quarantines": 0, "evidence": [], "starts": [], "factors": {}, "gpu": "H100", "role": ""}
     fields |= {"size": 5000, "last_used": 0.0, "uncacheable_until": 0.0}
     generations = [] if published_at is None else [generation]
-    return EntryView(KEY, namespace, state, model, generations=generations, **fields | more)
+    return EntryView(key=KEY, namespace=namespace, state=state, model=model, generations=generations, **fields | more)
 
 
 def samples(metrics, name):

@@ -53,7 +53,7 @@ class Tenant:
         body = deployment(name, template or toy(cache), replicas, **metadata)
         return self.kube.create("deployments", self.name, body)
 
-    def replica(self, name, cache, **options):
+    def replica(self, name, cache, /, **options):
         """A pod of the Deployment."""
         return self.pod(cache, owner=f"ReplicaSet/{name}-5d9", labels={"pod-template-hash": "5d9"}, **options)
 

@@ -136,4 +136,5 @@ def test_with_hybrid_balancing_the_second_pod_is_probed_too(pods):
 def test_an_id_in_the_additional_config_that_is_new_at_each_start_can_be_ignored(site):
     """As older releases of Dynamo set one. It is in vLLM's own hash too."""
     site.set_policy(ignoreFactors=["config.additional_config.start_id"])
-    assert_shared(*(Engine().serve(site, "--additional-config", json.dumps({"start_id": id})) for id in "abc"))
+    runs = [Engine().serve(site, "--additional-config", json.dumps({"start_id": id})) for id in "abc"]
+    assert_shared(*runs, overlaps=False)  # A command that is new each time has no plan.

@@ -99,6 +99,40 @@ spec:
               lastUsed:
                 type: number
                 description: When it was last used or changed, in Unix time.
+              pinned:
+                type: boolean
+                description: Whether retention leaves it alone.
+              kind:
+                type: string
+                description: '`cache` for an engine''s compile cache, or `bytecode` for what all engines with the same builds
+                  share.'
+              trials:
+                type: integer
+                format: int64
+                description: The number of starts with the outcome `trial`.
+              stored:
+                type: integer
+                format: int64
+                description: The compressed size of its generations, in bytes.
+              rank:
+                type: string
+                description: The pod's first rank, and after a slash its first data-parallel index, if its server spans pods.
+              image:
+                type: string
+                description: The image of the engine that published its newest generation.
+              workload:
+                type: string
+                description: That pod's workload.
+              publishedAt:
+                type: number
+                description: When that was, in Unix time.
+              lenders:
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+                description: For each generation, the keys whose kernels it has borrowed.
               quarantines:
                 type: integer
                 format: int64
@@ -266,6 +300,10 @@ spec:
                       type: string
                     worded:
                       type: boolean
+                    source:
+                      type: string
+                    lender:
+                      type: string
                 description: The latest starts with this key, and why each hit or missed.
               factors:
                 type: object
@@ -276,13 +314,6 @@ spec:
               problem:
                 type: string
                 description: Why the entry is Untrusted, if it is.
-              pinned:
-                type: boolean
-                description: Whether retention leaves it alone.
-              kind:
-                type: string
-                description: '`cache` for an engine''s compile cache, or `bytecode` for what all engines with the same builds
-                  share.'
               displaySize:
                 type: string
                 description: '`size`, with a unit.'

@@ -169,6 +169,13 @@ spec:
                     description: Maximum stored bytes over all namespaces. The largest namespace loses its least recently
                       used caches first. The built-in store also keeps to 70% of its volume.
                     default: 214748364800
+                  maxBytesPerNamespace:
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    description: Maximum stored bytes of each namespace, or 0 for no such limit. It loses its least recently
+                      used caches first, and publishes nothing while its pinned ones fill the limit.
+                    default: 0
                   fullBytes:
                     type: integer
                     format: int64
@@ -318,3 +325,7 @@ spec:
                 type: integer
                 format: int64
                 description: The compressed size of all entries, in bytes.
+              freeBytes:
+                type: integer
+                format: int64
+                description: How many more fit before retention removes entries or publishes are refused.

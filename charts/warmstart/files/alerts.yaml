@@ -90,6 +90,27 @@ groups:
       summary: The store is failing
       description: The bucket of the CompileCache {{ $labels.cache }} is failing, so starts are cold. Run `warmstart doctor`.
       runbook_url: docs/monitoring.md#warmstartstorefailing
+  - alert: WarmstartPublishesFailing
+    expr: sum by (namespace) (last_over_time(warmstart_publishes_total{result="error"}[1h]) - last_over_time(warmstart_publishes_total{result="error"}[1h]
+      offset 1h) or last_over_time(warmstart_publishes_total{result="error"}[1h])) > 0 unless sum by (namespace) (last_over_time(warmstart_publishes_total{result="published"}[1h])
+      - last_over_time(warmstart_publishes_total{result="published"}[1h] offset 1h) or last_over_time(warmstart_publishes_total{result="published"}[1h]))
+      > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Caches cannot be published
+      description: Pods in {{ $labels.namespace }} compile and cannot publish. Run `warmstart explain deploy/NAME`.
+      runbook_url: docs/monitoring.md#warmstartpublishesfailing
+  - alert: WarmstartStoreFilling
+    expr: sum by (cache) (max by (cache) (warmstart_store_fullness_ratio)) > 0.85
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: The store is nearly full
+      description: The store of the CompileCache {{ $labels.cache }} is {{ $value | humanizePercentage }} full.
+      runbook_url: docs/monitoring.md#warmstartstorefilling
   - alert: WarmstartInjectionPaused
     expr: max(warmstart_injection_paused) == 1
     for: 1m

@@ -47,6 +47,9 @@ rules:
   - {apiGroups: [warmstart.dev], resources: [compilecaches], verbs: [list, watch]}
   - {apiGroups: [warmstart.dev], resources: [compilecaches/status], verbs: [patch]}
   - {apiGroups: [warmstart.dev], resources: [compilecacheentries], verbs: [get, list, create, update, patch, delete]}
+  - {apiGroups: [warmstart.dev], resources: [compilecacherequests], verbs: [get, list, watch, delete]}
+  - {apiGroups: [warmstart.dev], resources: [compilecacherequests/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -65,3 +68,10 @@ metadata:
   {{- include "warmstart.clusterMetadata" (list . "-view" (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) | nindent 2 }}
 rules:
   - {apiGroups: [warmstart.dev], resources: [compilecacheentries], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "warmstart.clusterMetadata" (list . "-edit" (dict "rbac.authorization.k8s.io/aggregate-to-edit" "true")) | nindent 2 }}
+rules:
+  - {apiGroups: [warmstart.dev], resources: [compilecacherequests], verbs: [get, list, watch, create, delete]}

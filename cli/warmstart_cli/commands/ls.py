@@ -1,38 +1,59 @@
+from collections import Counter
+from collections.abc import Callable, Sequence
+
 import click
 from rich.filesize import decimal
 
 from warmstart.model import keys
-from warmstart.registry.catalog import CACHE
-from warmstart_cli.output import age, json_option, note, print_json, print_table
+from warmstart.registry.catalog import CACHE, UNTRUSTED, EntrySummary
+from warmstart_cli.output import age, json_option, note, print_json, print_table, say
+from warmstart_cli.selection import Selection, with_selection
 from warmstart_cli.targets.base import Target
 from warmstart_cli.targets.options import with_target
 
-_HEADINGS = ("KEY", "NAMESPACE", "STATE", "MODEL", "GPU", "ROLE", "SIZE", "HITS", "USED")
+_HEADINGS = ("KEY", "NAMESPACE", "STATE", "MODEL", "GPU", "ROLE", "RANK", "STORED", "WARM", "USED", "WORKLOAD", "IMAGE")
 
 
 @click.command()
 @with_target()
+@with_selection
 @json_option
-def ls(target: Target, as_json: bool) -> None:
-    """List the entries, latest used first."""
-    entries = sorted(target.entries(), key=lambda entry: -entry.last_used)
+def ls(target: Target, selection: Selection, as_json: bool) -> None:
+    """List the entries, latest used first, with totals and the room that is left.
+
+    WARM counts hits and trials.
+    """
+    listed: Sequence[EntrySummary] = (target.entries if as_json else target.summaries)(selection.prefix)
+    entries = sorted(selection.of(listed), key=lambda entry: -entry.last_used)
     if as_json:
         print_json(entries)
-    elif not entries:
-        note("there are no entries here yet")
+        return
+    if entries:
+        print_table(_HEADINGS, map(_row, entries))
+        _print_totals("NAMESPACE", entries, lambda entry: entry.namespace)
+        _print_totals("MODEL", entries, _model)
     else:
-        rows = [
-            (
-                e.key[: keys.SHORT],
-                e.namespace,
-                e.state,
-                e.model if e.kind == CACHE else f"({e.kind})",
-                e.gpu,
-                e.role,
-                decimal(e.size),
-                e.hits,
-                age(e.last_used),
-            )
-            for e in entries
-        ]
-        print_table(_HEADINGS, rows)
+        note("there are no entries here yet" if selection == Selection() else "no entry matches")
+    for line in target.about_stores():
+        note(line)
+
+
+def _row(entry: EntrySummary) -> tuple[object, ...]:
+    known = (entry.gpu, entry.role, entry.rank, decimal(entry.stored), entry.hits + entry.trials, age(entry.last_used))
+    state = entry.state + ",pinned" * entry.pinned
+    details = [""] * len(known) if entry.state == UNTRUSTED else known
+    return entry.key[: keys.SHORT], entry.namespace, state, _model(entry), *details, entry.workload, entry.image
+
+
+def _model(entry: EntrySummary) -> str:
+    return entry.model if entry.kind == CACHE else f"({entry.kind})"
+
+
+def _print_totals(heading: str, entries: Sequence[EntrySummary], group: Callable[[EntrySummary], str]) -> None:
+    counts, sizes = Counter(map(group, entries)), Counter[str]()
+    for entry in entries:
+        sizes[group(entry)] += entry.stored
+    say()
+    print_table(
+        (heading, "ENTRIES", "STORED"), [(name, counts[name], decimal(size)) for name, size in sizes.most_common()]
+    )

@@ -1,13 +1,16 @@
 import textwrap
 
 import click
+import msgspec
 from rich.filesize import decimal
 
 from warmstart.model.diagnoses import advice_for
 from warmstart.reasons import Outcome
 from warmstart.registry.catalog import EntryView
+from warmstart_cli import loaded_by
 from warmstart_cli.output import json_option, moment, print_json, print_phases, print_table, say, where_the_error_is
-from warmstart_cli.targets.base import Target, pick
+from warmstart_cli.selection import pick
+from warmstart_cli.targets.base import Target
 from warmstart_cli.targets.options import with_target
 
 
@@ -19,8 +22,10 @@ from warmstart_cli.targets.options import with_target
 def show(target: Target, key: str, factors: bool, as_json: bool) -> None:
     """Show an entry's history: who published, validated and used it."""
     entry = pick(target.entries(key), key)
+    pods = target.running_pods()
+    holders = loaded_by.holders([entry], target.summaries() if pods else [], pods)
     if as_json:
-        print_json(entry)
+        print_json({**msgspec.to_builtins(entry), "pods": holders})
         return
     _summary(entry)
     say("\nHistory")
@@ -37,7 +42,8 @@ def show(target: Target, key: str, factors: bool, as_json: bool) -> None:
         for text in filter(None, (failed.message, failed.trace, where_the_error_is(failed.pod))):
             say(textwrap.indent(text.rstrip(), "  "))
     if latest := next((start for start in reversed(entry.starts) if start.timings), None):
-        print_phases(latest.timings, latest.cold)
+        print_phases(latest.timings, latest.cold, latest.pod)
+    loaded_by.print_holders(holders)
     if factors:
         say()
         print_table(("FACTOR", "VALUE"), sorted(entry.factors.items()))
@@ -54,7 +60,10 @@ def _summary(entry: EntryView) -> None:
         "Model": entry.model,
         "GPU": entry.gpu,
         "Role": entry.role,
-        "Hits": str(entry.hits),
+        "Rank": entry.rank,
+        "Workload": entry.workload,
+        "Image": entry.image,
+        "Hits": "" if entry.problem else f"{entry.hits}, and {entry.trials} trials",
     }
     for each in entry.generations:
         fields["Validated" if each.validated else "Candidate"] = (

@@ -1,38 +1,48 @@
-"""A cluster as a target. Reading needs only a namespace's view rights; changing needs exec on the controller."""
+"""A cluster as a target. A namespace's entries need its roles `view` and `edit`; all else, exec on the controller."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import chain, takewhile
 from typing import TypeVar
 
 import msgspec
+from rich.filesize import decimal
 
-from warmstart.admin.actions import Finding, attempt
+from warmstart.admin.actions import Change, Finding, attempt
 from warmstart.admin.gc_plan import Removal
+from warmstart.admin.imports import Imported
 from warmstart.errors import WarmstartError
 from warmstart.model.reports import StartSummary
-from warmstart.registry.catalog import EntryView
-from warmstart_cli.targets import kubeconfig, pending_status, pod_exec, reachability
-from warmstart_cli.targets.base import latest_start, user
+from warmstart.registry.catalog import EntrySummary, EntryView
+from warmstart.registry.paths import SHARED_SCOPE
+from warmstart.registry.signing import Keyring, new_private_key
+from warmstart_cli.loaded_by import RunningPod
+from warmstart_cli.output import note
+from warmstart_cli.targets import controller_pipe, kubeconfig, pod_states, reachability
+from warmstart_cli.targets.base import PodState, latest_start
+from warmstart_cli.targets.mirrored import Mirrored
 from warmstart_operator.api import names
 from warmstart_operator.api.admin_messages import (
     AdminReply,
     AdminRequest,
     Collect,
-    Delete,
     Doctor,
+    Export,
+    Import,
     Keys,
-    Pin,
-    Quarantine,
-    Release,
     Resume,
+    Trusted,
     Verify,
 )
-from warmstart_operator.api.crds import CACHES, ENTRIES
+from warmstart_operator.api.crds import CACHES, ENTRIES, REQUESTS
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import Json, KubeError, dig
 
 T = TypeVar("T")
 _OURS = "app.kubernetes.io/name=warmstart"
-_INSTALL = "Install the Helm chart."
+_INSTALL = "Install the Helm chart, or apply its CRDs."
+_ACTIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class ClusterTarget:
@@ -43,18 +53,34 @@ class ClusterTarget:
         self._namespace = None if everywhere else namespace or default
         self._chosen = None if everywhere else namespace
         self._cache = cache or ""
-        self._listed: list[tuple[EntryView, str]] = []
+        self._mirrored = Mirrored(self._kube, self._namespace, self._cache)
+
+    def summaries(self, prefix: str = "") -> list[EntrySummary]:
+        return self._mirrored.summaries(prefix)
 
     def entries(self, prefix: str = "") -> list[EntryView]:
-        start = prefix.lower()[: names.KEY_START_LENGTH]
-        is_label = len(start) == names.KEY_START_LENGTH and start.isascii() and start.isalnum()
-        found = self._items(ENTRIES, self._namespace, f"{names.KEY_START}={start}" if is_label else "")
-        self._listed = [
-            (msgspec.convert(each["status"], EntryView), each["spec"]["cache"])
-            for each in found
-            if self._cache in ("", each["spec"]["cache"]) and each["spec"]["key"].startswith(prefix.lower())
-        ]
-        return [entry for entry, _ in self._listed]
+        return self._mirrored.entries(prefix)
+
+    def entry_loaded(self, namespace: str, start: StartSummary) -> EntryView | None:
+        for where in (start.source or namespace, None):  # Shared entries lie in the operator's namespace.
+            with suppress(KubeError):
+                for entry in Mirrored(self._kube, where, "").entries(start.lender or start.key):
+                    if entry.namespace in (start.source or namespace, SHARED_SCOPE):
+                        return entry
+        return None
+
+    def about_stores(self) -> list[str]:
+        lines = []
+        with suppress(KubeError):  # A team cannot read CompileCaches.
+            for cache in self._kube.items(CACHES, None):
+                name, spec, status = cache["metadata"]["name"], cache["spec"], cache.get("status") or {}
+                serves = any(fnmatchcase(self._namespace or each, each) for each in spec.get("namespaces") or ["*"])
+                if serves and self._cache in ("", name) and "freeBytes" in status:
+                    sizes = decimal(status["storedBytes"]), decimal(status["freeBytes"])
+                    reads = ", ".join(spec.get("readNamespaces") or [])
+                    lines.append(f"the CompileCache {name} holds {sizes[0]}, and has room for {sizes[1]} more")
+                    lines[-1] += f"; its pods also load the caches of {reads}" * bool(reads)
+        return lines
 
     def start_of(self, pod: str) -> StartSummary | None:
         """Looks at the pod, at its events, which last an hour, and then at the entries' latest starts."""
@@ -69,36 +95,50 @@ class ClusterTarget:
             else latest_start(pod, [(e.key, e.starts) for e in self.entries()])
         )
 
-    def pending_status_of(self, pod: str) -> StartSummary | str | None:
-        found = self._kube.items("pods", self._namespace, fieldSelector=f"metadata.name={pod}")
-        return next((pending_status.of(each) for each in found if names.START not in pods.annotations(each)), None)
-
-    def newest_pod(self, workload: str) -> str:
-        listed = self._kube.items("pods", self._namespace, metadata_only=True)
-        found = [pod for pod in listed if pods.workload(pod) == workload and names.JOB not in pods.labels(pod)]
-        if not found:
-            raise WarmstartError(f"{workload} has no pods here; give its namespace with -n")
-        newest = max(
-            found, key=lambda pod: (names.START in pods.annotations(pod), pod["metadata"]["creationTimestamp"])
+    def state_of(self, pod: str) -> PodState | None:
+        return next(
+            map(pod_states.of, self._kube.items("pods", self._namespace, fieldSelector=f"metadata.name={pod}")), None
         )
-        return str(newest["metadata"]["name"])
 
-    def quarantine(self, entry: EntryView, why: str) -> None:
-        self._ask(Quarantine(*self._address(entry), user(), why), object)
+    def states_of(self, workload: str) -> list[PodState]:
+        listed = self._kube.items("pods", self._namespace)
+        own = [pod for pod in listed if pods.workload(pod) == workload and names.JOB not in pods.labels(pod)]
+        own.sort(key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["metadata"]["name"]))
+        return [pod_states.of(pod) for pod in own if not pod["metadata"].get("deletionTimestamp")]
 
-    def release(self, entry: EntryView, discard: bool) -> None:
-        self._ask(Release(*self._address(entry), user(), discard), object)
+    def running_pods(self) -> list[RunningPod]:
+        query = {"labelSelector": f"{names.INJECTED}=true,!{names.JOB}", "fieldSelector": _ACTIVE}
+        try:
+            found = list(self._kube.items("pods", None, metadata_only=True, **query))
+        except KubeError as error:
+            if error.status != 403 or not self._namespace:
+                raise
+            note(f"you cannot list the pods of other namespaces, so only those of {self._namespace} are shown")
+            found = list(self._kube.items("pods", self._namespace, metadata_only=True, **query))
+        return [
+            RunningPod(pod["metadata"]["namespace"], pod["metadata"]["name"], pods.workload(pod), start)
+            for pod in found
+            if (start := start_status.read(pod, names.START, StartSummary))
+        ]
 
-    def pin(self, entry: EntryView, pinned: bool) -> None:
-        self._ask(Pin(*self._address(entry), pinned), object)
+    def change(self, entries: Sequence[EntrySummary], change: Change) -> list[str]:
+        return self._mirrored.change(entries, change)
 
-    def delete(self, entry: EntryView, force: bool) -> None:
-        self._ask(Delete(*self._address(entry), force), object)
+    def export(self, entries: Sequence[EntrySummary]) -> Iterator[bytes]:
+        received = self._exchange(Export(entries=list(map(self._address, entries))))
+        yield from takewhile(bool, received)
+        _results(received, object)
+
+    def trusted(self) -> Keyring:
+        return Keyring(new_private_key(), self._ask(Trusted(self._cache), str))
+
+    def import_(self, frames: Iterator[bytes]) -> list[Imported]:
+        return self._ask(Import(self._cache, self._chosen or ""), Imported, frames)
 
     def resume(self) -> list[str]:
         return self._ask(Resume(), str)
 
-    def verify(self, entry: EntryView | None) -> list[Finding]:
+    def verify(self, entry: EntrySummary | None) -> list[Finding]:
         return self._ask(Verify(*self._address(entry)) if entry else Verify(self._cache, self._chosen or ""), Finding)
 
     def collect(self, dry_run: bool, untrusted: bool) -> list[Removal]:
@@ -108,6 +148,11 @@ class ClusterTarget:
         return self._ask(Keys(rotate=rotate), str)
 
     def examine(self) -> list[Finding]:
+        try:
+            next(self._kube.items(CACHES, None), None)
+        except KubeError as error:
+            if error.status == 403:
+                return [Finding("your rights", False, str(error), "Ask an administrator. `explain` works with yours.")]
         findings = [attempt("CRDs", _INSTALL, self._check_resources)]
         if findings[0].ok:
             findings += [
@@ -125,21 +170,20 @@ class ClusterTarget:
                 findings += reachability.examine(self._kube, self._chosen, self._cache or "default", image)
         return findings
 
-    def _address(self, entry: EntryView) -> tuple[str, str, str, bool]:
-        cache = next(cache for listed, cache in self._listed if listed is entry)
-        return cache, entry.namespace, entry.key, entry.scope.of_builds
+    def _address(self, entry: EntrySummary) -> tuple[str, str, str, bool]:
+        return self._mirrored.place_of(entry).cache, entry.namespace, entry.key, entry.scope.of_builds
 
-    def _items(self, resource: str, namespace: str | None, selector: str = "") -> Iterator[Json]:
+    def _items(self, resource: str, namespace: str | None) -> Iterator[Json]:
         try:
-            # Only the API server's cache, which version 0 asks for, selects without decoding every object.
-            yield from self._kube.items(resource, namespace, labelSelector=selector, resourceVersion=selector and "0")
+            yield from self._kube.items(resource, namespace)
         except KubeError as error:
             if error.status != 404:
                 raise
-            raise WarmstartError(f"this cluster has no {resource}, so warmstart is not installed") from error
+            raise WarmstartError(f"this cluster has no {resource}") from error
 
     def _check_resources(self) -> str:
-        next(self._items(ENTRIES, "default"), None)
+        for resource in (ENTRIES, REQUESTS):
+            next(self._items(resource, "default"), None)
         found = [each["metadata"]["name"] for each in self._items(CACHES, None)]
         if not found:
             raise WarmstartError("there is no CompileCache")
@@ -165,14 +209,27 @@ class ClusterTarget:
             raise WarmstartError(f"no {component} pod is Ready in the namespace {namespace}")
         return ready
 
-    def _ask(self, request: AdminRequest, kind: type[T]) -> list[T]:
-        pod = self._ready("controller")[0]
-        command = ["python", "-m", "warmstart_operator", "admin", msgspec.json.encode(request).decode()]
-        printed, errors = pod_exec.execute(self._kube, pod, pod["spec"]["containers"][0]["name"], command)
+    def _exchange(self, request: AdminRequest, data: Iterable[bytes] = ()) -> Iterator[bytes]:
         try:
-            answer = msgspec.json.decode(printed, type=AdminReply[msgspec.Raw])
-        except ValueError as error:
-            raise WarmstartError(f"the controller gave no answer: {errors[-500:]}") from error
-        if answer.error:
-            raise WarmstartError(answer.error)
-        return [msgspec.json.decode(each, type=kind) for each in answer.results]
+            pod = self._ready("controller")[0]
+        except KubeError as error:
+            if error.status == 403:
+                raise WarmstartError(
+                    f"this command is an administrator's, and needs exec in the controller ({error})"
+                ) from error
+            raise
+        return controller_pipe.exchange(self._kube, pod, chain([msgspec.json.encode(request)], data))
+
+    def _ask(self, request: AdminRequest, kind: type[T], data: Iterable[bytes] = ()) -> list[T]:
+        received = self._exchange(request, data)
+        next(received, None)
+        return _results(received, kind)
+
+
+def _results(received: Iterator[bytes], kind: type[T]) -> list[T]:
+    if not (frame := next(received, b"")):
+        raise WarmstartError("the controller gave no answer; see that it is of this release, and run the command again")
+    answer = msgspec.json.decode(frame, type=AdminReply[msgspec.Raw])
+    if answer.error:
+        raise WarmstartError(answer.error)
+    return [msgspec.json.decode(each, type=kind) for each in answer.results]

@@ -4,6 +4,7 @@ from typing import Any
 
 from warmstart.model.reports import StartSummary
 from warmstart.reasons import Outcome
+from warmstart_cli.output import duration
 from warmstart_operator.api import names
 from warmstart_operator.kube import pods, start_status
 from warmstart_operator.kube.client import dig
@@ -26,6 +27,9 @@ def of(pod: dict[str, Any]) -> StartSummary | str:
     engine = pods.engine(pod).get("name")
     link = "has reached" if names.CONNECTED in pods.annotations(pod) else "has not reached"
     state = _state(pods.container_status(pod, engine))
+    if phase := start_status.phase_of(pod):
+        doing = f"has been {phase[0]} for {duration(phase[1])}"
+        return f"Its agent {link} the gateway. The engine in the container {engine} {doing}."
     return f"Its agent {link} the gateway. No start has finished in the container {engine}{state}"
 
 

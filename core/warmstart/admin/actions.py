@@ -2,8 +2,9 @@
 
 import secrets
 from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from warmstart.admin import deletion
@@ -12,12 +13,15 @@ from warmstart.archive import restoring
 from warmstart.errors import DamageError, LimitError, StoreError, UntrustedError, WarmstartError
 from warmstart.model.records import Record
 from warmstart.registry import recalls
-from warmstart.registry.catalog import Entry
+from warmstart.registry.catalog import UNTRUSTED, Entry, EntrySummary
 from warmstart.registry.paths import DOCUMENT_PATTERN, KEY_PATTERN, ROOT, Scope, with_builds
 from warmstart.registry.registry import Registry
 from warmstart.rules import lifecycle
 from warmstart.stores.base import CHECK_CONTENTS, check_conditional_writes
 from warmstart.stores.presigned import Transfers
+from warmstart.stores.served import ServedStore
+
+_CHECK_OWN_STORE = "Look at the built-in store's pod and claim: `kubectl get pods,pvc` in the operator's namespace."
 
 
 class Finding(Struct, frozen=True):
@@ -29,29 +33,55 @@ class Finding(Struct, frozen=True):
     remedy: str = ""
 
 
+class Change(Struct, frozen=True, kw_only=True):
+    """What a person does to entries."""
+
+    action: Literal["quarantine", "release", "pin", "unpin", "delete"]
+    by: Annotated[str, Meta(max_length=300, description="A name for the entries' history. It is not verified.")] = ""
+    reason: Annotated[str, Meta(max_length=1000, description="A note on a quarantine.")] = ""
+    discard: Annotated[bool, Meta(description="Whether a release also deletes the caches.")] = False
+    force: Annotated[bool, Meta(description="Whether pinned entries are deleted too.")] = False
+
+    def obstacle(self, entry: EntrySummary) -> str:
+        """Says why the entry would be left as it is, as far as its listing shows."""
+        if self.action == "delete":
+            return "it is pinned; add --force" if entry.pinned and not self.force else ""
+        return "its signer is not trusted" if entry.state == UNTRUSTED else ""
+
+
+def change_all(registry: Registry, places: Sequence[tuple[Scope, str]], change: Change) -> list[str]:
+    """Changes each entry that it can. Returns each one's error, or an empty string."""
+    errors = []
+    for scope, key in places:
+        try:
+            if change.action == "delete":
+                delete(registry, scope, key, force=change.force)
+            else:
+                _change(registry, scope, key, lambda record: _changed(record, change, registry.clock()))
+            errors.append("")
+        except WarmstartError as error:
+            errors.append(str(error))
+    if change.action == "quarantine" or change.discard:
+        for scope in {scope for (scope, _), error in zip(places, errors, strict=True) if not error}:
+            recalls.recall(registry, scope)
+    return errors
+
+
+def _changed(record: Record, change: Change, now: float) -> Record:
+    if change.action == "quarantine":
+        return lifecycle.hold(record, change.by, change.reason, now)
+    if change.action == "release":
+        return lifecycle.release(
+            lifecycle.withdraw(record, change.by, now) if change.discard else record, change.by, now
+        )
+    return replace(record, pinned=change.action == "pin")
+
+
 def attempt(check: str, remedy: str, action: Callable[[], str]) -> Finding:
     try:
         return Finding(check, True, action())
     except WarmstartError as error:
         return Finding(check, False, str(error), remedy)
-
-
-def quarantine(registry: Registry, scope: Scope, key: str, by: str, why: str) -> None:
-    _change(registry, scope, key, lambda record: lifecycle.hold(record, by, why, registry.clock()))
-    recalls.recall(registry, scope)
-
-
-def release(registry: Registry, scope: Scope, key: str, by: str, *, discard: bool) -> None:
-    def rule(record: Record) -> Record:
-        now = registry.clock()
-        return lifecycle.release(lifecycle.withdraw(record, by, now) if discard else record, by, now)
-
-    _change(registry, scope, key, rule)
-    recalls.recall(registry, scope)
-
-
-def pin(registry: Registry, scope: Scope, key: str, *, pinned: bool) -> None:
-    _change(registry, scope, key, lambda record: replace(record, pinned=pinned))
 
 
 def delete(registry: Registry, scope: Scope, key: str, *, force: bool = False) -> None:
@@ -117,7 +147,12 @@ def examine(registry: Registry, scope: Scope, *, links: bool) -> list[Finding]:
             store.delete(name)
         return "upload and download work"
 
-    findings = [attempt("bucket access", "Check the bucket's name, endpoint, region and credentials.", reach)]
+    remedy = (
+        _CHECK_OWN_STORE
+        if isinstance(store, ServedStore)
+        else "Check the bucket's name, endpoint, region and credentials."
+    )
+    findings = [attempt("bucket access", remedy, reach)]
     if findings[0].ok and registry.writes:
         remedy = "Allow writes under the prefix, on a store that honours If-Match and If-None-Match."
         findings.append(attempt("conditional writes", remedy, write_conditionally))

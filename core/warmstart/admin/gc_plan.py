@@ -107,6 +107,10 @@ def overdue(entries: Sequence[Entry], retention: Retention, now: float) -> list[
         else:
             sizes[entry.scope.name] += entry.stored
             removable[entry.scope.name].append(entry)
+    for name, own in removable.items():
+        while own and 0 < retention.max_bytes_per_namespace < sizes[name]:
+            sizes[name] -= own[-1].stored
+            chosen.append((own.pop(), f"its namespace is over {retention.max_bytes_per_namespace} bytes"))
     while sizes.total() > retention.max_bytes and any(removable.values()):
         largest = max((name for name in removable if removable[name]), key=sizes.__getitem__)
         entry = removable[largest].pop()

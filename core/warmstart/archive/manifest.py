@@ -122,7 +122,11 @@ def encode(manifest: Manifest) -> bytes:
 
 
 def load(blobs: Blobs, digest: str, limits: Limits) -> Manifest:
-    plain = inflate(fetch(blobs, digest), MAX_MANIFEST_BYTES, digest)
+    return parse(fetch(blobs, digest), digest, limits)
+
+
+def parse(data: bytes, digest: str, limits: Limits) -> Manifest:
+    plain = inflate(data, MAX_MANIFEST_BYTES, digest)
     if plain.count(b",") > MAX_MANIFEST_VALUES:
         raise DamageError(f"manifest {digest} holds more than {MAX_MANIFEST_VALUES} values", digest)
     try:

@@ -49,6 +49,7 @@ class Caller(Struct, frozen=True):
     # Whether its container never restarts. A new pod then takes its place, and has to be given its mark.
     is_replaced: bool = False
     is_job: bool = False
+    image: str = ""
     # For a pod whose workload runs once, as a Job does: its engine's image.
     one_off_image: str = ""
 
@@ -85,13 +86,12 @@ class Timings(Struct, frozen=True):
         return found if self.imports_seconds else {}
 
     def summary(self, cold: "Timings | None") -> str:
-        """A sentence with each phase, and in brackets that of the cold start."""
-        theirs = cold.phases() if cold else {}
-        parts = [
-            f"{name} {each:.1f}" + (f" ({theirs[name]:.1f})" if theirs else "") for name, each in self.phases().items()
-        ]
+        """A sentence with the whole time, that of the cold start, and the longest phase."""
+        if not (phases := self.phases()):
+            return ""
+        longest = max(phases, key=phases.__getitem__)
         beside = f" (cold: {cold.ready_seconds:.1f} s)" if cold and cold.ready_seconds else ""
-        return f"Ready in {self.ready_seconds:.1f} s{beside}: {', '.join(parts)}." if parts else ""
+        return f"Ready in {self.ready_seconds:.1f} s{beside}. Longest phase: {longest}, {phases[longest]:.1f} s."
 
 
 class PublisherInfo(Struct, frozen=True):

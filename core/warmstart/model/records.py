@@ -45,6 +45,8 @@ class Generation(Struct, frozen=True):
     trials: dict[str, float] = {}
     # Those of them that have failed. It is withheld until their cold retries report, or their places expire.
     failed_trials: list[str] = []
+    # That of the publisher's engine.
+    image: str = ""
 
 
 class Upload(Struct, frozen=True):
@@ -142,6 +144,7 @@ class Usage(Struct, frozen=True):
     counted: list[str] = []
     # Those of them whose engine had to be ended, so that a report sent twice gets the same reply.
     ended: list[str] = []
+    trials: int = 0
 
 
 class Member(Struct, frozen=True):

@@ -152,6 +152,8 @@ class Receipt(Struct, frozen=True):
     end_engine: bool = False
     # The start's key. A cold start has another than its grant's if it has loaded more code since.
     key: OptionalKey = ""
+    # The namespace whose cache it got, if that is not its own.
+    source: str = ""
 
 
 class StartSummary(Struct, frozen=True):
@@ -174,6 +176,9 @@ class StartSummary(Struct, frozen=True):
     trace: str = ""
     # Whether warmstart worded all of it. Otherwise it may quote an error or a setting, and `gc` erases that.
     worded: bool = False
+    # The namespace whose cache it got if that is not its own, and the key whose kernels it borrowed.
+    source: str = ""
+    lender: str = ""
 
     @classmethod
     def of(cls, report: Report, receipt: Receipt, pod: str, at: float) -> "StartSummary":
@@ -191,4 +196,6 @@ class StartSummary(Struct, frozen=True):
             cold=report.cold,
             trace=report.error if isinstance(report, Unproven) else "",
             worded=True,
+            source=receipt.source,
+            lender=report.lender,
         )

@@ -9,12 +9,14 @@ from typing import Generic
 
 from msgspec import Struct
 
+from warmstart.model import keys
 from warmstart.model.keys import Factors, Subject
 from warmstart.model.records import Evidence, Record, Usage
 from warmstart.model.reports import StartSummary
 from warmstart.registry.paths import DOCUMENT_PATTERN, KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope, slot_names, with_builds
 from warmstart.registry.signed_documents import D, Documents, Loaded
 from warmstart.registry.signing import Keyring
+from warmstart.rules import borrowing
 from warmstart.rules.blame import strikes_that_count
 from warmstart.stores.base import Item, Store
 
@@ -41,8 +43,8 @@ class GenerationView(Struct, rename="camel", frozen=True):
     cold_compile_seconds: float
 
 
-class EntryView(Struct, rename="camel", frozen=True):
-    """What `ls` and `show` print, and the status of a CompileCacheEntry."""
+class EntrySummary(Struct, rename="camel", frozen=True, kw_only=True):
+    """What `ls` prints, and the selectors read."""
 
     key: str
     namespace: str
@@ -53,6 +55,27 @@ class EntryView(Struct, rename="camel", frozen=True):
     size: int
     hits: int
     last_used: float
+    pinned: bool = False
+    kind: str = CACHE
+    trials: int = 0
+    stored: int = 0
+    # The pod's first rank and data-parallel index, if its server spans pods.
+    rank: str = ""
+    # Of its newest generation.
+    image: str = ""
+    workload: str = ""
+    published_at: float = 0.0
+    # For each generation that a pod may still run, the first characters of the keys whose kernels it holds.
+    lenders: dict[str, list[str]] = {}
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.namespace, of_builds=self.kind == BYTECODE)
+
+
+class EntryView(EntrySummary, rename="camel", frozen=True, kw_only=True):
+    """What `show` prints, and the status of a CompileCacheEntry."""
+
     quarantines: int
     uncacheable_until: float
     generations: list[GenerationView]
@@ -60,12 +83,9 @@ class EntryView(Struct, rename="camel", frozen=True):
     starts: list[StartSummary]
     factors: Factors
     problem: str = ""
-    pinned: bool = False
-    kind: str = CACHE
 
-    @property
-    def scope(self) -> Scope:
-        return Scope(self.namespace, of_builds=self.kind == BYTECODE)
+    def summary(self) -> EntrySummary:
+        return EntrySummary(**{name: getattr(self, name) for name in EntrySummary.__struct_fields__})
 
 
 class Entry(Struct, frozen=True):
@@ -128,6 +148,13 @@ class Entry(Struct, frozen=True):
             problem=self.distrust,
             pinned=record.pinned,
             kind=BYTECODE if self.scope.of_builds else CACHE,
+            trials=self.usage.trials,
+            stored=self.stored,
+            rank=keys.place(record.factors).removesuffix("/0") if keys.spans_pods(record.factors) else "",
+            image=live[-1].image if live else "",
+            workload=live[-1].workload if live else "",
+            published_at=live[-1].published_at if live else max((each.at for each in record.evidence), default=0.0),
+            lenders=borrowing.lenders_by_generation(record),
         )
 
 
@@ -184,13 +211,19 @@ class Catalog:
         found = self.record_cache.read(scope.folder("records"), gently=True)
         return {key: each.document for key, each in found.items()}
 
-    def entries(self, scopes: Iterable[Scope]) -> list[Entry]:
-        """Every key that has a record or was asked for."""
+    def entries(self, scopes: Iterable[Scope], prefix: str = "") -> list[Entry]:
+        """Every key that has a record or was asked for. With a prefix, only the keys that begin with it are read."""
+
+        def read(cache: DocumentCache[D], folder: str) -> dict[str, Loaded[D]]:
+            return cache.read(
+                folder, [item for item in self._store.items(folder) if item.name.startswith(folder + prefix)]
+            )
+
         return [
             entry
             for scope in scopes
             for entry in entries_of(
-                scope, self.record_cache.read(scope.folder("records")), self.usage_cache.read(scope.folder("usage"))
+                scope, read(self.record_cache, scope.folder("records")), read(self.usage_cache, scope.folder("usage"))
             )
         ]
 

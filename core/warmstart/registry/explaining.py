@@ -1,6 +1,6 @@
 """Says how a new key differs from the stored ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -16,8 +16,11 @@ from warmstart.rules import erasure, workload_history
 _DIFFERENCES_KEPT = 20
 
 
-def receipt_for(registry: Registry, scope: Scope, report: Report) -> Receipt:
-    """The report's message. For a new key it names the factors that differ from the nearest entry's."""
+def receipt_for(registry: Registry, scopes: Sequence[Scope], report: Report) -> Receipt:
+    """The report's message. For a new key it names the factors that differ from the nearest entry's.
+
+    `scopes` are the pod's own, and then those that it reads.
+    """
     if report.reason is not Reason.NO_ENTRY or report.follow_up:
         return Receipt(report.message())
 
@@ -25,10 +28,14 @@ def receipt_for(registry: Registry, scope: Scope, report: Report) -> Receipt:
         others = {key: each.factors for key, each in records.items() if each.evidence and key != report.key}
         return _nearest(keys.relevant(report.factors, registry.policy.ignore_factors), others)
 
-    found = registry.searches.run(scope, ("nearest", report.key), search)
+    nearest = [
+        (scope, each) for scope in scopes if (each := registry.searches.run(scope, ("nearest", report.key), search))
+    ]
+    scope, found = min(nearest, key=lambda each: len(each[1][1]), default=(scopes[0], None))
     if found is None or not found[1]:
         return Receipt(report.message())
-    detail = f"it differs from {found[0][: keys.SHORT]} in {keys.summarize(found[1])}"
+    name = f"{scope.name}/" * (scope != scopes[0]) + found[0][: keys.SHORT]
+    detail = f"it differs from {name} in {keys.summarize(found[1])}"
     detail = "; ".join(filter(None, (detail, report.detail)))
     return Receipt(replace(report, detail=detail).message(), found[1][:_DIFFERENCES_KEPT])
 

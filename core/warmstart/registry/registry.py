@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from warmstart.archive.manifest import Blobs
 from warmstart.errors import RefusedError
@@ -17,6 +17,15 @@ from warmstart.registry.signing import Keyring
 from warmstart.stores.base import Store, StoreBlobs, check_conditional_writes
 
 _LEAST_ROOM_BYTES = 1 << 20
+
+
+class Room(NamedTuple):
+    """How much more a store takes."""
+
+    # Until retention removes entries, or publishes are refused.
+    free_bytes: int
+    # The share of what it may hold before it refuses publishes. 0 if it never does.
+    fullness: float
 
 
 class RecentFailures(Protocol):
@@ -81,6 +90,22 @@ class Registry:
         if not most or (stored := sum(item.size for item in self.store.items(ROOT))) < most:
             return ""
         return f"the store holds {stored} bytes, and `retention.fullBytes` is {most}; enlarge it, or delete entries"
+
+    def why_over_limit(self, scope: Scope) -> str:
+        """Says that a namespace's pins fill its limit. Retention keeps its other entries within that."""
+        if most := self.policy.retention.max_bytes_per_namespace:
+            records = self.catalog.records(Scope(scope.name)).values()
+            if sum(each.stored for record in records if record.pinned for each in record.live()) >= most:
+                return f"pinned caches fill the {most} bytes of `retention.maxBytesPerNamespace`; unpin some"
+        return ""
+
+    def room(self, stored: int) -> Room:
+        """Returns the room that is left beside that many bytes of entries."""
+        retention, space = self.policy.retention, self.store.space()
+        hard = [(space.used, space.capacity)] if space else []
+        hard += [(stored, retention.full_bytes)] if retention.full_bytes else []
+        left = min(most - used for used, most in [*hard, (stored, retention.max_bytes)])
+        return Room(max(left, 0), max((used / max(most, 1) for used, most in hard), default=0.0))
 
     def entry(self, scope: Scope, key: str) -> Entry:
         record = self.records.read_with_problems(scope.record(key))

@@ -150,7 +150,9 @@ class Session:
         if not report.generation or not report.key:
             # The agent may have had no grant, and a cold start may have loaded more code since its grant.
             report = replace(report, key=keys.key_of(slots.own_factors(registry, scope, report.factors)))
-        receipt = explaining.receipt_for(registry, scope, report)
+        receipt = explaining.receipt_for(registry, self._readable, report)
+        if report.generation and (source := self._others.holder(report.key, report.generation)):
+            receipt = replace(receipt, message=f"{receipt.message} That cache is {source.name}'s.", source=source.name)
         recorder = Recorder(registry, scope, self._others, self._caller, report, granted_key)
         if recorder.record(receipt):
             receipt = replace(receipt, message=f"{receipt.message} {_ENDED_FOR_PEERS}", end_engine=True)
@@ -174,7 +176,7 @@ class Session:
         if scope.of_builds and keys.FactorName.FORMAT not in factors:
             return Lease(key, Publication.BLOCKED, "this agent's bytecode may include private packages")
         registry.require_conditional_writes(scope)
-        if why := registry.why_full():
+        if why := registry.why_full() or registry.why_over_limit(scope):
             return Lease(key, Publication.BLOCKED, why)
         if not request.parent and (varying := explaining.varying_factors(registry, scope, self._caller, factors)):
             return Lease(key, Publication.KEY_NEVER_REPEATS, varying)
@@ -206,6 +208,7 @@ class Session:
             files=len(manifest.files),
             size=manifest.size,
             stored=sum(sizes.values()),
+            image=caller.image,
         )
 
         def rule(record: Record) -> tuple[Record, bool]:

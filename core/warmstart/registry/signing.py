@@ -50,6 +50,10 @@ class Keyring:
         self.public = _PREFIX + base64.b64encode(private.public_key().public_bytes_raw()).decode()
         self._trusted = {text: _public_key(text) for text in (self.public, *map(str.strip, trusted))}
 
+    @property
+    def trusted(self) -> list[str]:
+        return list(self._trusted)
+
     def seal(self, name: str, body: bytes) -> bytes:
         return msgspec.json.encode(_Envelope(self.public, self._private.sign(_signed(name, body)), msgspec.Raw(body)))
 

@@ -10,6 +10,7 @@ from warmstart.rules import lifecycle
 from warmstart.rules.blame import DAY, strikes_that_count
 
 _MOST_LOANS = 3
+_RECALLED = "it holds kernels of "
 
 
 def may_borrow(usage: Usage) -> bool:
@@ -51,10 +52,18 @@ def withdrawn_lender(generation: Generation, records: Mapping[str, Record], now:
     return ""
 
 
+def lenders_by_generation(record: Record) -> dict[str, list[str]]:
+    """Returns the short keys of the lenders of each generation that the record has or had, as far as it still tells."""
+    found: dict[str, list[str]] = {each.generation: [] for each in record.evidence if each.generation}
+    for each in (each for each in record.evidence if each.detail.startswith(_RECALLED)):
+        found[each.generation] = [each.detail.removeprefix(_RECALLED)[: keys.SHORT]]
+    return found | {each.id: [key[: keys.SHORT] for key in each.build.lenders] for each in record.live()}
+
+
 def recall(record: Record, records: Mapping[str, Record], now: float) -> Record:
     """Removes the record's generations that hold a withdrawn lender's kernels. That counts as no quarantine."""
     for generation in record.live():
         if lender := withdrawn_lender(generation, records, now):
-            why = f"it holds kernels of {lender[: keys.SHORT]}, which were taken out of use"
+            why = f"{_RECALLED}{lender[: keys.SHORT]}, which were taken out of use"
             record = lifecycle.discard(record, generation.id, EvidenceKind.DISCARDED, "warmstart", why, now)
     return record

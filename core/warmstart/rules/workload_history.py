@@ -57,6 +57,7 @@ def count(usage: Usage, report_id: str, start: StartSummary | None, *, end_engin
     return replace(
         usage,
         hits=usage.hits + (start.outcome is Outcome.HIT),
+        trials=usage.trials + (start.outcome is Outcome.TRIAL),
         last_used=max(usage.last_used, start.at),
         starts=_without_old_traces([*usage.starts, start][-_STARTS_KEPT:]),
     )

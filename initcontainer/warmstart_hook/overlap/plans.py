@@ -18,7 +18,7 @@ from warmstart_hook.shared_dir import SharedDir
 
 FIRST = "0"
 # Addresses and ports.
-_VARYING = re.compile(r"(\d+\.){3}\d+(:\d+)?|(?<=port)\W+\d+|addr(ess)?\W+[\w.-]+", re.IGNORECASE)
+_VARYING = re.compile(r"(\d+\.){3}\d+(:\d+)?|(?<=port)\W+\d+|(addr|address|-dp[ap])\W+[\w.-]+", re.IGNORECASE)
 
 
 class Process(TypedDict, total=False):
@@ -51,7 +51,8 @@ def command_id(engine: Engine, build: str) -> str:
     variables = sorted(item for item in os.environ.items() if item[0].startswith(prefix))
     # Kubernetes gives each pod variables for every Service, which may have the engine's name too.
     variables = [item for item in variables if not re.search("_PORT|_SERVICE_HOST", item[0])]
-    text = _VARYING.sub("", ascii((command_line(), variables))).replace(os.uname().nodename, "")
+    text = _VARYING.sub("", ascii((command_line(), variables)))
+    text = re.sub(rf"\b{re.escape(os.uname().nodename)}\b", "", text)
     return hashlib.sha256((build + text).encode()).hexdigest()
 
 

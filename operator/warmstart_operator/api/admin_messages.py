@@ -20,30 +20,19 @@ class _Request(Struct, frozen=True, tag_field="action", forbid_unknown_fields=Tr
     of_builds: bool = False
 
 
-class Quarantine(_Request, frozen=True):
-    """Takes an entry out of use. It has no results."""
+class Export(_Request, frozen=True):
+    """Writes an export, whose frames precede the reply. It has no results."""
 
-    by: str = ""
-    why: str = ""
-
-
-class Release(_Request, frozen=True):
-    """Puts an entry back into use. It has no results."""
-
-    by: str = ""
-    discard: bool = False
+    # Each one's CompileCache, scope, key and whether it is a builds' entry.
+    entries: list[tuple[str, str, str, bool]] = []
 
 
-class Pin(_Request, frozen=True):
-    """Keeps an entry from retention, or ends that. It has no results."""
-
-    pinned: bool = True
+class Trusted(_Request, frozen=True):
+    """Its results are the public keys that an import accepts."""
 
 
-class Delete(_Request, frozen=True):
-    """Removes an entry and its files. It has no results."""
-
-    force: bool = False
+class Import(_Request, frozen=True):
+    """Reads an export, whose frames follow the request, into `scope` or their own. Its results are Imported."""
 
 
 class Resume(_Request, frozen=True):
@@ -74,7 +63,7 @@ class Keys(_Request, frozen=True):
     rotate: bool = False
 
 
-AdminRequest = Quarantine | Release | Pin | Delete | Resume | Verify | Collect | Doctor | Keys
+AdminRequest = Export | Trusted | Import | Resume | Verify | Collect | Doctor | Keys
 
 
 class AdminReply(Struct, Generic[T], frozen=True):

@@ -1,17 +1,20 @@
-"""The two custom resources. Their CRDs are generated from these types."""
+"""The custom resources. Their CRDs are generated from these types."""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from warmstart.admin.actions import Change
 from warmstart.policy import Policy
-from warmstart.registry.catalog import EntryView
+from warmstart.registry.catalog import CACHE, EntrySummary, EntryView
 from warmstart.stores.s3 import BUCKET_PATTERN, S3Settings
 
 GROUP = "warmstart.dev"
 VERSION = "v1alpha1"
 CACHES = "compilecaches"
 ENTRIES = "compilecacheentries"
+REQUESTS = "compilecacherequests"
+MOST_REQUESTED = 500
 
 
 class StoreSpec(S3Settings, rename="camel", frozen=True):
@@ -78,6 +81,7 @@ class CacheStatus(Struct, rename="camel", frozen=True):
     public_keys: list[str] = []
     entries: int = 0
     stored_bytes: int = 0
+    free_bytes: int = 0
 
 
 class EntrySpec(Struct, frozen=True):
@@ -87,7 +91,41 @@ class EntrySpec(Struct, frozen=True):
     key: str
 
 
-class EntryStatus(EntryView, rename="camel", frozen=True):
+class EntryStatus(EntryView, rename="camel", frozen=True, kw_only=True):
     """The status of a CompileCacheEntry."""
 
     display_size: str = ""
+
+
+class Listed(Struct, frozen=True):
+    """An annotation of a CompileCacheEntry, so that thousands can be listed without their factors."""
+
+    entry: EntrySummary
+    cache: str
+    # The same for CompileCaches that share a store.
+    store: str
+    writes: bool
+
+
+class Requested(Struct, frozen=True):
+    """An entry in a CompileCacheRequest."""
+
+    key: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$", description="The whole key.")]
+    kind: Annotated[str, Meta(pattern=r"^(cache|bytecode)$", description="`cache` or `bytecode`.")] = CACHE
+    namespace: Annotated[
+        str,
+        Meta(max_length=63, description="Only a request in the operator's namespace may name another than its own."),
+    ] = ""
+
+
+class RequestSpec(Change, frozen=True, kw_only=True):
+    """The spec of a CompileCacheRequest."""
+
+    cache: Annotated[str, Meta(max_length=253, description="The CompileCache.")]
+    entries: Annotated[list[Requested], Meta(min_length=1, max_length=MOST_REQUESTED, description="What to change.")]
+
+
+class RequestStatus(Struct, frozen=True):
+    """The status of a CompileCacheRequest."""
+
+    errors: list[str] = []

@@ -40,6 +40,9 @@ FIELD = "warmstart.dev/field"
 # A label on a CompileCacheEntry: its key's first characters, by which a command finds it among thousands.
 KEY_START = "warmstart.dev/key-start"
 KEY_START_LENGTH = 2
+# An annotation on it with what `ls` prints, and a label with its entry's namespace if the cluster lacks that.
+SUMMARY = "warmstart.dev/summary"
+ABSENT_NAMESPACE = "warmstart.dev/absent-namespace"
 
 # Conditions in the status of a Deployment or a StatefulSet.
 WARM_CONDITION = "warmstart.dev/Warm"

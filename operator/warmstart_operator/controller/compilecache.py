@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from warmstart.policy import Mode
-from warmstart.registry.catalog import Entry
+from warmstart.registry.catalog import Entry, EntryView
 from warmstart_operator import caches
 from warmstart_operator.api.crds import CACHES, CacheSpec, CacheStatus
 from warmstart_operator.caches import Cache, UnreadableSpecError
@@ -76,6 +76,13 @@ class CompileCaches:
         for name in users:
             self._states[name].generation = None
         return users
+
+    def note_namespace(self, namespace: str, *, exists: bool) -> list[str]:
+        """Has the CompileCaches listed again whose entries of that namespace must move, and returns their names."""
+        names = [name for name, state in self._states.items() if state.mirror.note_namespace(namespace, exists=exists)]
+        for name in names:
+            self.note_change(name)
+        return names
 
     def opened(self) -> dict[str, Cache]:
         return {name: state.store.cache for name, state in self._states.items() if state.store}
@@ -159,13 +166,27 @@ class CompileCaches:
             public_keys=state.public_keys,
             entries=len(state.entries),
             stored_bytes=sum(entry.stored for entry in state.all_entries),
+            free_bytes=state.store.room.free_bytes if state.store else 0,
         )
-        if (wanted := msgspec.to_builtins(status)) != cache.body.get("status"):
+        wanted, before = msgspec.to_builtins(status), cache.body.get("status") or {}
+        if not (state.store and state.store.entries is not None):  # The last known figures stay.
+            wanted = before | {
+                name: wanted[name] for name in wanted if name not in ("entries", "storedBytes", "freeBytes")
+            }
+        if wanted != before:
             self._kube.patch(f"{CACHES}/status", None, cache.subject.name, {"status": wanted})
 
     def _publish(self) -> None:
         now, states = time.time(), self._states.items()
-        self._metrics.set_entries({name: [entry.view(now) for entry in state.entries] for name, state in states})
+        views: dict[str, list[EntryView]] = {name: [] for name, _ in states}
+        counted = set()  # CompileCaches may share a store.
+        for name, state in sorted(states):
+            for entry in state.entries if state.store else ():
+                if (identity := (state.store and state.store.cache.store_id, entry.scope, entry.key)) not in counted:
+                    counted.add(identity)
+                    views[name].append(entry.view(now))
+        self._metrics.set_entries(views)
+        self._metrics.set_store_fullness({name: state.store.room.fullness for name, state in states if state.store})
         self._metrics.set_store_up({name: up for name, state in states if (up := _is_up(state)) is not None})
         self._synced()
 

@@ -4,19 +4,20 @@ import asyncio
 from typing import Any
 
 from warmstart_operator.api import names
-from warmstart_operator.api.crds import CACHES
+from warmstart_operator.api.crds import CACHES, REQUESTS
 from warmstart_operator.controller import admin, validation
 from warmstart_operator.controller.abandoned_prewarms import AbandonedPrewarms, PrewarmRef
 from warmstart_operator.controller.compilecache import CompileCaches
 from warmstart_operator.controller.index import CompileCache, Index, Indexed, Job, Pod, Workload, WorkloadRef
 from warmstart_operator.controller.pod_status import PodRef, PodStatus
 from warmstart_operator.controller.prewarm import DeploymentPrewarm
+from warmstart_operator.controller.requests import RequestRef, Requests
 from warmstart_operator.controller.store_sync import EntryRef
 from warmstart_operator.controller.stuck_agents import StuckAgents
 from warmstart_operator.controller.validation import ValidationJobs
 from warmstart_operator.controller.workload_status import WorkloadStatus
 from warmstart_operator.kube import watch
-from warmstart_operator.kube.client import Kube
+from warmstart_operator.kube.client import Json, Kube
 from warmstart_operator.metrics.collectors import ControllerMetrics
 from warmstart_operator.settings import Settings
 from warmstart_operator.workqueue import WorkQueue
@@ -37,7 +38,7 @@ class Dispatcher:
     def __init__(self, kube: Kube, settings: Settings, index: Index, metrics: ControllerMetrics) -> None:
         self._kube = kube
         self._settings = settings
-        self._commands: asyncio.Server | None = None
+        self._commands: admin.Listener | None = None
         self._image = settings.agent_source
         self._index = index
         self._caches = CompileCaches(kube, settings, index, metrics, self._store_changed)
@@ -55,14 +56,18 @@ class Dispatcher:
         self._validation_queue = WorkQueue("run the Job", self._validation.reconcile)
         self._prewarm_queue = WorkQueue("pre-warm", self._prewarm.reconcile)
         self._abandoned_queue = WorkQueue("watch the Jobs of", AbandonedPrewarms(kube, index).reconcile)
+        requests = Requests(kube, settings, self._caches.opened, self._commanded)
+        self._request_queue = WorkQueue("carry out the request", requests.reconcile, stuck_seconds=_STORE_STUCK_SECONDS)
         self._stuck_queue = WorkQueue("check the agents of the image", self._stuck_agents.reconcile)
         self._sweep_queue = WorkQueue("look for", self._sweep)
         self._queues: list[WorkQueue[Any]] = [
             *(self._cache_queue, self._status_queue, self._pod_queue, self._validation_queue),
-            *(self._prewarm_queue, self._abandoned_queue, self._stuck_queue, self._sweep_queue),
+            *(self._prewarm_queue, self._abandoned_queue, self._request_queue, self._stuck_queue, self._sweep_queue),
         ]
         # kopf could watch Secrets only in all namespaces, for which the controller has no right.
         watch.names(kube, "secrets", settings.namespace, self._secret_changed)
+        watch.objects(kube, REQUESTS, None, self._request_changed, lambda: None, metadata_only=True)
+        watch.objects(kube, "namespaces", None, self._namespace_changed, lambda: None, metadata_only=True)
         self._stuck_queue.add(self._image)
         self._sweep_queue.add("missed deletions", _SWEEP_SECONDS)
 
@@ -70,11 +75,11 @@ class Dispatcher:
         return [problem for queue in self._queues for problem in queue.stuck()]
 
     async def take_commands(self) -> None:
-        self._commands = await admin.listen(self._kube, self._settings, self._caches.opened, self._commanded)
+        self._commands = admin.Listener(self._kube, self._settings, self._caches.opened, self._commanded)
 
     def close(self) -> None:
         if self._commands:
-            self._commands.close()
+            self._commands.server_close()
         for queue in self._queues:
             queue.close()
 
@@ -116,6 +121,15 @@ class Dispatcher:
     def _store_changed(self) -> None:
         for label in self._validation.labels():
             self._validation_queue.add(label)
+
+    def _request_changed(self, body: Json, exists: bool) -> None:
+        if exists:
+            self._request_queue.add(RequestRef(body["metadata"]["namespace"], body["metadata"]["name"]))
+
+    def _namespace_changed(self, body: Json, exists: bool) -> None:
+        is_usable = exists and not body["metadata"].get("deletionTimestamp")
+        for cache in self._caches.note_namespace(body["metadata"]["name"], exists=is_usable):
+            self._cache_queue.add(cache, _BATCH_SECONDS)
 
     def _secret_changed(self, name: str | None) -> None:
         for cache in self._caches.note_secret(name):

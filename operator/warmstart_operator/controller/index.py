@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+from warmstart.model.messages import PublishReport
 from warmstart.model.reports import StartSummary
-from warmstart.reasons import Outcome, Reason
+from warmstart.reasons import Outcome, Publication, Reason
 from warmstart_operator.api import names
 from warmstart_operator.controller import report_deadline
 from warmstart_operator.controller.report_deadline import ReportDeadline
@@ -40,6 +41,8 @@ class Pod:
     outcome: Outcome | None
     reason: Reason | None
     key: str
+    # Whether its latest attempt to publish failed.
+    cannot_publish: bool
     # Changes whenever the pod reports a start or a publish.
     reports: int
     agent_image: str
@@ -52,6 +55,7 @@ class Pod:
     def of(cls, body: Json) -> "Pod":
         start, annotations = start_status.read(body, names.START, StartSummary), pods.annotations(body)
         agent: Json = next((c for c in body["spec"].get("initContainers") or [] if c["name"] == names.AGENT), {})
+        published = start_status.read(body, names.PUBLISHED, PublishReport)
         skip = start_status.skip_of(body)
         ended = dig(body, "status", "phase") in ("Succeeded", "Failed")
         return cls(
@@ -64,6 +68,7 @@ class Pod:
             outcome=start.outcome if start else None,
             reason=start.reason if start else None,
             key=sys.intern(start_status.key_of(body)),
+            cannot_publish=bool(published and published.result is Publication.ERROR),
             reports=hash((annotations.get(names.START), annotations.get(names.PUBLISHED))),
             agent_image=sys.intern(agent.get("image", "")),
             agent_is_stuck=pods.agent_is_stuck(body),

@@ -11,6 +11,7 @@ from warmstart.errors import WarmstartError
 from warmstart.policy import Mode
 from warmstart.registry.catalog import Entry
 from warmstart.registry.paths import KEY_PATTERN, SHARED_SCOPE, Scope, with_builds
+from warmstart.registry.registry import Room
 from warmstart.stores.base import LINK_SECONDS
 from warmstart_operator.api.crds import CacheSpec
 from warmstart_operator.caches import Cache
@@ -40,6 +41,7 @@ class StoreSync:
         # None until the store has been listed. It is replaced and never changed, so any thread may read it.
         self.entries: dict[tuple[Scope, str], Entry] | None = None
         self.ready = ConditionUpdate("Unknown", "Checking", "The store has not been checked yet.")
+        self.room = Room(0, 0.0)
         self._mirror = mirror
         self._failures = 0
         self._list_at = self._collect_at = 0.0
@@ -67,6 +69,7 @@ class StoreSync:
             return
         try:
             found = self._list(others) if lists else self._read(reported)
+            self.room = self.cache.registry.room(sum(entry.stored for entry in found)) if lists else self.room
         except WarmstartError as error:
             self._failures += 1
             self._list_at = time.monotonic() + backoff(self._failures)
@@ -77,11 +80,11 @@ class StoreSync:
         self.ready = ConditionUpdate("True", "StoreWorks", f"{self.cache.registry.store} can be used.")
         self._failures, views = 0, (entry.view(time.time()) for entry in listed.values())
         if lists:
-            self._mirror.replace_all(views)
+            self._mirror.replace_all(self.cache, views)
             self._list_at = time.monotonic() + _LIST_SECONDS
         else:
             for view in views:
-                self._mirror.put(view)
+                self._mirror.put(self.cache, view)
 
     def collect_if_due(self, others: Sequence[CacheSpec | None]) -> None:
         if not (self.works and self.cache.registry.writes and time.monotonic() >= self._collect_at):

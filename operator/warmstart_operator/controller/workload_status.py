@@ -38,6 +38,8 @@ def summarize(workload: Workload, pods: Sequence[Pod], missed: int) -> Condition
     parts += [f"{starting} starting"] * bool(starting)
     parts += [f"{uninjected.total()} not injected{_listed(uninjected)}"] * bool(uninjected)
     message = f"Pods: {', '.join(parts)}."
+    if stuck := sum(pod.cannot_publish for pod in pods):
+        message += f" {stuck} could not publish; `kubectl warmstart explain {workload.ref.workload.lower()}` says why."
     if uninjected:
         why = min((pod.skip.message for pod in pods if pod.skip), default=Reason.WEBHOOK_MISSED.sentence())
         warning = set(uninjected) != {Reason.MODE_OFF}

@@ -13,7 +13,7 @@ from kubernetes import client, config, dynamic
 from kubernetes.dynamic.exceptions import DynamicApiError
 
 from warmstart.errors import GatewayError
-from warmstart_operator.api.crds import CACHES, ENTRIES, GROUP, VERSION
+from warmstart_operator.api.crds import CACHES, ENTRIES, GROUP, REQUESTS, VERSION
 
 Json = dict[str, Any]
 
@@ -27,8 +27,7 @@ _GROUPS = {
     "jobs": "batch/v1",
     "tokenreviews": "authentication.k8s.io/v1",
     "mutatingwebhookconfigurations": "admissionregistration.k8s.io/v1",
-    CACHES: f"{GROUP}/{VERSION}",
-    ENTRIES: f"{GROUP}/{VERSION}",
+    **dict.fromkeys((CACHES, ENTRIES, REQUESTS), f"{GROUP}/{VERSION}"),
 }
 
 

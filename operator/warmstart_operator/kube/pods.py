@@ -103,6 +103,7 @@ def caller(pod: Json) -> Caller:
     restarts = (container.get("restartPolicy") or pod["spec"].get("restartPolicy")) != "Never"
     revision = next(filter(None, map(found.get, _REVISION_LABELS)), None) or found.get(names.JOB, "")
     runs_once = not revision and not workload(pod).startswith("CronJob/")
+    image = (container or pod["spec"]["containers"][0]).get("image", "")
     return Caller(
         namespace=pod["metadata"]["namespace"],
         pod=pod["metadata"]["name"],
@@ -112,7 +113,8 @@ def caller(pod: Json) -> Caller:
         group=found.get(names.JOB, "") if names.COPY in found else found.get(LWS + "group-index", ""),
         is_replaced=not restarts,
         is_job=names.JOB in found,
-        one_off_image=(container or pod["spec"]["containers"][0]).get("image", "") if runs_once else "",
+        image=image[:300],
+        one_off_image=image if runs_once else "",
     )
 
 

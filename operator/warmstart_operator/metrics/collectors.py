@@ -138,10 +138,10 @@ class ControllerMetrics:
         self._replace(readings)
 
     def set_store_up(self, by_cache: Mapping[str, bool]) -> None:
-        readings = _Readings(definitions.STORE_UP)
-        for cache, up in by_cache.items():
-            readings.note(definitions.STORE_UP, {"cache": cache}, up)
-        self._replace(readings)
+        self._set_caches(definitions.STORE_UP, by_cache)
+
+    def set_store_fullness(self, by_cache: Mapping[str, float]) -> None:
+        self._set_caches(definitions.STORE_FULLNESS, by_cache)
 
     def render(self) -> bytes:
         return generate_latest(self)
@@ -154,6 +154,12 @@ class ControllerMetrics:
             for labels, value in series.items():
                 family.add_metric(labels, value)
             yield family
+
+    def _set_caches(self, metric: Definition, by_cache: Mapping[str, float]) -> None:
+        readings = _Readings(metric)
+        for cache, value in by_cache.items():
+            readings.note(metric, {"cache": cache}, value)
+        self._replace(readings)
 
     def _set_pods(self, metric: Definition, counts: Mapping[tuple[str, str, str], int]) -> None:
         readings, bounds = _Readings(metric), Labels()

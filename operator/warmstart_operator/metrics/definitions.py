@@ -74,14 +74,14 @@ COMPILE_SECONDS = Definition(
     "warmstart_compile_seconds",
     "histogram",
     "Time from loaded weights to the end of warm-up.",
-    (*_MODEL, "outcome"),
+    (*_MODEL, "workload", "outcome"),
     _START_SECONDS,
 )
 READY_SECONDS = Definition(
     "warmstart_ready_seconds",
     "histogram",
     "Time from the engine's launch until it serves.",
-    (*_MODEL, "outcome"),
+    (*_MODEL, "workload", "outcome"),
     _START_SECONDS,
 )
 RESTORED_BYTES = Definition("warmstart_restored_bytes_total", "counter", "Bytes of cache restored to pods.", _MODEL)
@@ -160,6 +160,12 @@ INJECTION_PAUSED = Definition(
 STORE_UP = Definition(
     "warmstart_store_up", "gauge", "1 if the controller's latest request to the bucket worked.", ("cache",)
 )
+STORE_FULLNESS = Definition(
+    "warmstart_store_fullness_ratio",
+    "gauge",
+    "The share of the built-in store's volume, or of `retention.fullBytes`, that is used. At 1 publishes are refused.",
+    ("cache",),
+)
 CONTROLLER = (
     ENTRIES,
     STORED_BYTES,
@@ -171,4 +177,5 @@ CONTROLLER = (
     SILENT,
     INJECTION_PAUSED,
     STORE_UP,
+    STORE_FULLNESS,
 )

@@ -40,7 +40,7 @@ def states(warmstart):
 
 
 def test_ls_and_show_tell_an_entrys_life_and_an_odd_name_is_a_digest(warmstart, starts):
-    heading, odd, small = warmstart("ls").stdout.splitlines()
+    heading, odd, small = warmstart("ls").stdout.splitlines()[:3]
     assert heading.split()[:4] == ["KEY", "NAMESPACE", "STATE", "MODEL"]
     assert small.split()[:4] == [starts[0]["key"][:12], "_local", "Validated", "small"]
     assert ODD_DIGEST in odd
@@ -117,9 +117,9 @@ def test_the_shell_completes_commands(warmstart):
 
 def test_show_and_explain_give_a_starts_phases_beside_the_cold_starts(warmstart, starts):
     hit = starts[2]
-    for arguments in (("show", hit["key"]), ("explain", hit["pod"])):
+    for *arguments, heading in (("show", hit["key"], [hit["pod"]]), ("explain", hit["pod"], ["THIS", "START"])):
         table = warmstart(*arguments).stdout.partition("PHASE")[2].splitlines()
-        assert table[0].split() == ["THIS", "START", "COLD", "START"]
+        assert table[0].split() == [*heading, "COLD", "START"]
         assert [line.split()[0] for line in table[1:8]] == [
             *["imports", "wait", "weights", "compile", "warm-up", "probe", "Ready"]
         ]
@@ -133,5 +133,5 @@ def test_an_entry_is_pinned_and_is_deleted_only_once_it_is_not(warmstart, starts
     assert "Pinned:    yes" in warmstart("show", key).stdout
     assert "unpin" in warmstart("delete", key, code=3).stderr
     warmstart("unpin", key)
-    assert json.loads(warmstart("delete", key, "--json").stdout) == {"key": key, "action": "deleted"}
+    assert json.loads(warmstart("delete", key, "--json").stdout).items() >= {"key": key, "action": "deleted"}.items()
     assert list(states(warmstart)) == [starts[-1]["key"]]

@@ -4,20 +4,11 @@ import json
 
 import pytest
 
-from tests.core.world import FACTORS, KEY, TEAM, World
+from tests.core.world import FACTORS, KEY, TEAM
 from warmstart.model import keys
 from warmstart.stores.factory import open_store
-from warmstart_cli.targets import local
 
 BUILDS = {"build.id": "b" * 64, "build.warmstart": "2"}
-
-
-@pytest.fixture
-def world(warmstart, tmp_path):
-    found = World(tmp_path / "store")
-    found.keyring = local.keyring()
-    found.configure()
-    return found
 
 
 def listed(warmstart):

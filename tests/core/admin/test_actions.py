@@ -1,5 +1,6 @@
 import pytest
 
+from tests.core import by_hand
 from tests.core.world import KEY, TEAM, World
 from warmstart.admin import actions
 from warmstart.errors import UnsafeStoreError, WarmstartError
@@ -12,26 +13,26 @@ from warmstart.stores.directory import DirectoryStore
 
 def test_a_quarantine_stops_loading_and_publishing_until_it_is_released(world):
     generation = world.validated()
-    actions.quarantine(world.registry, TEAM, KEY, "admin", "garbled output")
+    by_hand.quarantine(world.registry, TEAM, KEY, "admin", "garbled output")
     pod = world.pod()
     assert (pod.session.prefetch().offers, pod.ask().reason) == ([], Reason.QUARANTINED)
     assert pod.publish(parent=generation) is Publication.BLOCKED
     assert world.record().evidence[-1].detail == "garbled output"
-    actions.release(world.registry, TEAM, KEY, "admin", discard=False)
+    by_hand.release(world.registry, TEAM, KEY, "admin", discard=False)
     assert world.pod().run().outcome is Outcome.HIT
 
 
 def test_a_quarantine_ends_an_upload_under_way(world):
     pod = world.pod()
     pod.take_lease()
-    actions.quarantine(world.registry, TEAM, KEY, "admin", "")
+    by_hand.quarantine(world.registry, TEAM, KEY, "admin", "")
     with pytest.raises(WarmstartError, match="lease"):
         pod.commit(pod.upload())
 
 
 def test_a_release_may_discard_what_was_there(world):
     world.pod().publish(parent=world.validated())
-    actions.release(world.registry, TEAM, KEY, "admin", discard=True)
+    by_hand.release(world.registry, TEAM, KEY, "admin", discard=True)
     assert world.state() is State.EMPTY
 
 
@@ -39,7 +40,7 @@ def test_a_release_gives_an_uncacheable_key_a_whole_cache_again(world):
     for _ in range(3):
         world.candidate(), world.strike()
     assert world.state() is State.UNCACHEABLE
-    actions.release(world.registry, TEAM, KEY, "admin", discard=False)
+    by_hand.release(world.registry, TEAM, KEY, "admin", discard=False)
     world.candidate()
     assert not world.record().candidate.reduced
 
@@ -54,7 +55,7 @@ def test_a_change_that_may_not_be_made_says_why_and_writes_nothing(world):
         (world.registry, "../usage/x", "is not a key"),
     ]:
         with pytest.raises(WarmstartError, match=why):
-            actions.quarantine(registry, TEAM, key, "admin", "")
+            by_hand.quarantine(registry, TEAM, key, "admin", "")
     assert world.objects() == before
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.core import by_hand
 from tests.core.world import FACTORS, FILES, KEY, TEAM
-from warmstart.admin import actions, retention
+from warmstart.admin import retention
 from warmstart.model import keys
 from warmstart.reasons import Outcome
 from warmstart.registry.signing import Keyring, new_private_key
@@ -70,7 +71,7 @@ def test_what_cannot_be_verified_or_read_stays_until_a_person_asks(world, cause)
 
 def test_another_signers_pinned_entry_stays_usable_even_then(world):
     world.pod().publish(inputs=["triton"]), world.pod().run(), world.validated(factors=OTHER)
-    actions.pin(world.registry, TEAM, KEY, pinned=True)
+    by_hand.pin(world.registry, TEAM, KEY, pinned=True)
     removals = collect(world, world.replica(Keyring(new_private_key())), untrusted=True)
     assert [each.key for each in removals if "pinned" in each.why] == [KEY]
     assert not any(keys.key_of(OTHER) in name for name in world.objects())

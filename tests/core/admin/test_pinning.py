@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.core import by_hand
 from tests.core.world import FACTORS, KEY, TEAM, World
 from warmstart.admin import actions, retention
 from warmstart.errors import WarmstartError
@@ -27,17 +28,17 @@ def collect(world):
 
 
 def test_a_pinned_entry_outlasts_its_age_until_it_is_unpinned(world):
-    actions.pin(world.registry, TEAM, KEY, pinned=True)
+    by_hand.pin(world.registry, TEAM, KEY, pinned=True)
     world.now += 400 * DAY
     assert (collect(world), world.state()) == ([], State.VALIDATED)
     with pytest.raises(WarmstartError, match="unpin"):
         actions.delete(world.registry, TEAM, KEY)
-    actions.pin(world.registry, TEAM, KEY, pinned=False)
+    by_hand.pin(world.registry, TEAM, KEY, pinned=False)
     assert collect(world) == [(KEY, "expire")]
 
 
 def test_a_pinned_entry_counts_against_the_size_and_a_newer_one_goes(world):
-    actions.pin(world.registry, TEAM, KEY, pinned=True)
+    by_hand.pin(world.registry, TEAM, KEY, pinned=True)
     world.now += 1
     world.validated(factors=OTHER)
     world.configure(retention=Retention(max_bytes=max(entry.stored for entry in world.entries()) + 20))
@@ -78,7 +79,7 @@ def test_a_pin_or_quarantine_that_races_with_a_delete_wins_or_is_refused(world, 
         if name == TEAM.record(KEY):
             setattr(world.store, moment, lambda name: None)
             try:
-                actions.pin(other, TEAM, KEY, pinned=True) if change == "pin" else actions.quarantine(
+                by_hand.pin(other, TEAM, KEY, pinned=True) if change == "pin" else by_hand.quarantine(
                     other, TEAM, KEY, "me", ""
                 )
             except WarmstartError:
@@ -98,7 +99,7 @@ def test_a_pin_that_races_with_expiry_wins(world):
     def pin(name):
         if name == TEAM.record(KEY):
             world.store.before = lambda name: None
-            actions.pin(world.replica(), TEAM, KEY, pinned=True)
+            by_hand.pin(world.replica(), TEAM, KEY, pinned=True)
 
     world.now += 31 * DAY
     world.store.before = pin
@@ -107,7 +108,7 @@ def test_a_pin_that_races_with_expiry_wins(world):
 
 def test_another_signers_entry_is_deleted_on_request_and_a_pinned_one_only_by_force(world):
     world.validated(factors=OTHER)
-    actions.pin(world.registry, TEAM, KEY, pinned=True)
+    by_hand.pin(world.registry, TEAM, KEY, pinned=True)
     world.store.put(notes := TEAM.data(KEY) + "notes.txt", b"mine")
     stranger = world.replica(Keyring(new_private_key()))
     actions.delete(stranger, TEAM, keys.key_of(OTHER))

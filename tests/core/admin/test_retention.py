@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
+from tests.core import by_hand
 from tests.core.world import FACTORS, FILES, KEY, TEAM
-from warmstart.admin import actions, gc_plan, retention
+from warmstart.admin import gc_plan, retention
 from warmstart.errors import RefusedError
 from warmstart.model.records import State
 from warmstart.policy import Limits, Mode, Retention
@@ -192,7 +193,7 @@ def test_a_record_that_is_about_to_be_deleted_gives_no_lease(world, monkeypatch)
 
 def test_a_persons_quarantine_outlives_retention(world):
     world.validated()
-    actions.quarantine(world.registry, TEAM, KEY, "admin", "")
+    by_hand.quarantine(world.registry, TEAM, KEY, "admin", "")
     for _ in range(3):
         world.now += 31 * DAY
         collect(world)

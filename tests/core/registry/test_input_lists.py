@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.core import by_hand
 from tests.core.world import FACTORS, KEY, TEAM
 from warmstart.admin import actions, retention
 from warmstart.model import keys
@@ -34,7 +35,7 @@ def test_only_a_lease_that_is_given_or_finds_the_entry_adds_to_the_list(world):
     assert world.pod().publish(inputs=["held"]) is Publication.LEASE_HELD
     first.commit(first.upload())
     assert world.pod().publish(inputs=["exists", "given"]) is Publication.EXISTS
-    actions.quarantine(world.registry, TEAM, KEY, "admin", "")
+    by_hand.quarantine(world.registry, TEAM, KEY, "admin", "")
     assert world.pod().publish(inputs=["blocked"]) is Publication.BLOCKED
     assert (inputs(world), first.session.prefetch().inputs) == (["given", "exists"], ["exists", "given"])
 
@@ -68,7 +69,7 @@ def test_signers_that_do_not_trust_each_other_each_keep_a_list_and_it_outlives_a
 def test_gc_keeps_a_list_for_as_long_as_a_record_needs_it(world):
     other = {**FACTORS, "config.batch": "1"}
     world.pod(factors=LOADED).publish(inputs=["triton"]), world.pod(factors=other).publish(inputs=["other"])
-    actions.pin(world.registry, TEAM, keys.key_of(LOADED), pinned=True)
+    by_hand.pin(world.registry, TEAM, keys.key_of(LOADED), pinned=True)
     for _ in range(5):
         world.now += 31 * DAY
         retention.collect(world.registry, [TEAM], dry_run=False)

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from tests.core import by_hand
 from tests.core.world import FACTORS, FILES, KEY, TEAM, new_id
 from warmstart.admin import actions
 from warmstart.errors import NewerFormatError, RefusedError, UntrustedError, WarmstartError
@@ -202,7 +203,7 @@ def test_a_newer_releases_record_is_listed_and_never_replaced(world):
     assert world.pod().run().reason is Reason.NEWER_FORMAT
     world.validated()
     with pytest.raises(NewerFormatError, match="upgrade"):
-        actions.quarantine(world.registry, TEAM, KEY, "admin", "")
+        by_hand.quarantine(world.registry, TEAM, KEY, "admin", "")
     assert world.objects()[TEAM.record(KEY)] == newer
     assert [entry.key for entry in world.entries() if "upgrade" in entry.view(world.now).problem] == [KEY]
 
@@ -242,7 +243,7 @@ def test_once_every_slot_is_taken_a_start_is_cold_and_nothing_is_replaced(world)
 @pytest.mark.parametrize("garbled", range(8))
 def test_one_garbled_reply_neither_lifts_nor_bypasses_a_quarantine(world, monkeypatch, garbled):
     world.validated()
-    actions.quarantine(world.registry, TEAM, KEY, "admin", "")
+    by_hand.quarantine(world.registry, TEAM, KEY, "admin", "")
     reads, get, before = itertools.count(-garbled), world.store.get, world.objects()[TEAM.record(KEY)]
 
     def garble(name, most):

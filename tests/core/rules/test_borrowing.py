@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.core import by_hand
 from tests.core.world import FACTORS, KEY, TEAM, new_id
 from warmstart.admin import actions, retention
 from warmstart.model import keys
@@ -95,8 +96,8 @@ def test_a_cache_with_too_many_lenders_lends_nothing(world):
 
 
 WITHDRAWALS = {
-    "quarantine": lambda world: actions.quarantine(world.registry, TEAM, KEY, "admin", ""),
-    "discard": lambda world: actions.release(world.registry, TEAM, KEY, "admin", discard=True),
+    "quarantine": lambda world: by_hand.quarantine(world.registry, TEAM, KEY, "admin", ""),
+    "discard": lambda world: by_hand.release(world.registry, TEAM, KEY, "admin", discard=True),
     "delete": lambda world: actions.delete(world.registry, TEAM, KEY),
     "strikes": lambda world: (world.strike(), world.strike()),
 }
@@ -125,9 +126,9 @@ def test_a_borrower_that_was_still_compiling_does_not_bring_the_kernels_back(wor
 
 def test_a_borrower_outlives_its_lenders_expiry_and_earlier_quarantines(world):
     world.validated()
-    WITHDRAWALS["quarantine"](world), actions.release(world.registry, TEAM, KEY, "admin", discard=False)
+    WITHDRAWALS["quarantine"](world), by_hand.release(world.registry, TEAM, KEY, "admin", discard=False)
     key = borrower(world)
-    actions.pin(world.registry, TEAM, key, pinned=True)
+    by_hand.pin(world.registry, TEAM, key, pinned=True)
     for _ in range(4):
         world.now += 31 * DAY
         retention.collect(world.registry, [TEAM], dry_run=False)
@@ -155,7 +156,7 @@ def test_a_burst_in_a_large_namespace_lists_it_once_and_a_lender_withdrawn_meanw
     assert all(pod.ask() and pod.borrow() for pod in burst)
     assert listed == [TEAM.folder("records")]
     world.now += 1
-    actions.release(world.registry, TEAM, KEY, "me", discard=True)
+    by_hand.release(world.registry, TEAM, KEY, "me", discard=True)
     world.now += 1
     [loan] = burst[0].borrow()
     burst[0].publish(lenders=loan.lenders)

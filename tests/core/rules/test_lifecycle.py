@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.core import by_hand
 from tests.core.world import FACTORS, FILES, KEY, TEAM
-from warmstart.admin import actions, gc_plan
+from warmstart.admin import gc_plan
 from warmstart.errors import DamageError, LimitError, RefusedError
 from warmstart.model.messages import AcquireRequest, InUse, Timings
 from warmstart.model.records import State
@@ -199,7 +200,7 @@ def test_a_full_cache_gets_another_chance_while_the_reduced_one_serves(world, ho
     reduced, pod = world.validated(), world.pod()
     assert not world.pod().ask().wants_full
     if how == "it is released":
-        actions.release(world.registry, TEAM, KEY, "admin", discard=False)
+        by_hand.release(world.registry, TEAM, KEY, "admin", discard=False)
     else:
         world.now += 31 * DAY
     assert (pod.ask().wants_full, pod.publish(parent=reduced), pod.lease.reduced) == (True, "published", False)

@@ -1,5 +1,6 @@
 """A CompileCache's status and entries."""
 
+import io
 import json
 import os
 import subprocess
@@ -11,11 +12,12 @@ from msgspec.structs import replace
 from harness.s3 import ACCESS_KEY, SECRET_KEY
 from tests.core.world import new_id, publish_bytecode
 from tests.support.control_plane import NAMESPACE
+from warmstart.admin import frames
 from warmstart.errors import StoreError
 from warmstart.model.reports import Miss
 from warmstart.reasons import Reason
 from warmstart.registry.paths import Scope
-from warmstart_operator.api.crds import CACHES, ENTRIES
+from warmstart_operator.api.crds import CACHES, ENTRIES, REQUESTS
 from warmstart_operator.kube.client import JSON_PATCH, KubeError
 
 pytestmark = [pytest.mark.apiserver, pytest.mark.s3, pytest.mark.usefixtures("controller")]
@@ -140,8 +142,21 @@ def test_a_wrong_compilecache_is_refused_with_its_fields_name(plane, spec, field
 
 
 def command(plane, action, **fields):
-    words = [sys.executable, "-m", "warmstart_operator", "admin", json.dumps({"action": action, **fields})]
-    return json.loads(subprocess.check_output(words, env=os.environ | plane.controller.environment))
+    sent = frames.encode(json.dumps({"action": action, **fields}).encode()) + frames.encode(b"")
+    words, environment = (
+        [sys.executable, "-m", "warmstart_operator", "admin"],
+        os.environ | plane.controller.environment,
+    )
+    *_, reply = frames.decode(io.BytesIO(subprocess.check_output(words, input=sent, env=environment)).read)
+    return json.loads(reply)
+
+
+def request(tenant, cache, action, key):
+    body = {"apiVersion": "warmstart.dev/v1alpha1", "kind": "CompileCacheRequest", "metadata": {"name": action}}
+    made = tenant.kube.create(
+        REQUESTS, tenant.name, {**body, "spec": {"cache": cache, "action": action, "entries": [{"key": key}]}}
+    )
+    return tenant.until(lambda: tenant.fresh(REQUESTS, made).get("status"))["errors"]
 
 
 def test_a_command_reads_no_other_entry_again(tenant, plane, proxy):
@@ -149,7 +164,7 @@ def test_a_command_reads_no_other_entry_again(tenant, plane, proxy):
     key, other = tenant.validate(cache), tenant.validate(cache, "other")
     assert command(plane, "Verify", cache=cache)["error"] == ""
     proxy.answered.clear()
-    assert command(plane, "Quarantine", cache=cache, scope=tenant.name, key=key)["error"] == ""
+    assert request(tenant, cache, "quarantine", key) == [""]
     assert tenant.entry(key)["state"] == "Quarantined"
     assert [path for _, path, _ in proxy.answered if other in path] == []
     assert "same release" in command(plane, "later")["error"]
@@ -180,7 +195,7 @@ def test_a_record_that_the_bucket_cannot_send_stops_no_listing_and_can_be_delete
     tenant.until(lambda: tenant.entry(key).get("state") == "Untrusted")
     assert ("broke off" in tenant.entry(key)["problem"], tenant.entry(other)["state"]) == (True, "Validated")
     assert {each["action"] for each in command(plane, "Collect", cache=cache, untrusted=True)["results"]} <= {"keep"}
-    assert command(plane, "Delete", cache=cache, scope=tenant.name, key=key)["error"] == ""
+    assert request(tenant, cache, "delete", key) == [""]
     proxy.heal()
     assert tenant.agent(cache).acquire().reason is Reason.NO_ENTRY
 

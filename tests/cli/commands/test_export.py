@@ -1,0 +1,125 @@
+"""`export` and `import`, between folders."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from tests.core import by_hand
+from tests.core.world import FACTORS, FILES, KEY, TEAM, World
+from warmstart.model import keys
+from warmstart.model.messages import InputsRequest
+from warmstart.model.records import State
+from warmstart.registry.signing import Keyring, new_private_key
+from warmstart_cli.targets import local
+
+HELD = {**FACTORS, "config.batch": "16"}
+HELD_KEY = keys.key_of(HELD)
+
+
+@pytest.fixture
+def exported(world, warmstart):
+    pod = world.pod()
+    pod.run(), pod.publish(inputs=["triton"]), world.pod().run(), world.pod().run()
+    world.validated(factors=HELD), world.bytecode({"build.warmstart": "2"})
+    by_hand.pin(world.registry, TEAM, KEY, pinned=True), by_hand.quarantine(world.registry, TEAM, HELD_KEY, "me", "bad")
+    assert "Wrote 3 entries" in warmstart("export", "-o", "backup").stdout
+    return Path("backup")
+
+
+def destination(tmp_path):
+    found = World(tmp_path / "new")
+    found.keyring = local.keyring()
+    found.configure()
+    return found
+
+
+def results(warmstart, *arguments):
+    return {
+        e["key"]: e["result"]
+        for e in json.loads(warmstart("import", "backup", "--store", "new", "--json", *arguments).stdout)
+    }
+
+
+def test_a_backup_comes_back_as_it_was_and_a_second_import_changes_nothing(warmstart, world, exported, tmp_path):
+    assert sorted(results(warmstart).values()) == ["Quarantined", "Validated", "Validated"]
+    new = destination(tmp_path)
+    assert [new.record(key) for key in (KEY, HELD_KEY)] == [world.record(key) for key in (KEY, HELD_KEY)]
+    before = new.objects()
+    assert all(each.startswith("kept") for each in results(warmstart).values())
+    assert new.objects() == before
+    pod = new.pod()
+    assert (pod.ask().reason, pod.load()) == ("validated", FILES)
+    assert pod.session.inputs(InputsRequest(FACTORS)).inputs == ["triton"]
+
+
+def test_another_signer_s_entries_need_trust_and_become_candidates(warmstart, world, exported, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "other"))
+    refusal = warmstart("import", "backup", "--store", "new", code=3).stderr
+    assert (world.keyring.public in refusal, "trustedKeys" in refusal, list(Path().glob("new/v1"))) == (True, True, [])
+    monkeypatch.setenv("WARMSTART_TRUSTED_KEYS", world.keyring.public)
+    found = results(warmstart, "-n", "air-gap")
+    assert (found[KEY], found[HELD_KEY].startswith("left out")) == ("Candidate", True)
+    monkeypatch.delenv("WARMSTART_TRUSTED_KEYS")
+    new = destination(tmp_path)
+    assert [new.pod(namespace="air-gap").run().outcome for _ in range(2)] == ["trial", "hit"]
+
+
+def test_a_cut_or_altered_file_changes_nothing(warmstart, exported):
+    data, chance = exported.read_bytes(), random.Random(0)
+    damaged = [
+        b"",
+        b"not an export",
+        data + b"\0",
+        data + data,
+        *(data[: chance.randrange(len(data))] for _ in range(30)),
+    ]
+    for at in chance.sample(range(len(data)), 120):
+        damaged.append(data[:at] + bytes([data[at] ^ 0x10]) + data[at + 1 :])
+    for each in damaged:
+        exported.write_bytes(each)
+        assert "nothing was imported" in warmstart("import", "backup", "--store", "new", code=3).stderr
+    assert list(Path().glob("new/v1")) == []
+
+
+def test_an_import_undoes_no_quarantine(warmstart, world, exported):
+    by_hand.release(world.registry, TEAM, KEY, "me", discard=True)
+    warmstart("import", "backup")
+    assert world.state() is State.EMPTY
+
+
+def test_an_import_that_was_interrupted_at_any_write_is_finished_by_the_next(
+    warmstart, world, exported, tmp_path, monkeypatch
+):
+    from warmstart.stores.directory import DirectoryStore
+
+    writing = DirectoryStore.writing
+    for most in range(1, 100):
+        left = iter(range(most))
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                DirectoryStore, "writing", lambda *a, left=left: (next(left, None) is None and 1 / 0) or writing(*a)
+            )
+            try:
+                warmstart("import", "backup", "--store", f"new-{most}")
+                break
+            except ZeroDivisionError:
+                pass
+        warmstart("import", "backup", "--store", f"new-{most}")
+        assert warmstart("verify", "--store", f"new-{most}").stdout.count("intact") == 3
+    assert 10 < most < 99
+
+
+def test_a_damaged_entry_is_named_and_the_earlier_export_stays(warmstart, world, exported):
+    before, generation = exported.read_bytes(), world.record().validated
+    world.store.put(TEAM.generation(KEY, generation.id) + generation.build.manifest, b"damaged")
+    assert f"team/{KEY[:12]} is damaged" in warmstart("export", "-o", "backup", code=3).stderr
+    assert (exported.read_bytes(), list(Path().glob(".*partial"))) == (before, [])
+
+
+def test_an_untrusted_entry_is_left_out(warmstart, world):
+    world.validated()
+    world.pod(registry=world.replica(Keyring(new_private_key())), factors=HELD).publish()
+    done = warmstart("export", "-o", "backup")
+    assert ("Wrote 1 entries" in done.stdout, f"team/{HELD_KEY[:12]} is left out" in done.stderr) == (True, True)
