@@ -17,7 +17,18 @@ from harness.tools import ROOT
 
 # Each is a module with `run(bench, results)`.
 USUAL_SUITES = ("transfers", "agent", "startup")
-SUITES = (*USUAL_SUITES, "bytecode", "listing", "store", "fleet", "gpu", "gpu_cold_disk", "gpu_others", "gpu_kernels")
+SUITES = (
+    *USUAL_SUITES,
+    "bytecode",
+    "listing",
+    "listing_cluster",
+    "store",
+    "fleet",
+    "gpu",
+    "gpu_cold_disk",
+    "gpu_others",
+    "gpu_kernels",
+)
 _PATH = click.Path(exists=True, path_type=Path, resolve_path=True)
 
 

@@ -10,10 +10,15 @@ from harness.cluster import running
 
 
 def run(bench: Bench, results: Results) -> None:
+    run_inside("benchmarks.fleet_load", bench.repeats or 9, bench, results)
+
+
+def run_inside(module: str, repeats: int, bench: Bench, results: Results) -> None:
+    """Runs a module in the network of a new cluster, and takes the results that it prints."""
     with running(bench.scratch) as cluster:
         if not cluster.prefix:
             raise BenchmarkError("this suite needs the packaged cluster, whose Services it can reach")
-        found = cluster.run(sys.executable, "-m", "benchmarks.fleet_load", bench.repeats or 9).stdout
+        found = cluster.run(sys.executable, "-m", module, repeats).stdout
     inside = msgspec.json.decode(found, type=Results)
     results.comparisons += inside.comparisons
     results.facts = inside.facts | results.facts

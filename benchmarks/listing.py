@@ -55,10 +55,10 @@ def compare(
         times.ratio(name, _COPY, "≤", 2)
 
 
-def measured(command: Sequence[object], environment: dict[str, str] | None = None) -> tuple[float, float]:
+def measured(command: Sequence[object]) -> tuple[float, float]:
     """Its seconds and its peak MiB."""
     began, quiet = time.perf_counter(), subprocess.DEVNULL
-    with subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet, env=environment) as process:
+    with subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise BenchmarkError(f"{command} failed")
