@@ -37,6 +37,7 @@ _STATUS_FIELDS = {
     "workload": "That pod's workload.",
     "publishedAt": "When that was, in Unix time.",
     "lenders": "For each generation, the keys whose kernels it has borrowed.",
+    "borrowsFrom": "The keys whose withdrawal would discard its cache.",
     "errors": "Once the request is done: for each entry, why it was not changed, or an empty string.",
     "problem": "Why the entry is Untrusted, if it is.",
 }

@@ -45,6 +45,11 @@ def holders(chosen: Sequence[EntrySummary], others: Sequence[EntrySummary], pods
         for generation, theirs in entry.lenders.items()
         if any((entry.namespace, each) in lenders for each in theirs)
     }
+    lenders |= {
+        (each.namespace, each.key[: keys.SHORT])
+        for each in others
+        if any((each.namespace, id) in generations for id in each.lenders)
+    }
     generations |= {(entry.namespace, generation): "loaded" for entry in chosen for generation in entry.lenders}
 
     def how(pod: RunningPod) -> str:

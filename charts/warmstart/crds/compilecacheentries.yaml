@@ -133,6 +133,11 @@ spec:
                   items:
                     type: string
                 description: For each generation, the keys whose kernels it has borrowed.
+              borrowsFrom:
+                type: array
+                items:
+                  type: string
+                description: The keys whose withdrawal would discard its cache.
               quarantines:
                 type: integer
                 format: int64

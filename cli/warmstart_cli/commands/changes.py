@@ -5,6 +5,7 @@ import click
 
 from warmstart.admin.actions import Change
 from warmstart.errors import WarmstartError
+from warmstart.model import keys
 from warmstart_cli import loaded_by
 from warmstart_cli.output import EXIT_ERROR, json_option, note, print_json, say
 from warmstart_cli.selection import Selection, name_of, with_selection
@@ -60,7 +61,8 @@ def _apply(target: Target, selection: Selection, change: Change, dry_run: bool, 
         raise click.UsageError("give a KEY, or a selector such as --model")
     lists_pods = change.action == "quarantine"
     pods = target.running_pods() if lists_pods else []
-    listed = target.summaries("" if pods else selection.prefix)
+    withdraws = change.action in ("quarantine", "delete") or change.discard
+    listed = target.summaries("" if withdraws else selection.prefix)
     if not (entries := selection.of(listed)):
         raise WarmstartError("no entry matches; `warmstart ls` lists them, and -A looks in all namespaces")
     holders = loaded_by.holders(entries, listed, pods)
@@ -76,6 +78,11 @@ def _apply(target: Target, selection: Selection, change: Change, dry_run: bool, 
         row: dict[str, object] = {"key": entry.key, "namespace": entry.namespace, "action": "" if error else done}
         rows.append(row | {"error": error, "dryRun": dry_run})
         rows[-1] |= {"pods": loaded_by.holders([entry], listed, pods)} if lists_pods and as_json else {}
+    changed = [entry for entry, error in zip(entries, errors, strict=True) if withdraws and not error]
+    lenders = {(entry.namespace, entry.key[: keys.SHORT]) for entry in changed}
+    for each in listed:
+        if lost := [key for key in each.borrows_from if (each.namespace, key) in lenders]:
+            note(f"{name_of(each)} {'would lose' if dry_run else 'loses'} its cache, which holds kernels of {lost[0]}")
     if as_json:
         print_json(rows[0] if selection.is_one_key and len(rows) == 1 else rows)
     else:

@@ -62,11 +62,13 @@ class ClusterTarget:
         return self._mirrored.entries(prefix)
 
     def entry_loaded(self, namespace: str, start: StartSummary) -> EntryView | None:
-        for where in (start.source or namespace, None):  # Shared entries lie in the operator's namespace.
-            with suppress(KubeError):
+        try:
+            for where in (start.source or namespace, None):  # Shared entries lie in the operator's namespace.
                 for entry in Mirrored(self._kube, where, "").entries(start.lender or start.key):
                     if entry.namespace in (start.source or namespace, SHARED_SCOPE):
                         return entry
+        except KubeError:
+            note("you cannot see the entry of that cache, so an administrator must say whether it is quarantined")
         return None
 
     def about_stores(self) -> list[str]:
@@ -80,6 +82,7 @@ class ClusterTarget:
                     reads = ", ".join(spec.get("readNamespaces") or [])
                     lines.append(f"the CompileCache {name} holds {sizes[0]}, and has room for {sizes[1]} more")
                     lines[-1] += f"; its pods also load the caches of {reads}" * bool(reads)
+                    lines[-1] += "; its entries are shared, and -A lists them" * bool(spec.get("shareAcrossNamespaces"))
         return lines
 
     def start_of(self, pod: str) -> StartSummary | None:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warmstart.archive import manifest as manifests
 from warmstart.archive.manifest import Blobs, Digest
@@ -19,6 +20,7 @@ from warmstart.registry.catalog import Entry
 from warmstart.registry.paths import Scope
 from warmstart.registry.registry import Registry
 from warmstart.registry.signing import Keyring
+from warmstart.rules import erasure
 
 T = TypeVar("T")
 MAGIC = b"warmstart export 1"
@@ -62,10 +64,16 @@ def write(entries: Sequence[tuple[Registry, Entry]]) -> Iterator[bytes]:
     header = Header(secrets.token_hex(8), len(entries), namespaces)
     yield MAGIC
     yield keyring.seal(_HEADER, msgspec.json.encode(header))
-    for number, (registry, entry) in enumerate(entries):
-        scope, record = entry.scope, entry.record
+    # A lender has fewer lenders than its borrowers, and so comes before them.
+    in_order = sorted(
+        entries, key=lambda pair: max((len(each.build.lenders) for each in pair[1].record.live()), default=0)
+    )
+    for number, (registry, entry) in enumerate(in_order):
+        scope, record = entry.scope, erasure.erased_record(entry.record)
+        if scope.of_builds and keys.FactorName.FORMAT not in record.factors:  # It may include private packages.
+            record = replace(record, validated=None, candidate=None)
         inputs = registry.inputs.read(scope.inputs(keys.configuration(record.factors))).inputs
-        exported = Exported(scope.name, scope.of_builds, entry.key, record, entry.usage, inputs)
+        exported = Exported(scope.name, scope.of_builds, entry.key, record, erasure.erased_usage(entry.usage), inputs)
         yield keyring.seal(_entry_name(header, number), msgspec.json.encode(exported))
         try:
             for generation in record.live():

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from warmstart.admin import deletion
 from warmstart.admin.exports import Blob, Exported, Reader
 from warmstart.errors import UNUSABLE_DOCUMENT, WarmstartError
-from warmstart.model.records import Evidence, EvidenceKind, Record, Usage
-from warmstart.registry import input_lists, recalls
+from warmstart.model.records import Evidence, EvidenceKind, Generation, Record, Usage
+from warmstart.registry import input_lists
 from warmstart.registry.paths import Scope
 from warmstart.registry.registry import Registry
-from warmstart.rules import lifecycle
+from warmstart.rules import borrowing, lifecycle
 
 _BY = "warmstart import"
+_CHANGED = "left out, since it was changed meanwhile; import it again"
 
 
 class Imported(Struct, frozen=True):
@@ -43,8 +44,6 @@ def restore(
         scope = Scope(scopes[entry.namespace].name, entry.of_builds)
         result = _write(registry, scope, entry, blobs, is_own=reader.signer in own_keys)
         results.append(Imported(entry.key, scope.name, result))
-    for scope in set(scopes.values()):  # A lender may have been quarantined here.
-        recalls.recall(registry, scope)
     return results
 
 
@@ -53,13 +52,22 @@ def _write(registry: Registry, scope: Scope, entry: Exported, blobs: Iterator[Bl
     record = _as_it_was(entry.record) if is_own else _as_candidate(entry, now)
     if record is None:
         return "left out, since it is not in use where it comes from"
-    found = registry.records.read_with_problems(name)
-    if (
-        why := "kept the store's own, which cannot be read"
-        if found.problem
-        else _in_the_way(found.document, record, now)
-    ):
-        return why
+    record, found = _beside_its_lenders(registry, scope, record, now), registry.records.read_with_problems(name)
+    if found.problem:
+        return "kept the store's own, which cannot be read"
+
+    def rule(known: Record) -> tuple[Record, str]:
+        if not _is_in_the_way(known, record, now):
+            return replace(record, pinned=record.pinned or known.pinned), record.state(now).value
+        kept = known if deletion.is_being_deleted(known, now) else _with_choices(known, record, now)
+        return kept, f"kept the store's own, which is {kept.state(now).value}"
+
+    if _is_in_the_way(found.document, record, now):
+        return registry.records.decide(
+            name, lambda known: rule(known) if _is_in_the_way(known, record, now) else (known, _CHANGED)
+        )
+    if why := registry.why_over_limit(scope):
+        return f"left out, since {why}"
     for blob in (each for each in blobs if record.find(each.generation)):
         registry.blobs(scope, entry.key, blob.generation).put(blob.digest, blob.data)
     input_lists.add(registry, scope, record.factors, entry.inputs)
@@ -69,11 +77,6 @@ def _write(registry: Registry, scope: Scope, entry: Exported, blobs: Iterator[Bl
         registry.usage.change(
             scope.usage(entry.key), lambda known: replace(known, last_used=now) if known.hits else usage
         )
-
-    def rule(known: Record) -> tuple[Record, str]:
-        why = _in_the_way(known, record, now)
-        return (known, why) if why else (replace(record, pinned=record.pinned or known.pinned), record.state(now).value)
-
     return registry.records.decide(name, rule)
 
 
@@ -89,15 +92,38 @@ def _as_candidate(entry: Exported, now: float) -> Record | None:
     generation = replace(record.live()[0], trials={}, failed_trials=[])
     evidence = Evidence(now, EvidenceKind.PUBLISHED, _BY, generation.id, worded=True)
     fresh = Record(record.factors, candidate=generation, generations=1, evidence=[evidence])
+    fresh = replace(fresh, image=record.image, workload=record.workload)
     return lifecycle.validate(fresh, generation.id, _BY, now) if entry.of_builds else fresh
 
 
-def _in_the_way(known: Record, new: Record, now: float) -> str:
-    """Says why the store's own record stays. An import never undoes a quarantine."""
+def _beside_its_lenders(registry: Registry, scope: Scope, record: Record, now: float) -> Record:
+    """Discards what holds the kernels of a lender that was withdrawn here, and forgets lenders that are not here."""
+    named = {key for each in record.live() for key in each.build.lenders}
+    here = {key: found for key in named if (found := registry.records.read(scope.record(key))).evidence}
+
+    def trimmed(generation: Generation) -> Generation:
+        lenders = {key: at for key, at in generation.build.lenders.items() if key in here}
+        return replace(generation, build=replace(generation.build, lenders=lenders))
+
+    validated, candidate = (each and trimmed(each) for each in (record.validated, record.candidate))
+    return borrowing.recall(replace(record, validated=validated, candidate=candidate), here, now)
+
+
+def _is_in_the_way(known: Record, new: Record, now: float) -> bool:
+    """Whether the store's own record stays. An import never undoes a quarantine."""
     ids = {each.id for each in new.live()}
-    was_removed = any(
+    was_removed = any(each.published_at <= known.withdrawn_at > 0 for each in new.live()) or any(
         each.generation in ids and each.what in (EvidenceKind.QUARANTINED, EvidenceKind.DISCARDED)
         for each in known.evidence
     )
-    is_busy = known.live() or known.held or deletion.is_being_deleted(known, now) or (known.evidence and not ids)
-    return f"kept the store's own, which is {known.state(now).value}" if is_busy or was_removed else ""
+    is_blamed = known.held or known.quarantines or known.uncacheable_until > now
+    is_busy = known.live() or deletion.is_being_deleted(known, now) or (known.evidence and not ids)
+    return bool(was_removed or is_blamed or is_busy)
+
+
+def _with_choices(known: Record, backup: Record, now: float) -> Record:
+    """Gives the store's own record a backup's pin, and its quarantine unless that was released here since."""
+    was_released = any(each.what is EvidenceKind.RELEASED and each.at >= backup.withdrawn_at for each in known.evidence)
+    if backup.held and not (known.held or was_released):
+        known = lifecycle.hold(known, _BY, "", now)
+    return replace(known, pinned=known.pinned or backup.pinned)

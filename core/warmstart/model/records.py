@@ -45,8 +45,6 @@ class Generation(Struct, frozen=True):
     trials: dict[str, float] = {}
     # Those of them that have failed. It is withheld until their cold retries report, or their places expire.
     failed_trials: list[str] = []
-    # That of the publisher's engine.
-    image: str = ""
 
 
 class Upload(Struct, frozen=True):
@@ -109,6 +107,9 @@ class Record(Struct, frozen=True):
     # Removed generations, and when each was removed. Their data is deleted a grace period later.
     retired: dict[str, float] = {}
     evidence: list[Evidence] = []
+    # The engine's image and the workload of its latest publish. They outlast that generation.
+    image: str = ""
+    workload: str = ""
 
     def __post_init__(self) -> None:
         """Interns the factors to save memory: the controller holds every record, and they share most factors."""

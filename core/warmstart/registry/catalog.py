@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from warmstart.model import keys
 from warmstart.model.keys import Factors, Subject
-from warmstart.model.records import Evidence, Record, Usage
+from warmstart.model.records import Evidence, EvidenceKind, Record, Usage
 from warmstart.model.reports import StartSummary
 from warmstart.registry.paths import DOCUMENT_PATTERN, KEY_PATTERN, ROOT, SCOPE_PATTERN, Scope, slot_names, with_builds
 from warmstart.registry.signed_documents import D, Documents, Loaded
@@ -61,12 +61,14 @@ class EntrySummary(Struct, rename="camel", frozen=True, kw_only=True):
     stored: int = 0
     # The pod's first rank and data-parallel index, if its server spans pods.
     rank: str = ""
-    # Of its newest generation.
+    # Of its latest publish.
     image: str = ""
     workload: str = ""
     published_at: float = 0.0
     # For each generation that a pod may still run, the first characters of the keys whose kernels it holds.
     lenders: dict[str, list[str]] = {}
+    # Those of the generations in use.
+    borrows_from: list[str] = []
 
     @property
     def scope(self) -> Scope:
@@ -113,6 +115,7 @@ class Entry(Struct, frozen=True):
 
     def view(self, now: float) -> EntryView:
         record, subject, live = self.record, Subject.of(self.record.factors), self.record.live()
+        publishes = [each.at for each in record.evidence if each.what is EvidenceKind.PUBLISHED]
         generations = [
             GenerationView(
                 id=each.id,
@@ -151,9 +154,10 @@ class Entry(Struct, frozen=True):
             trials=self.usage.trials,
             stored=self.stored,
             rank=keys.place(record.factors).removesuffix("/0") if keys.spans_pods(record.factors) else "",
-            image=live[-1].image if live else "",
-            workload=live[-1].workload if live else "",
-            published_at=live[-1].published_at if live else max((each.at for each in record.evidence), default=0.0),
+            image=record.image,
+            workload=record.workload or (live[-1].workload if live else ""),
+            published_at=live[-1].published_at if live else max(publishes, default=0.0),
+            borrows_from=sorted({key[: keys.SHORT] for each in live for key in each.build.lenders}),
             lenders=borrowing.lenders_by_generation(record),
         )
 

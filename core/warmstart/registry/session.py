@@ -208,11 +208,11 @@ class Session:
             files=len(manifest.files),
             size=manifest.size,
             stored=sum(sizes.values()),
-            image=caller.image,
         )
 
         def rule(record: Record) -> tuple[Record, bool]:
             record, is_done = lifecycle.commit(record, generation, now)
+            record = replace(record, image=caller.image, workload=caller.workload) if is_done else record
             needs_no_trial = self._scope.of_builds
             return lifecycle.validate(record, generation.id, caller.pod, now) if needs_no_trial else record, is_done
 

@@ -2,9 +2,11 @@
 
 import json
 import random
+import time
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.core import by_hand
 from tests.core.world import FACTORS, FILES, KEY, TEAM, World
@@ -123,3 +125,50 @@ def test_an_untrusted_entry_is_left_out(warmstart, world):
     world.pod(registry=world.replica(Keyring(new_private_key())), factors=HELD).publish()
     done = warmstart("export", "-o", "backup")
     assert ("Wrote 1 entries" in done.stdout, f"team/{HELD_KEY[:12]} is left out" in done.stderr) == (True, True)
+
+
+def borrower_of(world):
+    """Leaves a Validated entry of HELD that holds kernels of KEY."""
+    world.now = time.time()
+    world.validated(image="bad")
+    pod = world.pod(factors=HELD, image="bad")
+    pod.run(), pod.publish(lenders={KEY: world.now - 1}), world.pod(factors=HELD).run()
+
+
+def test_a_borrower_needs_no_lender_in_its_export(warmstart, world, tmp_path):
+    borrower_of(world)
+    warmstart("export", HELD_KEY, "-o", "backup")
+    assert results(warmstart) == {HELD_KEY: "Validated"}
+    warmstart("gc", "--store", "new")
+    assert destination(tmp_path).state(HELD_KEY) is State.VALIDATED
+
+
+def test_an_incident_names_a_borrower_and_its_release_reaches_that_too(warmstart, world):
+    borrower_of(world)
+    assert f"team/{HELD_KEY[:12]} would lose its cache" in warmstart("delete", KEY, "--dry-run").stderr
+    warmstart("quarantine", "--image", "bad"), warmstart("release", "--image", "bad", "--discard")
+    assert [world.state(key) for key in (KEY, HELD_KEY)] == [State.EMPTY] * 2
+
+
+def test_an_import_brings_back_no_ancestor_of_a_discarded_cache(warmstart, world):
+    parent = world.validated()
+    warmstart("export", "-o", "backup")
+    world.pod().publish(parent=parent), world.pod().run()
+    by_hand.release(world.registry, TEAM, KEY, "me", discard=True)
+    warmstart("import", "backup")
+    assert world.state() is State.EMPTY
+
+
+def test_a_cache_that_was_published_during_a_move_takes_on_the_pin_and_the_quarantine(warmstart, exported, tmp_path):
+    new = destination(tmp_path)
+    new.candidate(), new.candidate(factors=HELD)
+    results(warmstart)
+    assert (new.record().pinned, new.state(HELD_KEY)) == (True, State.QUARANTINED)
+
+
+def test_text_that_an_earlier_release_stored_is_not_exported(warmstart, world):
+    world.validated()
+    old = {"config.model_config.model": "tiny", "config.additional_config.token": "hunter2"}
+    world.registry.records.change(TEAM.record(KEY), lambda record: replace(record, factors=old))
+    warmstart("export", "-o", "backup")
+    assert b"hunter2" not in Path("backup").read_bytes()

@@ -86,7 +86,7 @@ def test_a_namespace_over_its_limit_loses_its_own_oldest_entry_and_pins_stop_its
     most = listed(warmstart)["a"]["stored"] + 50
     (tmp_path / "policy").write_text(f"retention: {{maxBytesPerNamespace: {most}}}")
     warmstart("gc", "--policy", "policy")
-    assert sorted(each["workload"] for each in json.loads(warmstart("ls", "--json").stdout)) == [
+    assert sorted(each["workload"] * bool(each["stored"]) for each in json.loads(warmstart("ls", "--json").stdout)) == [
         *("", "Deployment/embed", "StatefulSet/chat")
     ]
     warmstart("pin", "--model", "org/small")

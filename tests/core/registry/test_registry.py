@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.core import by_hand
 from tests.core.world import FACTORS, FILES, KEY, TEAM, new_id
 from warmstart.admin import actions
-from warmstart.errors import NewerFormatError, RefusedError, UntrustedError, WarmstartError
+from warmstart.errors import RefusedError, UntrustedError, WarmstartError
 from warmstart.model.keys import Difference
 from warmstart.model.messages import Commit, Grant, LinkRequest, Mark, PublisherInfo
 from warmstart.policy import Mode
@@ -202,7 +202,7 @@ def test_a_newer_releases_record_is_listed_and_never_replaced(world):
     world.store.put(TEAM.record(KEY), newer)
     assert world.pod().run().reason is Reason.NEWER_FORMAT
     world.validated()
-    with pytest.raises(NewerFormatError, match="upgrade"):
+    with pytest.raises(WarmstartError, match="upgrade"):
         by_hand.quarantine(world.registry, TEAM, KEY, "admin", "")
     assert world.objects()[TEAM.record(KEY)] == newer
     assert [entry.key for entry in world.entries() if "upgrade" in entry.view(world.now).problem] == [KEY]
