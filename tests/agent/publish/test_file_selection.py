@@ -205,9 +205,9 @@ subprocess.run([{ninja!r}, "-C", folder], check=True)
         runs = [run_in_warm_up(site, build) for _ in range(3)]
         assert ["no work to do" in run.log for run in runs] == [False, True, True]
         assert runs[2].outcomes == ["hit validated"]
-        # The control: a newer source makes ninja build, and that is no hit.
+        # The control: a newer source makes ninja build all that this engine has.
         touched = run_in_warm_up(site, build, TOUCH="1")
-        assert touched.outcomes == ["partial compiled-more"]
+        assert touched.outcomes == ["unused not-loaded"]
 
 
 HALF_WRITTEN = """

@@ -162,6 +162,7 @@ def request(tenant, cache, action, key):
 def test_a_command_reads_no_other_entry_again(tenant, plane, proxy):
     cache = tenant.cache({"endpoint": proxy.url}, validation="Canary")
     key, other = tenant.validate(cache), tenant.validate(cache, "other")
+    tenant.until(lambda: tenant.entry(other).get("trials"), "the controller has read what the pods reported")
     assert command(plane, "Verify", cache=cache)["error"] == ""
     proxy.answered.clear()
     assert request(tenant, cache, "quarantine", key) == [""]
