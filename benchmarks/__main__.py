@@ -20,6 +20,7 @@ USUAL_SUITES = ("transfers", "agent", "startup")
 SUITES = (
     *USUAL_SUITES,
     "bytecode",
+    "sglang",
     "listing",
     "listing_cluster",
     "store",
@@ -28,6 +29,7 @@ SUITES = (
     "gpu_cold_disk",
     "gpu_others",
     "gpu_kernels",
+    "gpu_sglang",
 )
 _PATH = click.Path(exists=True, path_type=Path, resolve_path=True)
 

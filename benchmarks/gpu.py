@@ -1,4 +1,4 @@
-"""Real vLLM's start on a GPU: cold, on a warm disk, and under `warmstart run`.
+"""A real engine's start on a GPU: cold, on a warm disk, and under `warmstart run`.
 
 Each plain start runs at the same time as the start that it is compared with, and so do a suite's models.
 """
@@ -28,6 +28,8 @@ from harness.tools import ROOT, free_port
 
 TIMES_KERNELS = "FP8"
 _CHANGED = f"{MISS}, changed flag"
+IN_SGLANG = "dense in SGLang"
+_TARGETS = {SERVERS[1]: 0.55, IN_SGLANG: 0.75}
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def run(bench: Bench, results: Results) -> None:
 
 def compare(names: Sequence[str], bench: Bench, results: Results, *, evicts: bool = False) -> None:
     """With `evicts`, restarts take turns, and each finds none of the weights in the page cache."""
-    results.facts |= versions()
+    results.facts |= versions(names[0])
     weights = write_weights(bench.scratch / "weights") if any(name.startswith("dense") for name in names) else []
     with ThreadPoolExecutor() as pool:
         found = pool.map(
@@ -58,7 +60,7 @@ def compare(names: Sequence[str], bench: Bench, results: Results, *, evicts: boo
             times = results.add(
                 f"Time to the first answer: {what}", "s", each(starts, lambda run: run.answered_seconds)
             )
-            times.ratio(HIT, WARM, "≤", 0.65 if evicts else 0.55 if name == SERVERS[1] else 0.7)
+            times.ratio(HIT, WARM, "≤", 0.65 if evicts else _TARGETS.get(name, 0.7))
             times.ratio(MISS, COLD, "≤", 0.95)
             if name == TIMES_KERNELS:
                 kernels = results.add(f"Compiling kernels: {what}", "s", each(starts, lambda run: run.kernel_seconds))

@@ -16,7 +16,7 @@ from warmstart_operator.metrics.definitions import Definition
 
 RANGE, STEP = "$__range", "$__interval"
 NAMESPACE = 'namespace=~"$namespace"'
-CHOSEN = f'{NAMESPACE}, model=~"$model"'
+CHOSEN = f'{NAMESPACE}, engine=~"$engine", model=~"$model"'
 # Only the metrics of starts have a workload.
 WORKLOADS = f'{CHOSEN}, workload=~"$workload"'
 PODS = f'source="pod", {WORKLOADS}'
@@ -27,12 +27,13 @@ def dashboard() -> dict[str, Any]:
     board = (
         builders.Dashboard("warmstart")
         .uid("warmstart")
-        .description("What shared vLLM compile caches save, and why starts miss them")
-        .tags(["warmstart", "vllm"])
+        .description("What shared compile caches save, and why starts miss them")
+        .tags(["warmstart", "vllm", "sglang"])
         .time("now-24h", "now")
         .refresh("1m")
         .with_variable(builders.DatasourceVariable("datasource").label("Data source").type("prometheus"))
         .with_variable(_filter("namespace", ""))
+        .with_variable(_filter("engine", f", {NAMESPACE}"))
         .with_variable(_filter("model", f", {NAMESPACE}"))
         .with_variable(_filter("workload", f", {NAMESPACE}"))
     )
@@ -140,14 +141,18 @@ def _starts() -> list[Any]:
             {_WORKLOAD_NAME: f"sort(bottomk(10, {hit_rate(RANGE, WORKLOADS, by=_BY_WORKLOAD)}))"},
         ),
         bars(
+            "Hit rate by engine",
+            "`unknown` is a program that calls the hook itself.",
+            "percentunit",
+            {"{{engine}}": hit_rate(RANGE, WORKLOADS, by="engine")},
+        ),
+        bars(
             "Prefill against decode: hit rate",
             "Each role has its own entries.",
             "percentunit",
             {"{{role}}": hit_rate(RANGE, WORKLOADS, by="role")},
-        ).span(12),
-        bars(
-            "Prefill against decode: time to Ready", averages, "s", _cold_and_warm(metrics.READY_SECONDS, "role")
-        ).span(12),
+        ),
+        bars("Prefill against decode: time to Ready", averages, "s", _cold_and_warm(metrics.READY_SECONDS, "role")),
     ]
 
 
@@ -187,7 +192,7 @@ def _entries() -> list[Any]:
 
 
 def _store() -> list[Any]:
-    no_model = "The model filter does not apply to publishes."
+    no_model = "The engine and model filters do not apply to publishes."
     panels = [
         history(
             "Store requests",
@@ -236,14 +241,14 @@ def _webhook() -> list[Any]:
         ).span(6),
         number(
             "Pods not injected",
-            "Annotated pods that have no agent. The model filter does not apply.",
+            "Annotated pods that have no agent. Only the namespace filter applies.",
             "short",
             f"{level(metrics.UNINJECTED, NAMESPACE)} or 0 * {level(metrics.INJECTION_PAUSED)}",
             {None: "green", 1: "orange"},
         ).span(6),
         number(
             "Silent pods",
-            "Injected pods that cannot reach the gateway, fail early, or never run the hook. No model filter applies.",
+            "Injected pods that cannot reach the gateway, fail early, or never run the hook, by namespace alone.",
             "short",
             f"{level(metrics.SILENT, NAMESPACE)} or 0 * {level(metrics.INJECTION_PAUSED)}",
             {None: "green", 1: "orange"},

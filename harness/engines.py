@@ -1,4 +1,4 @@
-"""Real vLLM under `warmstart run`, and caches that were damaged before they were published."""
+"""Real vLLM and SGLang under `warmstart run`, and caches that were damaged before they were published."""
 
 import json
 import socket
@@ -10,7 +10,7 @@ import urllib3
 from msgspec.structs import replace
 
 from harness.runs import SCOPE, Run, Site
-from harness.tools import CPU_BUILD, ROOT, eventually, free_port, vllm
+from harness.tools import CPU_BUILD, ROOT, SGLANG, eventually, free_port, sglang, vllm
 from warmstart.archive import manifest as manifests
 from warmstart.archive.packing import pack
 from warmstart.archive.restoring import restore
@@ -36,6 +36,8 @@ ON_THE_CPU = {
 }
 # What Inductor logs, with TORCH_LOGS=post_grad_graphs, for each graph that it does not find in a cache.
 COMPILING = "AFTER POST GRAD"
+# What the tests' plugin logs for each kernel that Inductor builds in SGLang, which lowers its graph at every start.
+BUILDING = "plugin: building a kernel"
 
 
 def is_open(host, port):
@@ -117,6 +119,18 @@ class Engine:
         return found
 
 
+@dataclass(frozen=True)
+class Sglang(Engine):
+    """One way to run SGLang."""
+
+    version: str = SGLANG
+    flags: tuple = ("--enable-torch-compile",)
+    logs_compiling: bool = False
+
+    def command(self, port, *flags):
+        return [sglang(self.version) / "serve", "--port", port, *self.flags, *flags]
+
+
 def await_end(site):
     """A killed engine holds its work folder until its memory is freed."""
     eventually(lambda: not workdirs._is_in_use(site.workdir))
@@ -143,7 +157,7 @@ def assert_shared(miss, trial, hit, proof="compared", tolerance=0, overlaps=True
         ["hit validated"],
     ], [run.reports[-1]["message"] for run in (miss, trial, hit)]
     assert [run.reports[0]["proof"] for run in (trial, hit)] == [proof, proof], trial.reports[0]["message"]
-    assert [COMPILING in run.log for run in (miss, trial, hit)] == [True, False, False]
+    assert [COMPILING in run.log or BUILDING in run.log for run in (miss, trial, hit)] == [True, False, False]
     assert agree([miss.answer, trial.answer, hit.answer], tolerance), [run.answer for run in (miss, trial, hit)]
     assert len(set(hit.answer[0])) > 1
     assert ("in series" not in hit.reports[0]["message"]) is overlaps, hit.reports[0]["message"]

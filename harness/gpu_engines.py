@@ -1,6 +1,6 @@
-"""Real vLLM on a GPU, with seeded random weights in Qwen3-8B's shape. The GPU tests and benchmark share this.
+"""Real vLLM and SGLang on a GPU, with seeded random weights in Qwen3-8B's shape, for the tests and the benchmarks.
 
-WARMSTART_TORCH_PYTHON names the Python that has vLLM, if this one does not. WARMSTART_VLLM_FLAGS are added to
+WARMSTART_TORCH_PYTHON names the Python that has the engine, if this one does not. WARMSTART_VLLM_FLAGS are added to
 `vllm serve`.
 """
 
@@ -54,6 +54,14 @@ _FLAGS = {
     "FP8": ("--max-num-batched-tokens", "64", "--max-num-seqs", "32"),
     SERVERS[1]: ("--distributed-executor-backend", "mp"),
 }
+_TRITON = ("--attention-backend", "triton", "--sampling-backend", "pytorch")
+# SGLang's flags by model. All but the first have four layers.
+SGLANG_MODELS = {
+    "dense in SGLang": _TRITON,
+    "FP8 in SGLang": (*_TRITON, "--chunked-prefill-size", "64", "--fp8-gemm-backend", "deep_gemm"),
+    "FlashInfer in SGLang": ("--attention-backend", "flashinfer"),
+    "torch.compile in SGLang": (*_TRITON, "--enable-torch-compile", "--torch-compile-max-bs", "2"),
+}
 _WEIGHTS = """
 import pathlib, sys, torch
 from safetensors.torch import save_file
@@ -94,10 +102,13 @@ class GpuEngine(Engine):
 
     def command(self, port, *flags):
         serve = [PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", self.folder]
-        serve += [] if any(self.folder.glob("*.safetensors")) else ["--load-format", "dummy"]
         # A fixed size for the KV cache lets several servers share the GPU.
         sizes = ["--max-model-len", "4096", "--kv-cache-memory-bytes", "2G", "--gpu-memory-utilization", "0.05"]
-        return [*serve, "--host", "127.0.0.1", "--port", port, *sizes, *self.flags, *FLAGS, *flags]
+        return [*serve, *self._usual_flags(port), *sizes, *self.flags, *FLAGS, *flags]
+
+    def _usual_flags(self, port):
+        dummy = [] if any(self.folder.glob("*.safetensors")) else ["--load-format", "dummy"]
+        return ["--host", "127.0.0.1", "--port", port, *dummy]
 
     def environment(self, scratch):
         """A new home and a new folder for temporary files, as a new pod has."""
@@ -109,17 +120,29 @@ class GpuEngine(Engine):
         return {**super().environment(scratch), **local, **places, "HF_HUB_OFFLINE": "1"}
 
 
-def versions():
-    """The GPU's name, and the versions of vLLM, torch and, if it is installed, FlashInfer."""
-    code = """
-import importlib.metadata, json, torch, vllm
-found = {"device": torch.cuda.get_device_name(), "vLLM": vllm.__version__, "torch": torch.__version__}
-found |= {"FlashInfer": each.version for each in importlib.metadata.distributions(name="flashinfer-python")}
+@dataclass(frozen=True)
+class GpuSglang(GpuEngine):
+    def command(self, port, *flags):
+        serve = [PYTHON, "-m", "sglang.launch_server", "--model-path", self.folder, "--grammar-backend", "none"]
+        sizes = ["--context-length", "4096", "--max-total-tokens", "16384", "--mem-fraction-static", "0.9"]
+        return [*serve, *self._usual_flags(port), *sizes, "--max-running-requests", "64", *self.flags, *flags]
+
+    def environment(self, scratch):
+        return {**super().environment(scratch), "SGLANG_HOST_IP": "127.0.0.1"}
+
+
+def versions(name=""):
+    """The GPU's name, and the versions of that model's engine, torch and, if it is installed, FlashInfer."""
+    engine = "SGLang" if name in SGLANG_MODELS else "vLLM"
+    code = f"""
+import importlib.metadata, json, torch, {engine.lower()} as engine
+found = {{"device": torch.cuda.get_device_name(), "{engine}": engine.__version__, "torch": torch.__version__}}
+found |= {{"FlashInfer": each.version for each in importlib.metadata.distributions(name="flashinfer-python")}}
 print(json.dumps(found))
 """
     done = subprocess.run([PYTHON, "-c", code], capture_output=True, text=True)
     if done.returncode:
-        missing("a GPU, and a Python with vLLM; name it in WARMSTART_TORCH_PYTHON")
+        missing(f"a GPU, and a Python with {engine}; name it in WARMSTART_TORCH_PYTHON")
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -128,8 +151,9 @@ def gpu_engine(name, folder):
     folder.mkdir()
     words = ["?", "The", "capital", "of", "France", "is", "Once", "upon", "a", "time"]
     words += [f"w{number}" for number in range(len(words), QWEN3_8B["vocab_size"])]
+    config = {**MODELS, EXPERTS: _EXPERTS}.get(name.removesuffix(" in SGLang"), QWEN3_8B)
     files = {
-        "config.json": {**MODELS, EXPERTS: _EXPERTS}.get(name, QWEN3_8B),
+        "config.json": config | ({"num_hidden_layers": 4} if name in list(SGLANG_MODELS)[1:] else {}),
         "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
         "tokenizer.json": {
             "version": "1.0",
@@ -141,6 +165,8 @@ def gpu_engine(name, folder):
     for file, content in files.items():
         (folder / file).write_text(json.dumps(content))
     path = os.pathsep.join(filter(None, [str(ROOT / "tests/gpu/plugin"), os.environ.get("PYTHONPATH")]))
+    if name in SGLANG_MODELS:
+        return GpuSglang(flags=SGLANG_MODELS[name], path=path, folder=folder)
     flags = _FLAGS.get(name, ())
     if name == SERVERS[0]:
         subprocess.run([PYTHON, "-c", _ADAPTER, folder / "adapter"], check=True)

@@ -20,6 +20,7 @@ RELEASES = (os.environ.get("WARMSTART_VLLM_RELEASES") or (TESTBED / "releases.tx
 NEWEST = RELEASES[-1]
 # The last release with a CPU build of its own. `make test` does not install it.
 CPU_BUILD = "0.32.0"
+SGLANG = "1.0.1"
 LEFT_OUT = "left out: needs "
 
 # A port that the kernel chose could go to another socket before its server binds it. So each pytest worker has its own,
@@ -50,6 +51,11 @@ def model(name):
 def vllm(version=CPU_BUILD):
     """The folder of a real vLLM. It holds `serve`, `model` and `bin/python`."""
     return DEV / f"vllm-{version}" if (DEV / f"vllm-{version}.done").exists() else missing(f"vLLM {version}")
+
+
+def sglang(version=SGLANG):
+    """The folder of a real SGLang, which is like `vllm`'s."""
+    return DEV / f"sglang-{version}" if (DEV / f"sglang-{version}.done").exists() else missing(f"SGLang {version}")
 
 
 def free_port():

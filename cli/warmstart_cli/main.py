@@ -58,7 +58,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="vllm-warmstart")
 def warmstart() -> None:
-    """Shares proven vLLM compile caches.
+    """Shares the proven compile caches of vLLM and SGLang.
 
     Commands work on a store (--store, by default a folder in your home), or on the cluster of your kubeconfig
     when they are given -n, -A or --context, or are called as `kubectl warmstart`.

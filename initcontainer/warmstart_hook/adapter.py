@@ -2,9 +2,10 @@
 
 An engine is a folder in `engines/` whose `adapter.py` defines `ENGINE`, an `Engine`. Its patches then:
 
-1. Give an `EngineWorker` to `start.Worker`, in each worker process and before anything compiles.
-2. Call that object's `begin_loading`, `weights_loaded` and `begin_compiling`, and then `warmed_up` or `failed`.
-3. In a server, call `launching.announce_server` at its launch, and await `check.gate.probe` before its port opens.
+1. Make a `patching.worker.PatchedWorker` in each worker process, before anything compiles.
+2. Tell its `start` when the weights are loaded, of each step of the warm-up, and of the warm-up's end.
+3. In a server, call `patching.patches.announce_server` at its launch. Before its port opens, await `check.gate.probe`
+   with a `check.dialect.Dialect`, which words the probe's requests.
 
 `api.py` takes the same steps for a program that calls the hook itself, and so needs no patches.
 """
@@ -30,10 +31,14 @@ class Engine(ABC):
 
     # The top-level package. Entry points in groups that are named after it are its plugins.
     package: str
-    # Each function or class to patch, with the subpackages in which to look for it.
+    # As messages spell it.
+    name: str
+    # Each function or class to patch, with the subpackages or modules in which to look for it.
     patch_points: Mapping[str, tuple[str, ...]]
     # The engine's own caches. Those of compilers and kernel libraries are in `cache/families.py`.
     families: tuple[Family, ...] = ()
+    # Its own variables from which it sets a library's, each with that library's. Both get the same folder.
+    aliases: Mapping[str, str] = {}
     # Patterns for the names of files that must never leave the pod.
     private_names: tuple[str, ...] = ()
     # Subpackages in which an exception is a compile failure.
@@ -47,8 +52,19 @@ class Engine(ABC):
     # Variables that name a folder which each launch makes anew. An import may only ask whether they are set.
     late_folders: tuple[str, ...] = ()
 
-    def check_variables(self) -> None:  # noqa: B027
-        """Raises SkipError if the environment rules out a shared cache. It is called before the engine is imported."""
+    def check_launch(self) -> None:  # noqa: B027
+        """Raises SkipError if the environment or the release rules out a shared cache. The engine has yet to run."""
+
+    def default_folders(self) -> dict[str, str]:
+        """Where it keeps the caches whose variables the user has not set, by variable."""
+        return {}
+
+    def is_baked(self, family: Family) -> bool:
+        """Whether users fill that cache ahead of time, so that the engine does better with a copy in its image."""
+        return family.torch_compile
+
+    def set_cache_variables(self) -> None:  # noqa: B027
+        """Sets again those that it sets as it is imported. The hook calls this once it has withdrawn its own."""
 
     @abstractmethod
     def patch(self, root: str, module: ModuleType) -> None:
@@ -75,6 +91,10 @@ class EngineWorker(ABC):
     @abstractmethod
     def graph_counts(self) -> tuple[int, int]:
         """How many graphs were loaded, and how many compiled, that torch's own counters do not show."""
+
+    def uncacheable_graphs(self) -> int:
+        """How many graphs Inductor lowers at each of its starts, whatever is cached. Only their kernels count."""
+        return 0
 
     @abstractmethod
     def weights_digest(self) -> str:
@@ -110,6 +130,10 @@ def engines() -> list[Engine]:
         names = [name for name in sorted(os.listdir(top)) if os.path.isfile(os.path.join(top, name, "adapter.py"))]
         _engines[:] = [import_module(f"warmstart_hook.engines.{name}.adapter").ENGINE for name in names]
     return _engines
+
+
+def engine_of(package: str) -> Engine:
+    return next(each for each in engines() if each.package == package)
 
 
 def is_engines_server(line: Sequence[str]) -> bool:

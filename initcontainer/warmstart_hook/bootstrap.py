@@ -90,7 +90,7 @@ class _PatchingFinder:
         self._finding: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name in self._finding or (name != self._engine.package and not name.startswith(self._prefixes)):
+        if name in self._finding or (name != self._engine.package and not f"{name}.".startswith(self._prefixes)):
             return None
         self._finding.add(name)  # A tracer's finder also asks all the others, this one included.
         try:

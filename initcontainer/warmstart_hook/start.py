@@ -98,6 +98,10 @@ class Worker:
         if self.restored:
             self._hang_watch.begin()
 
+    def pause_compiling(self) -> None:
+        """Notes a wait for weights within the warm-up, which is no hang. `begin_compiling` ends it."""
+        self._hang_watch.end()
+
     def warmed_up(self) -> None:
         if isinstance(self._engine, SkipError):
             return
@@ -127,7 +131,7 @@ class Worker:
             graphs_seconds=self._engine.graphs_seconds() or compiling.seconds(),
             loaded=loaded,
             found=found,
-            compiled=compiled + lowered,
+            compiled=compiled + max(lowered - self._engine.uncacheable_graphs(), 0),
             compiled_elsewhere=[each.encode(errors="replace").decode()[:300] for each in elsewhere[:8]],
             weights=messages.short_weights(self._engine.weights_digest()),
             reached=self._engine.reached(),
@@ -190,10 +194,10 @@ class Worker:
         """What this worker asks for if it is the first, and its data-parallel rank."""
         engine, deadline = self._engine, time.time() + self._wait_seconds
         try:
-            if ownership.skip:
-                raise ownership.skip
             if isinstance(engine, SkipError):
                 raise engine
+            if ownership.skip:
+                raise ownership.skip
             factors, info, rank, skip = self._factors(engine), engine.info(), engine.data_parallel_rank(), None
         except SkipError as error:
             factors, info, rank, skip = {}, messages.unpatched_engine(), 0, error

@@ -11,7 +11,10 @@ from warmstart_cli.selection import Selection, with_selection
 from warmstart_cli.targets.base import Target
 from warmstart_cli.targets.options import with_target
 
-_HEADINGS = ("KEY", "NAMESPACE", "STATE", "MODEL", "GPU", "ROLE", "RANK", "STORED", "WARM", "USED", "WORKLOAD", "IMAGE")
+_HEADINGS = (
+    *("KEY", "NAMESPACE", "STATE", "MODEL", "GPU", "ROLE", "RANK", "STORED", "WARM", "USED"),
+    *("WORKLOAD", "IMAGE", "ENGINE"),
+)
 
 
 @click.command()
@@ -42,7 +45,8 @@ def _row(entry: EntrySummary) -> tuple[object, ...]:
     known = (entry.gpu, entry.role, entry.rank, decimal(entry.stored), entry.hits + entry.trials, age(entry.last_used))
     state = entry.state + ",pinned" * entry.pinned
     details = [""] * len(known) if entry.state == UNTRUSTED else known
-    return entry.key[: keys.SHORT], entry.namespace, state, _model(entry), *details, entry.workload, entry.image
+    publisher = (entry.workload, entry.image, entry.engine)
+    return entry.key[: keys.SHORT], entry.namespace, state, _model(entry), *details, *publisher
 
 
 def _model(entry: EntrySummary) -> str:

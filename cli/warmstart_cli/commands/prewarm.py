@@ -19,7 +19,7 @@ from warmstart_operator.kube import pods
 @click.option("-f", "--filename", "file", required=True, help="Manifests in YAML or JSON, or - for standard input.")
 @click.option("-n", "--namespace", help="For workloads that name none.")
 @context_option
-@click.option("--cache", help="First give this CompileCache to each pod template that has a GPU or runs vLLM.")
+@click.option("--cache", help="First give this CompileCache to each pod template that has a GPU or runs an engine.")
 @click.option("--dry-run", is_flag=True, help="Print the objects of the first start. It needs no cluster.")
 @click.option("--timeout", default=7200, show_default=True, type=click.IntRange(1), help="Seconds for each workload.")
 @json_option

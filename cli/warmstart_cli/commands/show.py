@@ -57,6 +57,7 @@ def _summary(entry: EntryView) -> None:
         "State": entry.state + (f" until {moment(entry.uncacheable_until)}" if entry.state == "Uncacheable" else ""),
         "Pinned": "yes" * entry.pinned,
         "Problem": entry.problem,
+        "Engine": entry.engine,
         "Model": entry.model,
         "GPU": entry.gpu,
         "Role": entry.role,

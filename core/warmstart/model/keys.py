@@ -22,7 +22,7 @@ LAZY_CODE = "lazy_code."
 class FactorName(StrEnum):
     """The factors whose values the core reads. The hook measures them, and all others are only compared."""
 
-    # The model's name: in the settings of an engine that the hook patches, and as a program gives it to the API.
+    # The model's name, in either of the places where an engine's settings or a program that uses the API has it.
     ENGINE_MODEL = "config.model_config.model"
     MODEL = "config.model"
     # The package of an engine that the hook patches. Its own variables begin with that name.
@@ -54,11 +54,12 @@ class Difference(Struct, frozen=True):
 
 
 class Subject(Struct, frozen=True):
-    """The model, GPU and role of an entry, as listings and metrics show them."""
+    """The model, GPU, role and engine of an entry, as listings and metrics show them."""
 
     model: str = ""
     gpu: str = ""
     role: str = ""
+    engine: str = ""
 
     @classmethod
     def of(cls, factors: Mapping[str, str]) -> "Subject":
@@ -66,6 +67,7 @@ class Subject(Struct, frozen=True):
             model=factors.get(FactorName.ENGINE_MODEL) or factors.get(FactorName.MODEL, ""),
             gpu=factors.get(FactorName.ACCELERATOR, ""),
             role=factors.get(FactorName.ROLE) or factors.get(FactorName.KV_ROLE, ""),
+            engine=factors.get(FactorName.ENGINE, ""),
         )
 
 

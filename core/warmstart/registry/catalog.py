@@ -57,6 +57,7 @@ class EntrySummary(Struct, rename="camel", frozen=True, kw_only=True):
     last_used: float
     pinned: bool = False
     kind: str = CACHE
+    engine: str = ""
     trials: int = 0
     stored: int = 0
     # The pod's first rank and data-parallel index, if its server spans pods.
@@ -137,6 +138,7 @@ class Entry(Struct, frozen=True):
             namespace=self.scope.name,
             state=UNTRUSTED if self.distrust else record.state(now).value,
             model=subject.model,
+            engine=subject.engine,
             gpu=subject.gpu,
             role=subject.role,
             size=live[0].size if live else 0,

@@ -1,7 +1,9 @@
-"""A vLLM plugin that causes, on the CPU, the kinds of fault that were reported on GPUs. FAULT names one."""
+"""A plugin of vLLM and SGLang that causes, on the CPU, faults like those reported on GPUs. FAULT names one."""
 
 import os
+import sys
 import time
+from pathlib import Path
 
 COMPILE_ERRORS = {
     "deepseek-v4-on-l20": AssertionError("auto_functionalized was not removed"),
@@ -15,11 +17,32 @@ def register():
 
     # vLLM inspects the model's class in a process of its own, which costs each of these many starts 8 s.
     registry._run_in_subprocess = lambda inspect: inspect()
+    arrange_fault(after_loading_graphs)
+
+
+def register_in_sglang():
+    if "--multiprocessing-fork" in sys.orig_argv:
+        log_builds()
+        arrange_fault(after_loading_kernels)
+
+
+def arrange_fault(on_a_cache):
     fault = os.environ.get("fault".upper())  # Spelt out, it would count in the key, as a plugin's variables do.
     if fault in COMPILE_ERRORS:
         fail_to_compile(COMPILE_ERRORS[fault])
     elif fault:
-        after_loading_graphs({"vllm-24915": mutate_no_tensor, "hang": hang, "garble": garble, "skew": skew}[fault])
+        on_a_cache({"vllm-24915": mutate_no_tensor, "hang": hang, "garble": garble, "skew": skew}[fault])
+
+
+def log_builds():
+    from torch._inductor.cpp_builder import CppBuilder
+
+    def build(builder, original=CppBuilder.build):
+        if builder.get_target_file_path().endswith(".main.so"):
+            print("plugin: building a kernel", file=sys.stderr)
+        original(builder)
+
+    CppBuilder.build = build
 
 
 def fail_to_compile(error):
@@ -41,30 +64,47 @@ def after_loading_graphs(suffer):
     def warm_up(worker):
         result = original(worker)
         if compilation_counter.num_aot_artifacts_loaded:
-            suffer(worker)
+            suffer(worker.get_model())
         return result
 
     CPUWorker.compile_or_warm_up_model = warm_up
 
 
-def mutate_no_tensor(worker):
+def after_loading_kernels(suffer):
+    from sglang.srt.managers.scheduler import Scheduler
+
+    original = Scheduler.init_all_cuda_graphs
+
+    def warm_up(scheduler):
+        is_restored = any(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.so"))
+        original(scheduler)
+        if is_restored:
+            suffer(scheduler.tp_worker.model_runner.model)
+
+    Scheduler.init_all_cuda_graphs = warm_up
+
+
+def mutate_no_tensor(model):
     import torch
 
     torch.autograd.graph.increment_version([1])
 
 
-def hang(worker):
+def hang(model):
     time.sleep(3600)
 
 
-def garble(worker):
-    model = worker.get_model()
-    logits = model.compute_logits
-    model.compute_logits = lambda *arguments: logits(*arguments).roll(1, -1)
+def garble(model):
+    """Gives each token another's logit."""
+    if hasattr(model, "compute_logits"):
+        logits = model.compute_logits
+        model.compute_logits = lambda *arguments: logits(*arguments).roll(1, -1)
+    else:
+        model.lm_head.weight.data.copy_(model.lm_head.weight.roll(1, 0))
 
 
-def skew(worker):
+def skew(model):
     """Makes this rank's share of each layer wrong, but finite."""
-    for name, weight in worker.get_model().named_parameters():
+    for name, weight in model.named_parameters():
         if "layernorm" in name:
             weight.data.mul_(-30)

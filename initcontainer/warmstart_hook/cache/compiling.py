@@ -32,6 +32,12 @@ def graphs() -> tuple[int, int]:
     return found, max(inductor.get("fxgraph_cache_miss", 0), lowered)
 
 
+def bypassed_graphs() -> int:
+    """How many graphs torch has refused to keep in its cache."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return int(counters.get("inductor", {}).get("fxgraph_cache_bypass", 0))
+
+
 def seconds() -> float:
     """How long torch.compile has taken in this process."""
     metrics = getattr(sys.modules.get("torch._dynamo.utils"), "compilation_time_metrics", {})

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 
+from warmstart_hook import adapter
 from warmstart_hook.cache.families import SWITCHES, VARIABLES
 
 # Holds the shared folder, once the variables' original values are saved behind the prefix below.
@@ -39,6 +41,15 @@ def original(name: str) -> str | None:
     return os.environ.get(_WAS + name if _MOVED in os.environ else name)
 
 
+def plain_folder(name: str) -> str | None:
+    """Where a variable's cache would lie without warmstart, if the user or an imported engine chooses that."""
+    for engine in _imported_engines():
+        own = next((alias for alias, each in engine.aliases.items() if each == name), name)
+        if folder := original(own) or engine.default_folders().get(own):
+            return folder
+    return original(name)
+
+
 def restore() -> None:
     """Undoes `redirect`, for a start that turns out to be skipped."""
     for name in _CHANGED:
@@ -47,3 +58,9 @@ def restore() -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+    for engine in _imported_engines():
+        engine.set_cache_variables()
+
+
+def _imported_engines() -> list[adapter.Engine]:
+    return [engine for engine in adapter.engines() if engine.package in sys.modules]

@@ -10,12 +10,19 @@ from warmstart_hook.cache.family import Family
 
 FLASHINFER = "flashinfer/.cache/flashinfer"
 
-# A path belongs to the first family that has it.
-FAMILIES = (
-    *(family for engine in adapter.engines() for family in engine.families),
+# Those that any program may use.
+COMMON = (
     Family("the launch's plan", (layout.PLAN_FOLDER,), torch_compile=True),
     Family("Inductor", ("inductor",), {"TORCHINDUCTOR_CACHE_DIR": "inductor"}, torch_compile=True),
     Family("Triton", ("triton",), {"TRITON_CACHE_DIR": "triton"}, can_be_lent=True),
+    # Stored caches have it in this folder, whichever engine made them.
+    Family(
+        "DeepGEMM",
+        ("vllm/deep_gemm/cache",),
+        {"DG_JIT_CACHE_DIR": "vllm/deep_gemm"},
+        required_files=("kernel.cu", "kernel.cubin"),
+        can_be_lent=True,
+    ),
     Family("FlashInfer's own autotuning", (FLASHINFER + "/autotune",), single_rank=True),
     Family("FlashInfer JIT", (FLASHINFER,), {"FLASHINFER_WORKSPACE_BASE": "flashinfer"}, can_be_lent=True),
     Family("FlashInfer's DeepGEMM", ("trtllm_deep_gemm/cache",), {"TRTLLM_DG_CACHE_DIR": "trtllm_deep_gemm"}),
@@ -41,8 +48,11 @@ FAMILIES = (
     Family("AITER", ("aiter",), {"AITER_JIT_DIR": "aiter"}),
     Family("FlyDSL", ("flydsl",), {"FLYDSL_RUNTIME_CACHE_DIR": "flydsl"}),
 )
+# A path belongs to the first family that has it.
+FAMILIES = (*(family for engine in adapter.engines() for family in engine.families), *COMMON)
 
 VARIABLES = {name: folder for family in FAMILIES for name, folder in family.variables.items()}
+VARIABLES |= {alias: VARIABLES[name] for engine in adapter.engines() for alias, name in engine.aliases.items()}
 SWITCHES = tuple(name for family in FAMILIES for name in family.switches)
 FOLDERS = [(folder + "/", family) for family in FAMILIES for folder in family.folders]
 # The families that are restored before the key is known, by the name of their own folder in the shared folder.

@@ -19,7 +19,6 @@ class Family:
         required_files: tuple[str, ...] = (),
         can_be_lent: bool = False,
         early_suffix: str = "",
-        in_cache_home: str = "",
     ) -> None:
         self.name = name
         self.folders = folders
@@ -39,5 +38,3 @@ class Family:
         # Set if the engine reads this cache before the key is known, and itself checks that each file is current.
         # Files with this suffix are then restored ahead of the rest, into a folder that the cache links to.
         self.early_suffix = early_suffix
-        # For torch.compile's graphs: where they lie within ~/.cache if the variable is unset.
-        self.in_cache_home = in_cache_home

@@ -11,8 +11,9 @@ from typing import Any
 from warmstart_hook import launching, layout, messages
 from warmstart_hook.check import exits, verdicts
 from warmstart_hook.check.asgi_client import Client
+from warmstart_hook.check.dialect import Dialect
 from warmstart_hook.check.hang_watch import HangWatch
-from warmstart_hook.check.openai_probe import Probe
+from warmstart_hook.check.probe import Probe
 from warmstart_hook.identify import machine
 from warmstart_hook.launching import warn_on_error
 from warmstart_hook.messages import ProbeResult
@@ -24,13 +25,10 @@ _COLD_SECONDS = 30
 # the registry's reply to its report.
 _PEERS_SECONDS = 180
 
-# Given the pod's data-parallel ranks, it returns those that this server reaches, each with the headers for that.
-Routes = Callable[[list[int]], dict[int, dict[str, str]]]
-
 _running: set[asyncio.Future[None]] = set()
 
 
-async def probe(root: str, app: Any, routes: Routes) -> None:
+async def probe(root: str, app: Any, speak: Callable[[], Dialect]) -> None:
     """Await it on the server's event loop. It returns once the port may open, or ends the process."""
     with warn_on_error("probe the engine"):
         shared = SharedDir(root)
@@ -39,20 +37,20 @@ async def probe(root: str, app: Any, routes: Routes) -> None:
             return
         exits.report_stops(folder, asyncio.get_running_loop())
         is_warm = messages.APPLIED.receive(folder)["restored"] and not folder.read(layout.WEIGHTS_CHECKED)
-        task = asyncio.ensure_future(_probe(root, folder, app, routes, is_warm=is_warm))
+        task = asyncio.ensure_future(_probe(root, folder, app, speak, is_warm=is_warm))
         _running.add(task)  # The loop itself keeps no task alive.
         cold_seconds = _PEERS_SECONDS if _has_peers(folder) else _COLD_SECONDS
         await asyncio.wait([task], timeout=None if is_warm else cold_seconds)
 
 
-async def _probe(root: str, folder: SharedDir, app: Any, routes: Routes, *, is_warm: bool) -> None:
+async def _probe(root: str, folder: SharedDir, app: Any, speak: Callable[[], Dialect], *, is_warm: bool) -> None:
     watch = HangWatch(folder)
     result = messages.unanswered("inconclusive", "the hook had an error, which the engine's log shows")
     if is_warm:
         with warn_on_error("watch the probe"):
             watch.begin()
     with warn_on_error("probe the engine"):
-        result = await _ask(folder, app, routes, watch.progress, is_warm=is_warm)
+        result = await _ask(folder, app, speak, watch.progress, is_warm=is_warm)
     watch.end()
     with warn_on_error("report the probe"):
         verdicts.send_probe(root, folder, result)
@@ -67,15 +65,16 @@ async def _probe(root: str, folder: SharedDir, app: Any, routes: Routes, *, is_w
 
 
 async def _ask(
-    folder: SharedDir, app: Any, routes: Routes, on_progress: Callable[[], None], *, is_warm: bool
+    folder: SharedDir, app: Any, speak: Callable[[], Dialect], on_progress: Callable[[], None], *, is_warm: bool
 ) -> ProbeResult:
     engine = messages.START_REQUEST.receive(folder)["engine"]
     if engine["probe"] is None:
         return messages.unanswered("unsupported", engine["why_no_probe"])
     if not hasattr(app, "build_middleware_stack"):
         return messages.unanswered("unsupported", "its server is not a FastAPI application")
-    ranks = routes(sorted({joined["data_parallel_rank"] for joined in messages.JOINED.receive_all(folder)}))
-    asking = Probe(Client(app), list(ranks.values()), engine["probe"], on_progress)
+    dialect = speak()
+    ranks = dialect.ranks(sorted({joined["data_parallel_rank"] for joined in messages.JOINED.receive_all(folder)}))
+    asking = Probe(Client(app), dialect, ranks, engine["probe"], on_progress)
     result = await asking.ask_one_question()
     has_tokens = any(reply["steps"] for wave in result["waves"] for reply in wave["replies"])
     decision = messages.DECISION.receive(folder)
@@ -86,7 +85,7 @@ async def _ask(
             folder.remove(layout.PROBING_WIDELY)
     elif has_tokens and is_warm and not decision["is_borrowed"]:
         result = await asking.load_usual_kernels()
-    return {**result, "ranks": list(ranks)}
+    return {**result, "ranks": ranks}
 
 
 def _has_peers(folder: SharedDir) -> bool:

@@ -131,7 +131,6 @@ def _greedy(tokens: list[int], options: ProbeOptions, length: int, begin: int = 
         "repetition_penalty": 1,
         "ignore_eos": True,
         "logprobs": min(options["max_logprobs"], 5),
-        "return_tokens_as_token_ids": True,
     }
 
 

@@ -38,6 +38,10 @@ _MODEL_NAME = re.compile(r"[\w ./+~-]+")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w{0,99}")
 
 
+class Choice(str):
+    """A setting's value that is one of those which the engine offers, and so may be stored."""
+
+
 def matcher(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or r"(?!)")
 
@@ -148,20 +152,20 @@ def _is_clear(place: _Place, value: object) -> bool:
 
     Whatever is no text or number is given by the name of a constant, a class or a function.
     """
-    if isinstance(value, (enum.Enum, bool)) or value is None:
+    if isinstance(value, (enum.Enum, bool, Choice)) or value is None:
         return True
     if isinstance(value, (int, float)):
         return place.is_declared or bool(_SHORT.fullmatch(repr(value)))
     if isinstance(value, str):
         is_model = place.name.endswith(".model") and _MODEL_NAME.fullmatch(value)
-        return not value or bool(is_model) or value in _choices(place.kind)
+        return not value or bool(is_model) or value in literals(place.kind)
     return not isinstance(value, (bytes, os.PathLike))
 
 
-def _choices(kind: object) -> list[object]:
+def literals(kind: object) -> list[object]:
     """The values of every `Literal` within a type."""
     arguments = list(typing.get_args(kind))
-    return arguments if typing.get_origin(kind) is typing.Literal else [c for each in arguments for c in _choices(each)]
+    return arguments if typing.get_origin(kind) is typing.Literal else [c for each in arguments for c in literals(each)]
 
 
 def _is_checkpoint_config(value: object) -> bool:
@@ -173,7 +177,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | str:
     if isinstance(value, enum.Enum):
         return str(value.name)
     if isinstance(value, str):
-        return value
+        return str(value)
     if value is None or isinstance(value, (bool, int, float)):
         return json.dumps(value)
     if isinstance(value, (bytes, os.PathLike)):

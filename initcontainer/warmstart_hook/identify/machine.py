@@ -6,7 +6,7 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from warmstart_hook import adapter, layout
@@ -51,8 +51,6 @@ def measure(root: str, device_type: str) -> dict[str, str]:
         **{f"torch.{name}": value for name, value in toolkit.items() if value},
         **_compilers(),
     }
-    given = os.environ.keys() - environment.own_variables()
-    settings = [name for name in given if _COMPILER_VARIABLES.match(name) and not _is_ignored(name)]
     measured = {
         **{f"hardware.{name}": value for name, value in hardware.items()},
         **{f"build.{name}": value for name, value in build.items()},
@@ -60,8 +58,14 @@ def measure(root: str, device_type: str) -> dict[str, str]:
     }
     return {
         **{name: _fitted(str(value)) for name, value in measured.items()},
-        **flattening.variables({name: os.environ[name] for name in settings}),
+        **variables(_COMPILER_VARIABLES.match),
     }
+
+
+def variables(counts: Callable[[str], object]) -> dict[str, str]:
+    """The factors for the variables that count, less warmstart's own, addresses and the settings of logs."""
+    given = filter(counts, os.environ.keys() - environment.own_variables())
+    return flattening.variables({name: os.environ[name] for name in given if not _is_ignored(name)})
 
 
 def more_variables(named_by_plugins: Collection[str]) -> dict[str, str]:

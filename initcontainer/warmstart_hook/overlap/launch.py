@@ -22,7 +22,7 @@ from warmstart_hook.launching import warn_on_error
 from warmstart_hook.messages import Overlap
 from warmstart_hook.overlap import collector, installed, plans, read_ahead, variables
 from warmstart_hook.overlap.recording import Recorder
-from warmstart_hook.overlap.spares import DoubtError, Spare
+from warmstart_hook.overlap.spares import DoubtError, Spare, soft_limits
 from warmstart_hook.process import warn
 from warmstart_hook.shared_dir import SharedDir
 
@@ -75,6 +75,7 @@ class _Process:
         self._folder = shared.folder(layout.DIGESTS).folder(self._name)
         # What this process began with, from which its children's variables and paths differ.
         self._environment, self._search_path = variables.current(), sys.path.copy()
+        self._limits = soft_limits()
         self._lock = threading.Lock()
         # By place. A text says why that child has none.
         self._spares: dict[str, Spare | str] = {}
@@ -176,8 +177,8 @@ class _Process:
         unknown = [name for name in changed if name not in kept and not variables.may_change(self._engine, name)]
         doubt = f"the value of its {', '.join(unknown[:3])} is not stored"[:200] if unknown else ""
         doubt = doubt if os.fsdecode(path) == sys.executable else "the engine runs it through another program"
-        folders = plans.added_folders(self._search_path)
-        plans.record(self._folder, place, {"variables": kept, "folders": folders, "doubt": doubt})
+        folders, limits = plans.added_folders(self._search_path), sorted(soft_limits() - self._limits)
+        plans.record(self._folder, place, {"variables": kept, "folders": folders, "limits": limits, "doubt": doubt})
 
     def _resume_collector(self) -> None:
         while time.monotonic() < self._imported_at + _IDLE_SECONDS and not self._children:

@@ -28,6 +28,8 @@ class Process(TypedDict, total=False):
     variables: dict[str, str | None]
     # The folders that its parent had added to Python's path by then, each with its position.
     folders: list[tuple[int, str]]
+    # The soft resource limits that its parent had changed by then, by their numbers.
+    limits: list[tuple[int, int]]
     # Why no spare can stand for it, or an empty string.
     doubt: str
     # What it imported before it ran its work, and the name that it had.

@@ -14,8 +14,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import connection, reduction, spawn
 from typing import Any
 
@@ -34,6 +34,7 @@ _STATUS = {
     "SigBlk": "handling of signals",
     **dict.fromkeys(["Umask", "Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp"], "permissions"),
 }
+_LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_") and "OFILE" not in name]
 
 
 class DoubtError(Exception):
@@ -48,10 +49,10 @@ class Spare:
         self._environment = environment
         self._began = time.monotonic()
         self._interpreter = spawn.get_command_line()[:-3]
-        self._inherited = _inherited()
         self._ignored = _ignored_signals()
         self.channel, theirs = connection.Pipe()
-        with theirs:
+        with theirs, _limited(child.get("limits", [])):
+            self._inherited = _inherited()
             line = [*self._interpreter, "-c", _PROGRAM % (theirs.fileno(), os.getpid()), "--multiprocessing-fork"]
             self._process = subprocess.Popen(line, env=environment, pass_fds=[theirs.fileno()], restore_signals=False)
         self.channel.send((path, sys.argv, child["name"], child["modules"]))
@@ -93,6 +94,22 @@ class Spare:
         self._process.wait()
 
 
+def soft_limits() -> set[tuple[int, int]]:
+    """All but that on open files, which a spare can be given late."""
+    return {(number, resource.getrlimit(number)[0]) for number in _LIMITS}
+
+
+@contextmanager
+def _limited(limits: list[tuple[int, int]]) -> Iterator[None]:
+    """Sets soft limits for the child that is started meanwhile. A program reads that of its stack as it starts."""
+    with ExitStack() as stack:
+        for number, soft in limits:
+            before = resource.getrlimit(number)
+            resource.setrlimit(number, (soft, before[1]))
+            stack.callback(resource.setrlimit, number, before)
+        yield
+
+
 def _kill_family(pid: int) -> None:
     """An import may have started a process of its own."""
     children: list[str] = []
@@ -121,13 +138,12 @@ def _ignored_signals() -> set[int]:
 def _inherited() -> dict[str, object]:
     """What a child takes over from this thread, besides its environment, ignored signals and limit on open files."""
     status = _status()
-    limits = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_") and "OFILE" not in name]
     found: dict[str, object] = {
         **{name: status.get(name) for name in _STATUS},
         "working directory": os.getcwd(),
         "process group": os.getpgrp(),
         "priority": os.getpriority(os.PRIO_PROCESS, 0),
-        "resource limits": list(map(resource.getrlimit, limits)),
+        "resource limits": list(map(resource.getrlimit, _LIMITS)),
         "standard streams": [os.fstat(number)[1:3] for number in range(3)],
         "memory policy": None,
     }

@@ -13,7 +13,7 @@ from warmstart_hook.identify.flattening import matcher
 # Ours, and the one by which an OpenMP library notes that a process has loaded it.
 _NOT_READ_AT_IMPORT = ("WARMSTART_*", "__KMP_REGISTERED_LIB_*")
 # Settings of libraries, whose values are never secret.
-_SETTINGS = ("OMP_*", "KMP_*", "GOMP_*", "CUDA_MODULE_LOADING", "PYTORCH_*ALLOC_CONF", "QT_QPA_*")
+_SETTINGS = ("OMP_*", "KMP_*", "GOMP_*", "CUDA_MODULE_LOADING", "PYTORCH_*ALLOC_CONF", "QT_QPA_*", "*_LOG_LEVEL")
 # What a spare has for a folder that each launch makes anew. An import that uses it fails.
 _NO_FOLDER = "/dev/null/folder"
 _PLAIN = re.compile(r"\d{0,4}|true|false", re.IGNORECASE)

@@ -21,13 +21,13 @@ skip: SkipError | None = None
 
 
 def decide(root: str, engine: Engine | None) -> None:
-    """Redirects this process's caches, or sets `skip`. A child keeps its parent's folders, which vLLM may have set."""
+    """Redirects this process's caches, or sets `skip`. A child keeps the folders that its parent has."""
     global skip
     try:
         if engine:
-            engine.check_variables()
+            engine.check_launch()
         if not environment.is_redirected(root):
-            _check_folders(root)
+            _check_folders(root, engine)
             if not os.path.exists(os.path.join(root, layout.LOADS_NOTHING)):
                 environment.redirect(root, layout.CACHE)
     except SkipError as error:
@@ -35,22 +35,25 @@ def decide(root: str, engine: Engine | None) -> None:
         environment.restore()
 
 
-def _check_folders(root: str) -> None:
+def _check_folders(root: str, engine: Engine | None) -> None:
     if shutil.disk_usage(root).free < _LEAST_FREE_BYTES:
         raise SkipError("small-disk")
-    for folder in _own_graph_folders() if os.environ.get(layout.OWN_CACHE_VARIABLE) != "off" else ():
+    for folder in _baked_folders(engine) if os.environ.get(layout.OWN_CACHE_VARIABLE) != "off" else ():
         with suppress(OSError):
             if os.listdir(folder) and (not os.access(folder, os.W_OK) or _is_in_image(folder)):
                 raise SkipError("own-cache")
 
 
-def _own_graph_folders() -> Iterator[str]:
-    """Where torch.compile's graphs would lie without warmstart."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    for family in (each for each in families.FAMILIES if each.torch_compile):
+def _baked_folders(engine: Engine | None) -> Iterator[str]:
+    """Where the caches that users fill ahead of time would lie without warmstart."""
+    if engine:
+        baked = filter(engine.is_baked, (*engine.families, *families.COMMON))
+    else:
+        baked = filter(lambda family: family.torch_compile, families.FAMILIES)
+    for family in baked:
         for variable, ours in family.variables.items():
-            theirs = os.environ.get(variable) or (family.in_cache_home and os.path.join(home, family.in_cache_home))
-            yield from (os.path.expanduser(theirs) + folder[len(ours) :] for folder in family.folders if theirs)
+            if theirs := environment.plain_folder(variable):
+                yield from (os.path.expanduser(theirs) + folder[len(ours) :] for folder in family.folders)
 
 
 def _is_in_image(folder: str) -> bool:

@@ -95,7 +95,7 @@ def _prepare(root: str, live: str) -> None:
         # File by file, so that new kernels can be written beside them.
         for kernel in glob.glob(os.path.join(glob.escape(folder), "*", "*.pkl")):
             _link(kernel, os.path.join(live, "flydsl", os.path.relpath(kernel, folder)))
-    base = environment.original("FLASHINFER_WORKSPACE_BASE") or os.path.expanduser("~")
+    base = environment.plain_folder("FLASHINFER_WORKSPACE_BASE") or os.path.expanduser("~")
     cubins = os.path.join(base, ".cache", "flashinfer", "cubins")
     if os.access(cubins, os.W_OK):
         _link(cubins, os.path.join(live, families.FLASHINFER, "cubins"))

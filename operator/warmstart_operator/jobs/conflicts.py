@@ -52,7 +52,9 @@ def volume_in_the_way(kube: Kube, namespace: str, template: Json, volumes: list[
             if modes and _ONE_WRITER.issuperset(modes):
                 return f"the claim {claim} is {modes[0]}, and a serving pod's"
         if _is_writable_and_shared(volume) and _holds_download_dir(volume, pods.any_engine(template)):
-            return f"vLLM takes a lock in its --download-dir, and the volume {volume.get('name')} would be read-only"
+            return (
+                f"the engine takes a lock in its --download-dir, and the volume {volume.get('name')} would be read-only"
+            )
     return ""
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from warmstart.errors import RefusedError
 from warmstart_operator.api import names
-from warmstart_operator.kube import pods
+from warmstart_operator.kube import engines, pods
 from warmstart_operator.kube.client import Json, dig
 from warmstart_operator.kube.pods import LWS
 
@@ -14,8 +14,8 @@ _REMEDY = "name the leader by $(LWS_LEADER_ADDRESS) in a LeaderWorkerSet, or as 
 UNKNOWN = f"a copy of the pod would join its peers; {_REMEDY}"
 _JOINS_PEERS = re.compile(r"""--(nnodes[=\s"']+(?!1\b)\d|headless\b)""")
 _ADDRESS = re.compile(
-    r"(?:master[-_]addr|data[-_]parallel[-_]address|(?<!\S)-dpa|--ray[-_]address|\bray\s+start\b[^;&|\n]*--address"
-    r"""|\bRAY_ADDRESS|\bVLLM_DP_MASTER_IP)["']?[=:\s]+["']?(\$\([^)]*\)[^\s"';]*|`[^`]*`|[^\s"';]+)"""
+    rf"(?:{engines.LEADER_SETTING}|--ray[-_]address|\bray\s+start\b[^;&|\n]*--address"
+    r"""|\bRAY_ADDRESS)["']?[=:\s]+["']?(\$\([^)]*\)[^\s"';]*|`[^`]*`|[^\s"';]+)"""
 )
 _ASSIGNMENT = re.compile(r"""(?<![\w-])(\w+)=(["']?\$\(.*\)|`.*`|[^\s;]*)""")
 _VARIABLE = re.compile(r"\$[({]?(\w+)")

@@ -8,6 +8,7 @@ from warmstart.errors import RefusedError
 from warmstart.model.messages import Caller
 from warmstart.reasons import Reason
 from warmstart_operator.api import names
+from warmstart_operator.kube import engines
 from warmstart_operator.kube.client import Json, dig
 from warmstart_operator.kube.events import EventTarget
 
@@ -58,8 +59,8 @@ def choose_engine(pod: Json) -> Json:
             if container.get("name") == named:
                 return container
         raise RefusedError(f"{str(named)[:63]!r} is not one of the containers {listed}", Reason.NO_CONTAINER)
-    remaining = [*containers, *(each for each in sidecars if has_accelerator(each) or _runs_vllm(each))]
-    for test in (has_accelerator, _runs_vllm, _is_called_vllm, containers.__contains__):
+    remaining = [*containers, *(each for each in sidecars if has_accelerator(each) or engines.is_run_by(each))]
+    for test in (has_accelerator, engines.is_run_by, engines.is_named_by, containers.__contains__):
         remaining = list(filter(test, remaining)) or remaining
     if len(remaining) != 1:
         raise RefusedError(f"it may be any of {listed}", Reason.NO_CONTAINER)
@@ -67,7 +68,7 @@ def choose_engine(pod: Json) -> Json:
 
 
 def may_be_an_engine(pod: Json) -> bool:
-    tests = (has_accelerator, _runs_vllm, lambda container: "vllm" in str(container.get("image")))
+    tests = (has_accelerator, engines.is_run_by, engines.may_be_in_image)
     return any(test(each) for each in (*pod["spec"]["containers"], *_sidecars(pod)) for test in tests)
 
 
@@ -182,13 +183,3 @@ def _resources(container: Json) -> list[str]:
 def has_accelerator(container: Json) -> bool:
     claims = dig(container, "resources", "claims")
     return bool(claims or other_accelerator(container)) or any(map(_GPU.match, _resources(container)))
-
-
-def _runs_vllm(container: Json) -> bool:
-    words = " ".join(map(str, [*(container.get("command") or []), *(container.get("args") or [])]))
-    return re.search(r"\bvllm\s+(serve|run-batch)\b|\bvllm\.entrypoints\b|\bdynamo\.vllm\b", words) is not None
-
-
-def _is_called_vllm(container: Json) -> bool:
-    image = str(container.get("image") or "").rpartition("/")[2]
-    return "vllm" in image or container.get("name") in ("vllm", "kserve-container", "main", "modelserver")

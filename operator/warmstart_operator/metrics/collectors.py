@@ -41,8 +41,8 @@ class GatewayMetrics:
         self._expired_at = clock()
 
     def start(self, caller: Caller, report: Report) -> None:
-        subject, (bounds, record) = Subject.of(report.factors), self._for(caller)
-        labels = bounds.of(caller.namespace, caller.workload, subject.model, subject.role, subject.gpu)
+        bounds, record = self._for(caller)
+        labels = bounds.of(caller.namespace, caller.workload, Subject.of(report.factors))
         labels |= {"outcome": _label(report.outcome), "reason": _label(report.reason)}
         record(definitions.STARTS, labels | {"source": "job" if caller.is_job else "pod"}, 1)
         if caller.is_job:
@@ -123,7 +123,8 @@ class ControllerMetrics:
         bounds, now = Labels(), self._clock()
         for cache, entries in sorted(by_cache.items()):
             for entry in sorted(entries, key=lambda entry: (entry.namespace, entry.model)):
-                _read_entry(readings, bounds.of(entry.namespace, model=entry.model) | {"cache": cache}, entry, now)
+                labels = bounds.of(entry.namespace, about=Subject(model=entry.model, engine=entry.engine))
+                _read_entry(readings, labels | {"cache": cache}, entry, now)
         self._replace(readings)
 
     def set_uninjected(self, counts: Mapping[tuple[str, str, str], int]) -> None:

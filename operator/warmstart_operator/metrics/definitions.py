@@ -8,9 +8,9 @@ from typing import Literal
 # label differs for each process and each life of a series, so none ever resets, and a query can subtract two values.
 PROCESS = "process"
 
-_MODEL = ("namespace", "model", "role")
-_WORKLOAD = ("namespace", "workload", "model", "role", "gpu")
-_STORED = ("cache", "namespace", "model")
+_MODEL = ("namespace", "engine", "model", "role")
+_WORKLOAD = ("namespace", "workload", "engine", "model", "role", "gpu")
+_STORED = ("cache", "namespace", "engine", "model")
 _TRANSFER_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
 _START_SECONDS = (1, 2.5, 5, 10, 20, 30, 45, 60, 90, 120, 180, 300, 600, 1200, 2400)
 
@@ -61,7 +61,7 @@ PHASE_SECONDS = Definition(
     "warmstart_phase_seconds",
     "histogram",
     "Time in each phase of a serving pod's start. `start` is `warm` or `cold`.",
-    ("namespace", "workload", "model", "start", "phase"),
+    ("namespace", "workload", "engine", "model", "start", "phase"),
     (1, 10, 100),
 )
 RESTORE_SECONDS = Definition(

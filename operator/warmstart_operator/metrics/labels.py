@@ -5,11 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from warmstart.model.keys import Subject
+
 # No namespace, workload or CompileCache can have this name.
 OVERFLOW = "_other"
 MOST_NAMESPACES = 250
 MOST_MODELS = 250
 MOST_WORKLOADS = 1000
+_UNKNOWN = Subject()
 
 
 class Quota:
@@ -54,9 +57,10 @@ class Labels:
     def namespace(self, namespace: str) -> str:
         return namespace if self._namespaces.admits(namespace, now=self._clock()) else OVERFLOW
 
-    def of(self, namespace: str, workload: str = "", model: str = "", role: str = "", gpu: str = "") -> dict[str, str]:
+    def of(self, namespace: str, workload: str = "", about: Subject = _UNKNOWN) -> dict[str, str]:
         # Prometheus drops an empty label, which would leave a blank in legends and filters.
-        subject, now = {"model": model or "unknown", "role": role or "none", "gpu": gpu or "unknown"}, self._clock()
+        subject = {name: getattr(about, name) or "unknown" for name in ("engine", "model", "gpu")}
+        subject, now = subject | {"role": about.role or "none"}, self._clock()
         if self.namespace(namespace) == OVERFLOW:
             return dict.fromkeys(("namespace", "workload", *subject), OVERFLOW)
         if not self._models.admits(namespace, *subject.values(), now=now):

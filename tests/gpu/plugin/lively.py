@@ -1,25 +1,32 @@
-"""A vLLM plugin that gives `--load-format dummy` seeded weights of a trained model's size.
+"""A plugin of vLLM and SGLang that gives `--load-format dummy` seeded weights of a trained model's size.
 
-vLLM's own are so small that all tokens are equally likely, and any two answers would agree.
+Their own are so small that all tokens are equally likely, and any two answers would agree.
 """
 
 import zlib
 
 
-def register():
+def fill(model):
     import torch
+
+    for name, weight in ((name, weight.data) for name, weight in model.named_parameters()):
+        if weight.dim() < 2:
+            weight.fill_(1)
+        elif "scale" in name:
+            weight.fill_(0.02)
+        else:
+            seed = torch.Generator(weight.device).manual_seed(zlib.crc32(name.encode()))
+            values = torch.randn(weight.shape, generator=seed, device=weight.device, dtype=torch.bfloat16)
+            weight.copy_(values if weight.element_size() == 1 or "embed" in name else values * 0.02)
+
+
+def register():
     from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 
-    @torch.no_grad()
-    def load_weights(self, model, model_config):
-        for name, weight in model.named_parameters():
-            if weight.dim() < 2:
-                weight.fill_(1)
-            elif "scale" in name:
-                weight.fill_(0.02)
-            else:
-                seed = torch.Generator(weight.device).manual_seed(zlib.crc32(name.encode()))
-                values = torch.randn(weight.shape, generator=seed, device=weight.device, dtype=torch.bfloat16)
-                weight.copy_(values if weight.element_size() == 1 or "embed" in name else values * 0.02)
+    DummyModelLoader.load_weights = lambda self, model, model_config: fill(model)
 
-    DummyModelLoader.load_weights = load_weights
+
+def register_in_sglang():
+    from sglang.srt.model_loader import loader
+
+    loader.initialize_dummy_weights = fill

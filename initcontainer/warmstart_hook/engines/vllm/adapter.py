@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from warmstart_hook.adapter import Engine
 from warmstart_hook.cache.family import Family
 from warmstart_hook.engines.vllm import patch_points, switches
@@ -14,7 +16,8 @@ if TYPE_CHECKING:
 class Vllm(Engine):
     """vLLM, in all releases that have the patch points."""
 
-    package = "vllm"
+    package = patch_points.PACKAGE
+    name = "vLLM"
     patch_points = patch_points.POINTS
     families = (
         Family(
@@ -22,15 +25,6 @@ class Vllm(Engine):
             ("vllm/torch_compile_cache", "vllm/torch_aot_compile"),
             {"VLLM_CACHE_ROOT": "vllm"},
             torch_compile=True,
-            in_cache_home="vllm",
-        ),
-        # vLLM keeps this library's cache within its own.
-        Family(
-            "DeepGEMM",
-            ("vllm/deep_gemm/cache",),
-            {"DG_JIT_CACHE_DIR": "vllm/deep_gemm"},
-            required_files=("kernel.cu", "kernel.cubin"),
-            can_be_lent=True,
         ),
         Family("FlashInfer autotuning", ("vllm/flashinfer_autotune_cache",), ranks_agree=True),
         Family("ROCm attention tuning", ("vllm/rocm_segmented_attention",)),
@@ -43,13 +37,17 @@ class Vllm(Engine):
     late_variables = ("*_SHM_BUFFER_NAME",)
     late_folders = ("PROMETHEUS_MULTIPROC_DIR",)
 
-    def check_variables(self) -> None:
+    def check_launch(self) -> None:
         switches.check()
 
-    def patch(self, root: str, module: ModuleType) -> None:
-        from warmstart_hook.engines.vllm import patches
+    def default_folders(self) -> dict[str, str]:
+        return {"VLLM_CACHE_ROOT": os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "vllm")}
 
-        patches.apply(root, module)
+    def patch(self, root: str, module: ModuleType) -> None:
+        from warmstart_hook.engines.vllm.patches import PATCHES
+        from warmstart_hook.patching import patches
+
+        patches.apply(root, module, PATCHES)
 
 
 ENGINE = Vllm()

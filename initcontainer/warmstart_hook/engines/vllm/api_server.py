@@ -5,19 +5,15 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-import math
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from warmstart_hook import launching, layout
 from warmstart_hook.check import gate
 from warmstart_hook.engines.vllm import patch_points
-from warmstart_hook.shared_dir import SharedDir
-
-# The answers of all ranks must fit one message.
-_MOST_RANKS_OF_PEERS = 8
+from warmstart_hook.engines.vllm.dialect import VllmDialect
+from warmstart_hook.patching import patches
 
 
 def on_serve_command(root: str, arguments: Any, *_: Any, **__: Any) -> None:
@@ -38,7 +34,7 @@ def wrap_serve_http(root: str, original: Callable[..., Any]) -> Callable[..., An
 
     def probe(app: Any) -> Any:
         parallel = getattr(getattr(getattr(app, "state", None), "vllm_config", None), "parallel_config", None)
-        return gate.probe(root, app, functools.partial(routes, parallel))
+        return gate.probe(root, app, functools.partial(VllmDialect, parallel))
 
     @functools.wraps(original)
     async def serve_http(app: Any, *arguments: Any, **options: Any) -> Any:
@@ -54,19 +50,6 @@ def wrap_serve_http(root: str, original: Callable[..., Any]) -> Callable[..., An
     return serve_http if inspect.iscoroutinefunction(inspect.unwrap(original)) else serve_http_blocking
 
 
-def routes(parallel: Any, ranks: list[int]) -> dict[int, dict[str, str]]:
-    """Maps each data-parallel rank that this server reaches to the headers that select it. `ranks` are the pod's."""
-    if parallel is None or parallel.data_parallel_size == 1:
-        return {rank: {} for rank in ranks}
-    if parallel.data_parallel_external_lb:
-        return {parallel.data_parallel_rank: {}}
-    if parallel.data_parallel_hybrid_lb:
-        return {rank: {"x-data-parallel-rank": str(rank - parallel.data_parallel_rank)} for rank in ranks}
-    others = [rank for rank in range(parallel.data_parallel_size) if rank not in ranks]
-    asked = others[:: math.ceil(len(others) / _MOST_RANKS_OF_PEERS) or 1]
-    return {rank: {"x-data-parallel-rank": str(rank)} for rank in (*ranks, *asked)}
-
-
 def _announce(root: str, point: str) -> None:
     """Tells the agent that a probe will come.
 
@@ -74,5 +57,4 @@ def _announce(root: str, point: str) -> None:
     """
     uses_rust = getattr(sys.modules.get("vllm.envs"), "VLLM_USE_RUST_FRONTEND", False)
     if not uses_rust and (uses_rust is not None or point == patch_points.SERVER_SETUP):
-        launching.announce_server(root)
-        SharedDir(root).write(layout.REACHED + point, b"")
+        patches.announce_server(root, point)

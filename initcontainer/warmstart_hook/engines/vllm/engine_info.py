@@ -7,6 +7,7 @@ from typing import Any
 
 from warmstart_hook.engines.vllm import patch_points
 from warmstart_hook.messages import EngineInfo, PatchPoints, ProbeOptions
+from warmstart_hook.patching import patches, sources
 
 # In a release with this function, ranks load FlashInfer's autotuning only if all of them have it.
 _AUTOTUNING_VOTE = "_all_ranks_have_matching_cache"
@@ -24,15 +25,11 @@ def package_folder() -> str:
     return str(sys.modules["vllm"].__path__[0])
 
 
-def release() -> str:
-    return "vLLM " + str(getattr(sys.modules["vllm"], "__version__", "of an unknown version"))[:60]
-
-
 def describe(config: Any) -> EngineInfo:
     single_rank = config.parallel_config.world_size * config.parallel_config.data_parallel_size == 1
     why_no_probe = _why_no_probe(config)
     return EngineInfo(
-        release=release(),
+        release=patches.release(patch_points.PACKAGE),
         patch_points=PatchPoints(
             server=list(patch_points.ANNOUNCEMENTS),
             weights=patch_points.WEIGHTS,
@@ -49,11 +46,13 @@ def describe(config: Any) -> EngineInfo:
 
 def missing(*names: str) -> list[str]:
     """Those of the patch points that this vLLM lacks."""
-    return patch_points.missing(package_folder(), tuple(name for name in names if name not in patch_points.patched))
+    return sources.missing(
+        package_folder(), {name: patch_points.POINTS[name] for name in names if name not in patches.applied}
+    )
 
 
 def ranks_agree(folder: str) -> bool:
-    return bool(patch_points.defined(folder, ("model_executor.warmup",), {_AUTOTUNING_VOTE}))
+    return bool(sources.defined(folder, ("model_executor.warmup",), {_AUTOTUNING_VOTE}))
 
 
 def _why_no_probe(config: Any) -> str:

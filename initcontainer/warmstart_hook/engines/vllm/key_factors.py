@@ -10,7 +10,7 @@ from typing import Any
 from warmstart_hook import layout
 from warmstart_hook.adapter import SkipError
 from warmstart_hook.engines.vllm import compile_hash, switches
-from warmstart_hook.identify import machine, remote_code
+from warmstart_hook.identify import remote_code
 from warmstart_hook.identify.flattening import flatten, matcher
 
 _PER_POD = (
@@ -71,17 +71,15 @@ _ARCHITECTURE = "config.model_config.hf_config"
 _LAYER_SETS = ("modules_to_not_convert", "modules_in_block_to_quantize")
 
 
-def measure(root: str, config: Any, worker: Any) -> dict[str, str]:
-    """Returns the worker's factors. Raises SkipError if its settings or accelerator rule out a shared cache."""
+def measure(config: Any, worker: Any, gpus: int) -> dict[str, str]:
+    """Returns the factors of vLLM's own. Raises SkipError if its settings rule out a shared cache."""
     switches.check()  # A script may have set one since it imported vLLM.
     if config.compilation_config.cache_dir:
         raise SkipError("fixed-cache-dir")
-    factors = machine.measure(root, config.device_config.device_type)
-    factors[layout.ENGINE_FACTOR] = "vllm"
-    factors.update(_config(config))
+    factors = _config(config)
     factors.update(compile_hash.variables())
     factors.update(remote_code.measure(_remote_models(config)))
-    factors.update(_place(config.parallel_config, worker, machine.gpus(factors)))
+    factors.update(_place(config.parallel_config, worker, gpus))
     if transfer := config.kv_transfer_config:
         role = {"role.connector": transfer.kv_connector, "role.kv_role": transfer.kv_role}
         factors.update({name: value[:200] for name, value in role.items() if value and value.isidentifier()})

@@ -3,9 +3,7 @@
 They are found by name anywhere within a subpackage, since releases move them from module to module.
 """
 
-from __future__ import annotations
-
-import os
+PACKAGE = "vllm"
 
 WORKER = "WorkerWrapperBase"
 ARGUMENTS = "EngineArgs"
@@ -34,29 +32,3 @@ WARM_UP = "compile_or_warm_up_model"
 COMPILE_STEPS = ("determine_available_memory", "initialize_from_config", WARM_UP)
 # Those that serve requests, if the release has them.
 SERVING_STEPS = ("execute_model", "sample_tokens")
-
-# Those that this process has met, and so need not look for.
-patched: set[str] = set()
-
-
-def missing(vllm: str, names: tuple[str, ...] = tuple(POINTS)) -> list[str]:
-    """The patch points that the source in the folder `vllm` lacks."""
-    found: set[str] = set()
-    for packages in {POINTS[name] for name in names}:
-        found |= defined(vllm, packages, {name for name in names if POINTS[name] == packages})
-    return [name for name in names if name not in found]
-
-
-def defined(vllm: str, packages: tuple[str, ...], names: set[str]) -> set[str]:
-    """Which of the names a module in those subpackages defines, as a function or a class."""
-    import re
-
-    definition = re.compile(rf"\n(?:async def|def|class) ({'|'.join(names)})\b".encode())
-    found: set[str] = set()
-    for package in packages:
-        for folder, _, files in os.walk(os.path.join(vllm, *package.split("."))):
-            for name in files:
-                if name.endswith(".py") and found != names:
-                    with open(os.path.join(folder, name), "rb") as source:
-                        found.update(match.decode() for match in definition.findall(b"\n" + source.read()))
-    return found

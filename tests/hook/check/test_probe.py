@@ -4,9 +4,9 @@ import asyncio
 import json
 
 import pytest
+from warmstart_hook.check.openai_probe import Probe
 
 from warmstart_hook.check.asgi_client import Client
-from warmstart_hook.check.openai_probe import Probe
 
 COMPLETION = {
     "choices": [{"logprobs": {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}}]

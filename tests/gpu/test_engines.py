@@ -1,4 +1,4 @@
-"""vLLM itself on a real GPU. Settings: harness/gpu_engines.py. With `-n 4` all run side by side."""
+"""vLLM and SGLang on a real GPU. Settings: harness/gpu_engines.py. With `-n 4` all run side by side."""
 
 import os
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.engines import Engine, agree, assert_shared, copy_with_damage, is_open
-from harness.gpu_engines import MODELS, SERVERS, TOLERANCE, gpu_engine, versions
+from harness.gpu_engines import MODELS, SERVERS, SGLANG_MODELS, TOLERANCE, gpu_engine, versions
 from harness.runs import SCOPE, Site
 from tests.gpu import traffic
 from tests.gpu.cutting_engine import cut_kernels
@@ -41,10 +41,11 @@ def written_outside(site, since, tests):
 
 
 @pytest.fixture(
-    scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in (*MODELS, *SERVERS)]
+    scope="module",
+    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in (*MODELS, *SERVERS, *SGLANG_MODELS)],
 )
 def shared(request, tmp_path_factory):
-    facts, folder = versions(), tmp_path_factory.mktemp("vllm")
+    facts, folder = versions(request.param), tmp_path_factory.mktemp("engine")
     engine = gpu_engine(request.param, folder / "model")
     tests = tmp_path_factory.getbasetemp()
     with Site(folder / "site") as site:
@@ -65,7 +66,7 @@ def shared(request, tmp_path_factory):
         runs = [miss, engine.serve(site), replace(engine, ask=meet_clients).serve(site)]
         timings = [run.reports[0]["timings"] for run in runs]
         print(request.param, *(run.reports[0]["message"] for run in runs), *timings, waves, compiled, sep="\n")
-        name = request.param + " with FlashInfer" * ("FlashInfer" in facts)
+        name = request.param + " with FlashInfer" * ({"FlashInfer", "vLLM"} <= facts.keys())
         answers = [run.answer for run in runs]
         record_starts("gpu", name, runs, **facts, families=families(site), answers=answers)
         yield Shared(name, engine, site, runs, outside, waves, compiled)
@@ -88,7 +89,9 @@ def families(site):
 
 def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
     assert_shared(*shared.runs, tolerance=TOLERANCE)
-    assert set(families(shared.site)) >= {"torch.compile", "Triton", *["DeepGEMM"] * ("FP8" in shared.name)}
+    special = {"FP8": "DeepGEMM", "FlashInfer": "FlashInfer JIT", "torch.compile": "Inductor"}
+    expected = {"Triton", "SGLang's JIT" if shared.name in SGLANG_MODELS else "torch.compile"}
+    assert set(families(shared.site)) >= expected | {special[word] for word in special if word in shared.name}
 
 
 def test_a_hit_s_first_clients_meet_no_compiler(shared):

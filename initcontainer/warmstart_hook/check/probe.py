@@ -1,9 +1,10 @@
-"""Asks an OpenAI-compatible server the probe's questions, and turns its replies into the agent's message."""
+"""Asks a server the probe's questions, and turns its replies into the agent's message."""
 
 from __future__ import annotations
 
 import asyncio
 import hashlib
+import itertools
 import json
 import os
 import random
@@ -14,10 +15,11 @@ from typing import Any
 from warmstart_hook import messages
 from warmstart_hook.check import questions
 from warmstart_hook.check.asgi_client import Client, Response
+from warmstart_hook.check.dialect import Dialect
 from warmstart_hook.check.questions import Questions
 from warmstart_hook.identify import digests
 from warmstart_hook.messages import ProbeOptions, ProbeResult, Reply, Step, Wave
-from warmstart_hook.shared_dir import finite, new_id
+from warmstart_hook.shared_dir import finite
 
 _BUSY = (408, 429)
 _VECTOR_LENGTH = 32
@@ -25,17 +27,18 @@ _MALFORMED = (LookupError, TypeError, ValueError)
 
 
 class Probe:
-    """One probe of one server. `ranks` has the headers that reach each of its data-parallel ranks."""
+    """One probe of one server, and of those of its data-parallel ranks."""
 
     def __init__(
-        self, client: Client, ranks: list[dict[str, str]], options: ProbeOptions, on_progress: Callable[[], None]
+        self, client: Client, dialect: Dialect, ranks: list[int], options: ProbeOptions, on_progress: Callable[[], None]
     ) -> None:
         self._client = client
+        self._dialect = dialect
         self._ranks = ranks
         self._options = options
         self._on_progress = on_progress
-        self._route = "/v1/embeddings" if options["pooling"] else "/v1/completions"
-        self._models: list[str] = []
+        self._route = ""
+        self._model = ""
         self._adapters: dict[str, str] = {}
         self._tokens = questions.stand_in_tokens(options)
         self._waves: list[Wave] = []
@@ -43,15 +46,16 @@ class Probe:
     async def ask_one_question(self) -> ProbeResult:
         with suppress(*_MALFORMED):
             listed = json.loads((await self._client.call("/v1/models")).text)["data"]
-            self._models = [each["id"] for each in listed[:1]]
+            self._model = listed[0]["id"]
             self._adapters = {each["id"]: str(each.get("root")) for each in listed if each.get("parent")}
         with suppress(*_MALFORMED):
-            tokens = json.loads((await self._post("/tokenize", {"prompt": questions.PASSAGE}, {})).text)["tokens"]
+            passage = {"prompt": questions.PASSAGE, **({"model": self._model} if self._model else {})}
+            tokens = json.loads((await self._client.call("/tokenize", passage)).text)["tokens"]
             self._tokens = tokens if len(tokens) > 1 else self._tokens
-        result = await self._ask_first()
-        if result["result"] == "unsupported" and self._options["pooling"]:
-            self._route = "/pooling"  # A model that scores or classifies has only this one.
-            result = await self._ask_first()
+        for route in self._dialect.pooling_routes if self._options["pooling"] else [self._dialect.text_route]:
+            self._route = route
+            if (result := await self._ask_first())["result"] != "unsupported":
+                break
         return result
 
     async def ask_widely(self, *, twice: bool) -> ProbeResult:
@@ -62,9 +66,15 @@ class Probe:
             if os.path.isdir(self._adapters[name]):
                 weights = await asyncio.to_thread(digests.of_files, self._adapters[name])
                 compared.append(questions.of_adapter(self._tokens, self._options, name, weights))
-        for wave in (*compared, *questions.sampled(self._tokens, self._options, adapters), *compared * twice):
+        waves = [*compared, *questions.sampled(self._tokens, self._options, adapters), *compared * twice]
+        if not self._dialect.repeats_answers:
+            waves = [
+                questions.first(self._tokens, self._options),
+                *(each._replace(are_compared=False) for each in waves),
+            ]
+        for wave in waves:
             await self._ask(wave)
-        return await self._ask_first()
+        return await self._ask_first(is_compared=self._dialect.repeats_answers)
 
     async def load_usual_kernels(self) -> ProbeResult:
         """Follows `ask_one_question`, for a validated cache."""
@@ -72,9 +82,11 @@ class Probe:
             await self._ask(wave)
         return messages.answered(self._waves, _digest(self._tokens))
 
-    async def _ask_first(self) -> ProbeResult:
+    async def _ask_first(self, *, is_compared: bool = True) -> ProbeResult:
         earlier = list(self._waves)
-        for response in await self._ask(questions.first(self._tokens, self._options)):
+        for response in await self._ask(
+            questions.first(self._tokens, self._options)._replace(are_compared=is_compared)
+        ):
             if (status := response.status) != 200:
                 self._waves, why = earlier, f"{self._route} answered HTTP {status}"
                 if _is_error(response):
@@ -84,11 +96,11 @@ class Probe:
         return messages.answered(self._waves, _digest(self._tokens))
 
     async def _ask(self, wave: Questions) -> list[Response]:
-        async def ask_rank(headers: dict[str, str]) -> list[Response]:
-            responses = await asyncio.gather(*(self._post(self._route, each, headers) for each in wave.requests))
+        async def ask_rank(rank: int) -> list[Response]:
+            responses = await asyncio.gather(*(self._post(each, rank) for each in wave.requests))
             for at, request in enumerate(wave.requests):  # A server may limit its queue.
                 if responses[at].status in (*_BUSY, 503) and len(responses) > 1:
-                    responses[at] = await self._post(self._route, request, headers)
+                    responses[at] = await self._post(request, rank)
             self._waves.append(Wave(name=wave.name, replies=self._replies(wave, responses)))
             return responses
 
@@ -105,30 +117,18 @@ class Probe:
             for request, response in zip(wave.requests, responses)
         ]
 
-    async def _post(self, route: str, request: dict[str, Any], headers: dict[str, str]) -> Response:
-        body = {"model": self._models[0], **request} if self._models else dict(request)
-        if route == self._route:
-            body["cache_salt"] = new_id()  # Or the prefix cache would answer a repeated question.
-            if self._options["pooling"]:
-                body["input"] = body.pop("prompt")
-        return await self._client.call(route, body, headers)
+    async def _post(self, question: dict[str, Any], rank: int) -> Response:
+        return await self._client.call(self._route, *self._dialect.request(question, self._model, rank))
 
     def _steps(self, response: Response) -> list[Step]:
         """Reads the tokens of a reply. Returns none if the server gave none that can be read."""
         try:
             found = json.loads(response.text)
             if self._options["pooling"]:
-                [first, *_] = found["data"]
-                return [Step(token="", top={}, vector=_folded(first.get("embedding") or first["data"]))]
-            logprobs = found["choices"][0]["logprobs"]
-            steps = zip(logprobs["tokens"][: questions.STEPS], logprobs["token_logprobs"], logprobs["top_logprobs"])
+                return [Step(token="", top={}, vector=_folded(self._dialect.vector(found)))]
             return [
-                Step(
-                    token=token,
-                    top={name: _rounded(value) for name, value in {**(top or {}), token: own}.items()},
-                    vector=[],
-                )
-                for token, own, top in steps
+                Step(token=token, top={name: _rounded(value) for name, value in {**top, token: own}.items()}, vector=[])
+                for token, own, top in itertools.islice(self._dialect.tokens(found), questions.STEPS)
             ]
         except _MALFORMED:
             return []

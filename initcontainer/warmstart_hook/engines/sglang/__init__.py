@@ -1,0 +1,1 @@
+"""All that the hook knows about SGLang."""

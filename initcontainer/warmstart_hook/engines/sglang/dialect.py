@@ -1,0 +1,64 @@
+"""Words the probe's requests for SGLang's native routes, which take and give token ids."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+from warmstart_hook.check.dialect import Dialect, Token, is_pooling, with_peers
+from warmstart_hook.shared_dir import new_id
+
+_RENAMED = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "seed": "sampling_seed"}
+_NOT_SAMPLING = ("prompt", "model", "logprobs", "prompt_logprobs")
+
+
+class SglangDialect(Dialect):
+    """For a server with those resolved settings, and that many data-parallel ranks.
+
+    With the address `no_peer`, a prefill or decode server transfers nothing, as in SGLang's own warm-up.
+    """
+
+    text_route = "/generate"
+    pooling_routes = ("/encode",)
+
+    def __init__(self, settings: dict[str, Any], ranks: int, no_peer: str) -> None:
+        self._settings, self._ranks, self._no_peer = settings, ranks, no_peer
+        # A decode server with no peer reads what is left in its KV cache, which is empty only at first. It makes up the
+        # first token, from the request's id.
+        self._decodes_only = settings["disaggregation_mode"] == "decode"
+        self.repeats_answers = not self._decodes_only
+        self._first: dict[str, Any] = {}
+
+    def ranks(self, own: list[int]) -> list[int]:
+        return with_peers(range(math.ceil(self._ranks / self._settings["nnodes"])), self._ranks)
+
+    def request(self, question: dict[str, Any], model: str, rank: int) -> tuple[dict[str, Any], dict[str, str]]:
+        body = {"input_ids": question["prompt"], **({"lora_path": question["model"]} if "model" in question else {})}
+        if is_pooling(question):
+            return body, {}
+        sampling = {_RENAMED.get(name, name): value for name, value in question.items() if name not in _NOT_SAMPLING}
+        if self._settings["enable_deterministic_inference"]:
+            sampling.pop("min_p", None)  # It would crash the scheduler.
+        body |= {"sampling_params": sampling, "extra_key": new_id()}
+        if "logprobs" in question:
+            body |= {"return_logprob": True, "top_logprobs_num": question["logprobs"]}
+        if "prompt_logprobs" in question:
+            body |= {"return_logprob": True, "logprob_start_len": 0}
+        if self._ranks > 1:
+            body["routed_dp_rank"] = rank
+        if self._settings["disaggregation_mode"] != "null":
+            body |= {"bootstrap_host": self._no_peer, "bootstrap_room": secrets.randbits(32) * self._ranks + rank}
+        self._first = self._first or question
+        if self._decodes_only and question == self._first:
+            body["rid"] = f"warmstart-{rank}"
+        return body, {}
+
+    def tokens(self, reply: Any) -> Iterable[Token]:
+        found = reply["meta_info"]
+        steps = list(zip(found["output_token_logprobs"], found["output_top_logprobs"]))[self._decodes_only :]
+        return (Token(str(own[1]), own[0], {str(each[1]): each[0] for each in top or ()}) for own, top in steps)
+
+    def vector(self, reply: Any) -> Any:
+        return reply["embedding"]

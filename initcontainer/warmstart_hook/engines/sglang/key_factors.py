@@ -1,0 +1,103 @@
+"""Measures an SGLang scheduler's key factors from its resolved settings. Every setting counts unless listed here."""
+
+from __future__ import annotations
+
+import sys
+import typing
+from types import SimpleNamespace
+from typing import Any
+
+from warmstart_hook import layout
+from warmstart_hook.identify import flattening, machine, remote_code
+from warmstart_hook.identify.flattening import matcher
+
+# SGLang's groups of settings for its HTTP server and its logs, and those of them that change what runs or is answered.
+_FRONTEND_GROUPS = ("serving", "observability")
+_IN_FRONTEND_GROUPS = matcher(
+    [
+        "preferred_sampling_params",
+        "tokenizer_worker_num",
+        "warmups",
+        "kv_canary*",
+        "debug_tensor_dump_*",
+        "forward_hooks",
+    ]
+)
+_IGNORED_SETTINGS = matcher(
+    [
+        *("*_port", "*_ports", "*_ip", "*_addr", "*_urls", "*_endpoint", "*_endpoints", "*_socket", "*_ib_device"),
+        *(
+            "node_rank",
+            "decoupled_spec_rank",
+            "numa_node",
+            "random_seed",
+            "*_timeout",
+            "gc_*",
+            "custom_sigquit_handler",
+        ),
+        *("download_dir", "model_checksum", "weight_loader_*", "spec_trace_dir", "ple_offload_dir", "allow*_media_*"),
+        # These can hold credentials.
+        *("*_extra_config", "*_linker_config", "modelexpress_config", "watermark_key*", "watermark_config"),
+    ]
+)
+_IGNORED_PARTS = matcher(["config.lora_paths.lora_id", "*._name_or_path"])
+_IGNORED_VARIABLES = matcher(
+    [
+        *("SGLANG_RUN_ID", "SGLANG_DP_RANK", "SGLANG_IS_FIRST_RANK_ON_NODE", "SGLANG_RAY_BUNDLE_INDICES"),
+        *("*_INIT_METHOD_OVERRIDE", "*_ALLOWED_PEERS", "*_IP_NIC", "*HICACHE_*", "*MOONCAKE_*", "*_API_KEY", "HF_*"),
+        *("SGLANG_LOG*", "SGLANG_OTLP_*", "*_TIMEOUT*", "SGLANG_BUILD_*", "SGLANG_IMAGE_TAG"),
+        *("SGLANG_CACHE_DIR", "*_PROFILER_DIR", "*_RECORDER_DIR", "*_COREDUMP_DIR"),
+    ]
+)
+
+
+def measure(settings: dict[str, Any], arguments: type, model: Any) -> dict[str, str]:
+    """Returns the factors of SGLang's own. `arguments` is the class that declares the settings."""
+    factors = {**_config(settings, arguments, model), **_variables(), **_place(settings)}
+    if settings["trust_remote_code"]:
+        factors.update(remote_code.measure(_remote_models(settings, model)))
+    if settings["disaggregation_mode"] != "null":
+        factors["role.kv_role"] = settings["disaggregation_mode"]
+    return factors
+
+
+def _config(settings: dict[str, Any], arguments: type, model: Any) -> dict[str, str]:
+    groups = sys.modules["sglang.srt.arg_groups.arg_utils"].namespace_of(arguments)
+    kinds = {name: kind for each in arguments.__mro__ for name, kind in vars(each).get("__annotations__", {}).items()}
+    kept = {
+        name: flattening.Choice(value) if isinstance(value, str) and value in _choices(kinds.get(name)) else value
+        for name, value in settings.items()
+        if not _IGNORED_SETTINGS.match(name)
+        and (groups.get(name) not in _FRONTEND_GROUPS or _IN_FRONTEND_GROUPS.match(name))
+    }
+    kept |= {"model": kept.pop("model_path"), "hf_config": model.hf_config}
+    return flattening.flatten("config", SimpleNamespace(**kept), _IGNORED_PARTS)
+
+
+def _choices(kind: object) -> list[object]:
+    """The values that a setting's annotation offers."""
+    flags = [each for part in typing.get_args(kind) for each in getattr(part, "choices", None) or ()]
+    return [*flags, *flattening.literals(kind)]
+
+
+def _variables() -> dict[str, str]:
+    """A variable that it does not declare may be a plugin's."""
+    declared = dir(sys.modules["sglang.srt.environ"].envs)
+    return machine.variables(
+        lambda name: (name.startswith(("SGLANG_", "SGL_")) or name in declared) and not _IGNORED_VARIABLES.match(name)
+    )
+
+
+def _place(settings: dict[str, Any]) -> dict[str, str]:
+    """Each node has as many of the server's ranks."""
+    first_rank = settings["node_rank"] * max(settings["tp_size"] * settings["pp_size"] // settings["nnodes"], 1)
+    return {"place.first_rank": str(first_rank), layout.SPANS_PODS_FACTOR: str(settings["nnodes"] > 1).lower()}
+
+
+def _remote_models(settings: dict[str, Any], model: Any) -> list[remote_code.Model]:
+    models = [(settings["model_path"], model.hf_config, settings["revision"])]
+    if draft := settings["speculative_draft_model_path"]:
+        revision = settings["speculative_draft_model_revision"]
+        config, _ = sys.modules["transformers"].PretrainedConfig.get_config_dict(draft, revision=revision)
+        models.append((draft, SimpleNamespace(auto_map=config.get("auto_map")), revision))
+    return [remote_code.Model(*each, code_revision=None) for each in models]

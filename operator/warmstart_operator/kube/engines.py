@@ -1,0 +1,44 @@
+"""How a manifest shows an engine that the hook patches. Pure functions."""
+
+import re
+from typing import NamedTuple
+
+from warmstart_operator.kube.client import Json
+
+
+class _Signs(NamedTuple):
+    # It is in the names of its images, and containers are called so.
+    name: str
+    # Regular expressions for the commands that run it, and for the flags and variables that name a server's leader.
+    command: str
+    leader: str
+
+
+_ENGINES = (
+    _Signs(
+        "vllm",
+        r"\bvllm\s+(serve|run-batch)\b|\bvllm\.entrypoints\b|\bdynamo\.vllm\b",
+        r"master[-_]addr|data[-_]parallel[-_]address|(?<!\S)-dpa|\bVLLM_DP_MASTER_IP",
+    ),
+    _Signs(
+        "sglang",
+        r"\bsglang\s+serve\b|\bsglang(_router)?\.launch_server\b|\bdynamo\.sglang\b",
+        r"(?:dist|nccl)[-_]init(?:[-_]addr)?|\bSGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE(?=\W+tcp)|\bMASTER_ADDR",
+    ),
+)
+LEADER_SETTING = "|".join(each.leader for each in _ENGINES)
+_USUAL_CONTAINERS = ("kserve-container", "main", "modelserver", "ome-container", *(each.name for each in _ENGINES))
+
+
+def is_run_by(container: Json) -> bool:
+    words = " ".join(map(str, [*(container.get("command") or []), *(container.get("args") or [])]))
+    return any(re.search(each.command, words) for each in _ENGINES)
+
+
+def is_named_by(container: Json) -> bool:
+    image = str(container.get("image") or "").rpartition("/")[2]
+    return any(each.name in image for each in _ENGINES) or container.get("name") in _USUAL_CONTAINERS
+
+
+def may_be_in_image(container: Json) -> bool:
+    return any(each.name in str(container.get("image")) for each in _ENGINES)
