@@ -5,9 +5,10 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadgroup -rfE --durations 15
 DEV := $(or $(WARMSTART_DEV),$(HOME)/.cache/warmstart-dev)
 RELEASES := $(shell cat testbed/releases.txt)
 NEWEST := $(lastword $(RELEASES))
+SGLANG_RELEASES := 0.5.21 0.5.22 0.5.23 1.0.1
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo demo-cluster test test-all test-releases test-models test-fast lint generate bench bench-cluster lock
+.PHONY: demo demo-cluster test test-all test-releases test-sglang-releases test-models test-fast lint generate bench bench-cluster lock
 
 demo:
 	@$(SETUP) python vllm
@@ -22,13 +23,14 @@ demo-cluster:
 test:
 	$(SETUP) python
 	-$(SETUP) tracers tools oci python-3.14
-	-$(SETUP) base & $(SETUP) vllm-$(NEWEST); wait
+	-$(SETUP) base sglang & $(SETUP) vllm-$(NEWEST); wait
 	$(PYTEST) -m "not (thorough or gpu or releases or models)" $(ARGS)
 
 test-all:
 	$(SETUP) python
 	-$(SETUP) tracers tools oci python-3.14
-	-$(SETUP) vllm-$(NEWEST) & $(SETUP) vllm base; wait
+	-$(SETUP) vllm-$(NEWEST) sglang & $(SETUP) vllm base; wait
+	-$(SETUP) model-chat model-lora nixl
 	$(PYTEST) -m "not (gpu or releases or models)" $(ARGS)
 
 # RELEASES=newest takes the newest release that pip finds, and no other.
@@ -38,13 +40,20 @@ test-releases:
 	$(SETUP) $$(printf 'vllm-%s ' $$WARMSTART_VLLM_RELEASES) && \
 	WARMSTART_RECORD=1 $(PYTEST) tests/vllm/test_releases.py $(ARGS)
 
+# SGLANG_RELEASES=newest checks the newest release's source, and runs it.
+test-sglang-releases:
+	SGLANG_RELEASES=$(firstword $(SGLANG_RELEASES)) $(SETUP) python sglang-sources
+	export WARMSTART_SGLANG_RELEASES="$(patsubst newest,$$(ls $(DEV)/sglang-sources | sort -V | tail -1),$(SGLANG_RELEASES))"; \
+	$(SETUP) $$(printf 'sglang-%s ' $$WARMSTART_SGLANG_RELEASES) && \
+	WARMSTART_RECORD=1 $(PYTEST) tests/sglang/test_releases.py $(ARGS)
+
 test-models:
 	$(SETUP) python vllm models nixl tools base
 	WARMSTART_RECORD=1 $(PYTEST) -m models $(ARGS)
 
 test-fast:
 	$(SETUP) python
-	$(BIN)/pytest -q -m "not (thorough or gpu or slow or s3 or tools or apiserver or vllm or releases or cluster)" $(ARGS)
+	$(BIN)/pytest -q -m "not (thorough or gpu or slow or s3 or tools or apiserver or vllm or sglang or releases or cluster)" $(ARGS)
 
 lint:
 	$(SETUP) python tools
@@ -59,7 +68,7 @@ generate:
 	testbed/with-tools.sh $(BIN)/python -m codegen
 
 bench:
-	$(SETUP) python vllm model-chat tools bench
+	$(SETUP) python vllm sglang model-chat tools bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-cluster:

@@ -10,18 +10,15 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import urllib3
-
 from benchmarks.measuring import Bench, BenchmarkError, each, interleave
 from benchmarks.results import COLD, HIT, MISS, WARM, Results
 from benchmarks.serving import evict, family, local_caches
-from harness.engines import PATIENCE, Served, agree
+from harness.engines import Served, agree
 from harness.gpu_engines import SERVERS, TOLERANCE, gpu_engine, versions, write_weights
 from harness.runs import Site
 from harness.tools import ROOT, free_port
@@ -133,13 +130,7 @@ def _timing(kernels: Path) -> dict[str, str]:
 
 def _timed(label: str, served: Served, began: float, kernels: Path, before_stop: Callable[[], object] = dict) -> Start:
     """Prints its times too, since a whole run takes long and may be cut short."""
-
-    def healthy() -> bool:
-        with suppress(urllib3.exceptions.HTTPError):
-            return urllib3.request("GET", f"http://127.0.0.1:{served.port}/health", retries=False).status == 200
-        return False
-
-    served.run.until(healthy, PATIENCE, pause=0.05)
+    served.await_health()
     ready = time.perf_counter() - began
     answer, answered = served.ask(), time.perf_counter() - began
     before_stop()

@@ -46,7 +46,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: A store in which pods share vLLM's compile caches, and its settings.
+        description: A store in which pods share their compile caches, and its settings.
         type: object
         required:
         - spec
@@ -354,6 +354,9 @@ spec:
     - name: Kind
       type: string
       jsonPath: .status.kind
+    - name: Engine
+      type: string
+      jsonPath: .status.engine
     - name: Model
       type: string
       jsonPath: .status.model
@@ -412,7 +415,7 @@ spec:
                 description: '`Candidate`, `Validated`, `Quarantined`, `Uncacheable`, `Untrusted` or `Empty`.'
               model:
                 type: string
-                description: The model's name or path, as given to vLLM.
+                description: The model's name or path, as given to the engine.
               gpu:
                 type: string
                 description: The accelerator that the cache was built on.
@@ -437,6 +440,9 @@ spec:
                 type: string
                 description: '`cache` for an engine''s compile cache, or `bytecode` for what all engines with the same builds
                   share.'
+              engine:
+                type: string
+                description: '`vllm` or `sglang`. Empty for bytecode, and for a program that calls the hook itself.'
               trials:
                 type: integer
                 format: int64

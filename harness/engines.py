@@ -3,6 +3,7 @@
 import json
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -62,6 +63,19 @@ class Served:
             response = pool.request("POST", url, headers=headers, timeout=PATIENCE, **body)
         assert response.status == 200, response.data
         return response.json()
+
+    def await_health(self, host="127.0.0.1"):
+        def is_healthy():
+            with suppress(urllib3.exceptions.HTTPError):
+                return urllib3.request("GET", f"http://{host}:{self.port}/health", retries=False).status == 200
+            return False
+
+        self.run.until(is_healthy, PATIENCE, pause=0.05)
+
+    def ask_when_healthy(self, api_key="", host="127.0.0.1"):
+        """SGLang opens its port before its own warm-up, and does not end if it is stopped in that."""
+        self.await_health(host)
+        return self.ask(api_key, host)
 
     def ask(self, api_key="", host="127.0.0.1", tls=None, **more):
         question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0, "logprobs": 1, **more}
@@ -126,6 +140,7 @@ class Sglang(Engine):
     version: str = SGLANG
     flags: tuple = ("--enable-torch-compile",)
     logs_compiling: bool = False
+    ask: Callable = Served.ask_when_healthy
 
     def command(self, port, *flags):
         return [sglang(self.version) / "serve", "--port", port, *self.flags, *flags]

@@ -13,7 +13,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.engines import Engine
+from harness.engines import Engine, Served
 from harness.tools import ROOT, missing
 
 PYTHON = os.environ.get("WARMSTART_TORCH_PYTHON", sys.executable)
@@ -166,7 +166,7 @@ def gpu_engine(name, folder):
         (folder / file).write_text(json.dumps(content))
     path = os.pathsep.join(filter(None, [str(ROOT / "tests/gpu/plugin"), os.environ.get("PYTHONPATH")]))
     if name in SGLANG_MODELS:
-        return GpuSglang(flags=SGLANG_MODELS[name], path=path, folder=folder)
+        return GpuSglang(flags=SGLANG_MODELS[name], path=path, ask=Served.ask_when_healthy, folder=folder)
     flags = _FLAGS.get(name, ())
     if name == SERVERS[0]:
         subprocess.run([PYTHON, "-c", _ADAPTER, folder / "adapter"], check=True)

@@ -23,6 +23,12 @@ from warmstart.stores.directory import DirectoryStore
 WARMSTART = [sys.executable, "-m", "warmstart_cli"]
 TOY = [sys.executable, str(ROOT / "harness/programs/toy_engine.py")]
 TOY_SERVER = [sys.executable, str(ROOT / "harness/programs/toy_server/serve.py")]
+TOY_PATH = os.pathsep.join(str(ROOT / "harness/programs" / folder) for folder in ("toy_server", ""))
+# Each engine's stand-in, and the variables that it needs.
+TOY_SERVERS = {
+    "vllm": (TOY_SERVER, {}),
+    "sglang": ([sys.executable, "-m", "sglang.launch_server"], {"PYTHONPATH": TOY_PATH}),
+}
 PROGRAM = [sys.executable, str(ROOT / "harness/programs/staged_program.py")]
 SCOPE = Scope(LOCAL_SCOPE)
 PROMISED_DELAY = 15
@@ -153,6 +159,7 @@ class Site:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.workdir = workdir or self.folder / "work"
         self.scope = SCOPE
+        self.engine = "vllm"
         self.processes = []
         self._numbers = itertools.count()
         key = self.folder / "key.pem"
@@ -206,9 +213,9 @@ class Site:
         return self.start(TOY, toy_settings(settings), role)
 
     def start_server(self, **settings):
-        """The toy as a server. Its `port` is an attribute of the run."""
-        port = free_port()
-        run = self.start(TOY_SERVER, toy_settings({"port": port, **settings}))
+        """The toy as a server, in the shape of `self.engine`. Its `port` is an attribute of the run."""
+        port, (command, needs) = free_port(), TOY_SERVERS[self.engine]
+        run = self.start(command, toy_settings({"port": port, **needs, **settings}))
         run.port = port
         return run
 

@@ -6,7 +6,7 @@ import secrets
 from pathlib import Path
 
 from harness.cluster import ENGINE_IMAGE, STORE, manifest, namespace_named, variables
-from harness.tools import CPU_BUILD, eventually, vllm
+from harness.tools import CPU_BUILD, eventually, sglang, vllm
 
 START, PUBLISHED = "warmstart.dev/start", "warmstart.dev/published"
 
@@ -30,19 +30,26 @@ def hookless(**spec):
 
 
 def real_vllm(cluster, *flags, version=CPU_BUILD, packages=()):
-    """A stock pod template, but that vLLM, its compiler and any packages are mounted in place of an image."""
-    home = vllm(version)
+    return _real_engine(cluster, "vllm", vllm(version), flags, packages)
+
+
+def real_sglang(cluster, *flags, packages=()):
+    return _real_engine(cluster, "sglang", sglang(), ("--port", "8000", *flags), packages)
+
+
+def _real_engine(cluster, name, home, flags, packages):
+    """A stock pod template, but that the engine, its compiler and any packages are mounted in place of an image."""
     interpreter = (home / "bin/python").resolve().parents[1]
     paths = dict.fromkeys(
         path for path in (Path("/usr"), Path("/etc/alternatives"), interpreter, home, *packages) if path.exists()
     )
     volumes, mounts = zip(*(cluster.host_volume(f"host-{n}", path) for n, path in enumerate(paths)), strict=True)
     container = {
-        "name": "vllm",
+        "name": name,
         "image": ENGINE_IMAGE,
         "command": [str(home / "serve"), "--host", "0.0.0.0", "--served-model-name", "tiny", *flags],
         "env": variables(PYTHONPATH=":".join(map(str, packages))) if packages else [],
-        "readinessProbe": {"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 1},
+        "readinessProbe": {"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 1, "timeoutSeconds": 5},
         "volumeMounts": [*mounts, {"name": "shm", "mountPath": "/dev/shm"}],
     }
     spec = {"containers": [container], "volumes": [*volumes, {"name": "shm", "emptyDir": {"medium": "Memory"}}]}

@@ -24,6 +24,8 @@ site=$dir/lib/python3.11/site-packages
 cp "$here/sglang_kernels.py" "$site/sgl_kernel.py"
 # It compiles only with its AMX attention backend, which it gives up on other processors. Keep that backend.
 sed -i 's/and not get_platform().has_amx$/and False/' "$site/sglang/srt/arg_groups/overrides.py"
+# Data-parallel replicas would all meet in the one file that `serve` names.
+sed -i 's/dist_init_method = dist_init_method_override$/& + f"-{dist_port}"/' "$site/sglang/srt/distributed/bootstrap.py"
 "$dir/bin/python" -B "$here/tiny_model.py" "$dir/model"
 
 cat >"$dir/serve" <<END
@@ -33,7 +35,7 @@ export SGLANG_HOST_IP=\${SGLANG_HOST_IP:-127.0.0.1} GLOO_SOCKET_IFNAME=\${GLOO_S
 export HF_HUB_OFFLINE=1 DO_NOT_TRACK=1 AWS_EC2_METADATA_DISABLED=true
 export SGLANG_USE_CPU_ENGINE=1 OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=1
 # By default its ranks meet at a port that listens on every address.
-rm -f /tmp/sglang-port-\$\$
+rm -f /tmp/sglang-port-\$\$-*
 export SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=\${SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE-file:///tmp/sglang-port-\$\$}
 exec "$dir/bin/python" -m sglang.launch_server --model-path "\${MODEL:-$dir/model}" --host 127.0.0.1 --device cpu \\
   --dtype bfloat16 --context-length 128 --max-total-tokens 1024 --max-running-requests 4 --torch-compile-max-bs 1 \\

@@ -21,7 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_collection_modifyitems(items):
     """The longest tests go first, so that the workers finish together."""
-    items.sort(key=lambda item: not item.get_closest_marker("vllm"))
+    items.sort(key=lambda item: not (item.get_closest_marker("vllm") or item.get_closest_marker("sglang")))
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -3,7 +3,8 @@
 It needs only the standard library. It "compiles" a model and a helper kernel by writing one file each into the
 folders of torch.compile and Triton, loads them when they are there, answers from them, and stays up until SIGTERM.
 Once ready it prints one line, `toy: {JSON}`, with `restored`, `loaded`, `compiled`, `answer` and `seconds`.
-This one uses the hook's API. `toy_server/serve.py` is the same engine as a server in vLLM's shape.
+This one uses the hook's API. `toy_server/serve.py` is the same engine as a server in vLLM's shape, and
+`toy_server/sglang` in SGLang's.
 
     TOY_MODEL            a factor of the key (default "toy"); "random" gives a new key at every start
     TOY_BATCH            another factor, if it is set

@@ -36,6 +36,7 @@ def assert_dashboard(monitor, namespace, entry):
         "Misses by reason": {"no-entry (miss)": 1},
         "Skipped by reason": {},
         "Lowest hit rates": {f"{namespace}/Deployment/llm": pytest.approx(2 / 3)},
+        "Hit rate by engine": {"vllm": pytest.approx(2 / 3)},
         "Prefill against decode: hit rate": {"none": pytest.approx(2 / 3)},
         "Entries by state": {"Validated": 1},
         "Quarantines": {model: 0},
@@ -82,8 +83,8 @@ def test_an_annotated_vllm_deployment_misses_tries_and_then_hits(cluster, space,
     space.until(lambda: space.entry(starts[0]["key"]).get("hits") == 1, "the entry counts the hit")
     heading, *rows = space.kubectl("get", "compilecacheentries").splitlines()
     [row] = [row for row in rows if "bytecode" not in row.lower()]
-    assert set(heading.split()) >= {"MODEL", "GPU", "ROLE", "STATE", "SIZE", "HITS"}
-    assert set(row.split()) >= {"CPU", "Validated", "MB", "1"}
+    assert set(heading.split()) >= {"ENGINE", "MODEL", "GPU", "ROLE", "STATE", "SIZE", "HITS"}
+    assert set(row.split()) >= {"vllm", "CPU", "Validated", "MB", "1"}
     assert "hit (validated): Started from a validated cache" in space.kubectl("describe", "pod", name)
     assert space.report_becomes("llm", "PodsWarm") == "Pods: 1 warm, 0 cold."
 

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness.runs import TOY_SERVERS
 from tests.support.pods import Fleet
 
 
@@ -11,3 +12,10 @@ def validated_fleet(tmp_path_factory, minio):
         made = Fleet(stack, tmp_path_factory.mktemp("fleet"), minio)
         made.validate()
         yield made
+
+
+@pytest.fixture(params=TOY_SERVERS)
+def each_engine(request, site):
+    """Runs a test once with each engine's stand-in as the site's server."""
+    site.engine = request.param
+    return request.param

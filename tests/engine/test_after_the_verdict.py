@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.runs import TOY_SERVER, completion, toy_settings
+from harness.runs import TOY_SERVERS, completion, toy_settings
 from harness.tools import free_port
 
 pytestmark = pytest.mark.slow
@@ -37,16 +37,17 @@ def test_a_crash_in_the_libraries_teardown_is_no_failure(site):
 
 @pytest.mark.s3
 @pytest.mark.apiserver
-def test_in_a_pod_a_server_that_raises_under_traffic_restarts_cold_and_replaces_its_cache(fleet):
-    settings = toy_settings({"port": (port := free_port()), "fault": "late-error"})
+@pytest.mark.parametrize(("server", "needs"), TOY_SERVERS.values(), ids=TOY_SERVERS)
+def test_in_a_pod_a_server_that_raises_under_traffic_restarts_cold_and_replaces_its_cache(fleet, server, needs):
+    settings = toy_settings({"port": (port := free_port()), "fault": "late-error", **needs})
     with fleet.pod() as pod:
-        pod.start(TOY_SERVER, settings)
+        pod.start(server, settings)
         pod.until(lambda: fleet.site.state() == "Candidate")
     with fleet.pod() as pod:
-        pod.start(TOY_SERVER, settings)
+        pod.start(server, settings)
         pod.until(lambda: pod.engines[-1].served)
         assert (pod.outcome(), completion(port), pod.outcome(2)) == ("trial trial-passed", None, "failed warm-crash")
-        pod.start(TOY_SERVER, settings)
+        pod.start(server, settings)
         assert (pod.outcome(3), pod.until(lambda: completion(port))) == ("miss cold-retry", -1.5)
         pod.until(lambda: fleet.site.evidence().count("published") == 2)
     assert fleet.site.evidence() == ["published", "validated", "strike", "quarantined", "published"]

@@ -30,7 +30,7 @@ def test_a_hang_is_ended_with_its_stack_and_its_cache_quarantined(site, hang):
     assert "quarantined" in site.evidence()
 
 
-def test_a_server_whose_first_request_hangs_is_ended(site):
+def test_a_server_whose_first_request_hangs_is_ended(site, each_engine):
     first = site.start_server()
     first.report(), first.stop()
     run = site.start_server(fault="slow-request")

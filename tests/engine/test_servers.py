@@ -1,4 +1,4 @@
-"""The toy as a server: the vLLM adapter, the probe, the gate before the port opens, and headless pods."""
+"""The toy as a server: each engine's adapter, the probe, the gate before the port opens, and headless pods."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from harness.engines import is_open
 from harness.runs import completion
 from harness.tools import free_port
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("each_engine")]
 RIGHT = -1.5
 
 
@@ -21,7 +21,9 @@ def serve(site, **settings):
 def test_a_server_misses_is_tried_and_hits_with_its_answer_compared(site):
     runs = [serve(site) for _ in range(3)]
     assert [run.outcomes for run in runs] == [["miss no-entry"], ["trial trial-passed"], ["hit validated"]]
-    assert (runs[2].reports[0]["proof"], runs[2].reports[0]["reached"][-1]) == ("compared", "serve_http")
+    gate = {"vllm": "serve_http", "sglang": "lifespan"}[site.engine]
+    assert (runs[2].reports[0]["proof"], runs[2].reports[0]["reached"][-1]) == ("compared", gate)
+    assert site.entry().view(0).engine == site.engine
     assert "could not" not in runs[2].log
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.engines import Engine, agree, assert_shared, copy_with_damage, is_open
+from harness.engines import Engine, agree, assert_shared, copy_with_damage
 from harness.gpu_engines import MODELS, SERVERS, SGLANG_MODELS, TOLERANCE, gpu_engine, versions
 from harness.runs import SCOPE, Site
 from tests.gpu import traffic
@@ -57,7 +57,7 @@ def shared(request, tmp_path_factory):
         waves, compiled = {}, []
 
         def meet_clients(served):
-            served.run.until(lambda: is_open("127.0.0.1", served.port))  # It opens after the report.
+            served.await_health()  # The port opens after the report.
             before = kernels_in(site)
             waves.update(traffic.first_and_repeat(served, has_adapter="LoRA" in request.param))
             compiled.extend(sorted(kernels_in(site) - before))

@@ -34,7 +34,7 @@ from warmstart_hook.adapter import Engine
 from warmstart_hook.cache.family import Family
 
 class Tiny(Engine):
-    package = "tiny"
+    package, name = "tiny", "Tiny"
     patch_points = {"Runner": ("core",)}
     families = (Family("Tiny", ("tiny",), {"TINY_CACHE": "tiny"}),)
     private_names = ("password.txt",)
@@ -74,7 +74,7 @@ def code_of(source):
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = ""
-    return ast.unparse(tree).lower()
+    return ast.unparse(tree).lower().replace("vllm/deep_gemm", "")  # Where stored caches have that library's kernels.
 
 
 @pytest.mark.parametrize("engine", adapter.engines(), ids=lambda engine: engine.package)
@@ -84,7 +84,10 @@ def test_no_code_outside_an_engine_s_folder_names_it_or_its_patch_points_or_its_
     words = [word.lower() for word in (engine.package, *engine.patch_points, *engine.private_names, *caches)]
     # The core's table of known errors cites where each was reported, and its settings name `modelinfos` for users.
     core = [path for path in CORE.rglob("*.py") if path.name not in ("diagnoses.py", "policy.py")]
-    sources = [*HOOK.rglob("*.py"), *AGENT.rglob("*.py"), *core]
+    # Two engines may call something alike.
+    others = [path for path in (HOOK / "engines").rglob("*.py") if folder not in path.parents]
+    assert not [path for path in others if engine.package in code_of(path)]
+    sources = {*HOOK.rglob("*.py"), *AGENT.rglob("*.py"), *core}.difference(others)
     found = {(source, word) for source in sources for code in [code_of(source)] for word in words if word in code}
     assert {(source, word) for source, word in found if folder not in source.parents} == set()
     assert {word for _, word in found} == set(words)

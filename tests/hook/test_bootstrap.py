@@ -94,6 +94,7 @@ def test_an_exec_probe_loads_little_and_leaves_the_live_cache_alone(shared):
     light += [
         "adapter",
         "engines",
+        *(f"engines.sglang{each}" for each in ("", ".adapter", ".caches", ".patch_points")),
         "engines.vllm",
         "engines.vllm.adapter",
         "engines.vllm.patch_points",

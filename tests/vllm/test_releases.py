@@ -10,6 +10,7 @@ from harness.engines import COMPILING, Engine, assert_shared, cut_and_expect_cra
 from harness.tools import DEV, RELEASES, missing, vllm
 from tests.support.results import record, record_starts
 from warmstart_hook.engines.vllm import engine_info, patch_points
+from warmstart_hook.patching import sources
 
 OLDER = pytest.mark.releases
 SOURCES = sorted((DEV / "sources").glob("[0-9]*"))
@@ -130,7 +131,7 @@ def test_the_official_source_has_every_patch_point(folder):
     package = folder / "vllm"
     unmet, agree = unmet_needs(package), engine_info.ranks_agree(str(package))
     record("sources", folder.name, lacks=unmet, ranks_agree=agree)
-    assert (unmet, patch_points.missing(str(package))) == ([], [])
+    assert (unmet, sources.missing(str(package), patch_points.POINTS)) == ([], [])
     assert agree == (tuple(map(int, folder.name.split(".")[:2])) >= (0, 32))
 
 
@@ -150,7 +151,7 @@ def test_a_release_without_serve_http_says_so_and_validates_nothing(site, tmp_pa
     for path in (changed / "entrypoints").rglob("*.py"):
         if "serve_http" in (text := path.read_text()):
             path.write_text(text.replace("serve_http", "serve_requests"))
-    assert (unmet_needs(installed), patch_points.missing(str(changed))) == ([], ["serve_http"])
+    assert (unmet_needs(installed), sources.missing(str(changed), patch_points.POINTS)) == ([], ["serve_http"])
     engine = Engine(RELEASES[-1], flags=("--enforce-eager",))
 
     run = engine.serve(site, PYTHONPATH=os.pathsep.join([str(changed.parent), engine.path]))

@@ -23,6 +23,9 @@ spec:
     - name: Kind
       type: string
       jsonPath: .status.kind
+    - name: Engine
+      type: string
+      jsonPath: .status.engine
     - name: Model
       type: string
       jsonPath: .status.model
@@ -81,7 +84,7 @@ spec:
                 description: '`Candidate`, `Validated`, `Quarantined`, `Uncacheable`, `Untrusted` or `Empty`.'
               model:
                 type: string
-                description: The model's name or path, as given to vLLM.
+                description: The model's name or path, as given to the engine.
               gpu:
                 type: string
                 description: The accelerator that the cache was built on.
@@ -106,6 +109,9 @@ spec:
                 type: string
                 description: '`cache` for an engine''s compile cache, or `bytecode` for what all engines with the same builds
                   share.'
+              engine:
+                type: string
+                description: '`vllm` or `sglang`. Empty for bytecode, and for a program that calls the hook itself.'
               trials:
                 type: integer
                 format: int64

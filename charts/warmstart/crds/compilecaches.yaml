@@ -46,7 +46,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: A store in which pods share vLLM's compile caches, and its settings.
+        description: A store in which pods share their compile caches, and its settings.
         type: object
         required:
         - spec

@@ -21,8 +21,8 @@ groups:
         Run `warmstart explain POD`.
       runbook_url: docs/monitoring.md#warmstarthitratelow
   - alert: WarmstartEntryQuarantined
-    expr: time() - max by (namespace, model) (max by (cache, namespace, model) (warmstart_last_quarantine_timestamp_seconds))
-      < 21600 or sum by (namespace, model) (max by (cache, namespace, model, state) (warmstart_entries{state="Uncacheable"}))
+    expr: time() - max by (namespace, model) (max by (cache, namespace, engine, model) (warmstart_last_quarantine_timestamp_seconds))
+      < 21600 or sum by (namespace, model) (max by (cache, namespace, engine, model, state) (warmstart_entries{state="Uncacheable"}))
       > 0
     for: 1m
     labels:
@@ -32,7 +32,7 @@ groups:
       description: A cache of {{ $labels.model }} in {{ $labels.namespace }} was quarantined. Run `warmstart show KEY`.
       runbook_url: docs/monitoring.md#warmstartentryquarantined
   - alert: WarmstartCandidateNeverValidated
-    expr: time() - min by (namespace, model) (max by (cache, namespace, model) (warmstart_oldest_candidate_timestamp_seconds))
+    expr: time() - min by (namespace, model) (max by (cache, namespace, engine, model) (warmstart_oldest_candidate_timestamp_seconds))
       > 21600
     for: 15m
     labels:
@@ -42,9 +42,9 @@ groups:
       description: A cache of {{ $labels.model }} in {{ $labels.namespace }} is not validated yet, so restarts compile.
       runbook_url: docs/monitoring.md#warmstartcandidatenevervalidated
   - alert: WarmstartKeysNeverReused
-    expr: sum by (namespace) (max by (cache, namespace, model) (warmstart_unreused_entries)) >= 3 and sum by (namespace) (max
-      by (cache, namespace, model) (warmstart_unreused_entries)) > sum by (namespace) (max by (cache, namespace, model, state)
-      (warmstart_entries)) / 2 or sum by (namespace) (last_over_time(warmstart_publishes_total{result="key-never-repeats"}[6h])
+    expr: sum by (namespace) (max by (cache, namespace, engine, model) (warmstart_unreused_entries)) >= 3 and sum by (namespace)
+      (max by (cache, namespace, engine, model) (warmstart_unreused_entries)) > sum by (namespace) (max by (cache, namespace,
+      engine, model, state) (warmstart_entries)) / 2 or sum by (namespace) (last_over_time(warmstart_publishes_total{result="key-never-repeats"}[6h])
       - last_over_time(warmstart_publishes_total{result="key-never-repeats"}[1h] offset 6h) or last_over_time(warmstart_publishes_total{result="key-never-repeats"}[6h]))
       > 0
     for: 15m

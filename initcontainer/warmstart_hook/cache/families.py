@@ -77,6 +77,8 @@ TUNING_NAMES = ("*autotune*", "*.best_config")
 
 # A file of one of these types is a compiler's output, wherever it lies.
 KERNEL_SUFFIXES = (".so", ".cubin", ".hsaco", ".o")
+# Triton builds one of these to ask the driver about the GPU, which some engines do as they are imported.
+DRIVER_HELPERS = ("cuda_utils.", "hip_utils.")
 
 
 def family_of(path: str) -> Family | None:

@@ -54,9 +54,11 @@ def flatten(prefix: str, value: object, ignored: re.Pattern[str] = NOTHING) -> d
     return _bounded(prefix, _Visitor(ignored).visit(_Place(prefix, is_declared=True), value))
 
 
-def settings(prefix: str, values: Mapping[str, object], *, are_declared: bool = False) -> dict[str, str]:
+def settings(
+    prefix: str, values: Mapping[str, object], ignored: re.Pattern[str] = NOTHING, *, are_declared: bool = False
+) -> dict[str, str]:
     """Turns named settings, such as a program's own, into factors."""
-    visitor, found = _Visitor(NOTHING), {}
+    visitor, found = _Visitor(ignored), {}
     named = {name: value for name, value in values.items() if isinstance(name, str) and _IDENTIFIER.fullmatch(name)}
     for name, value in {**named, "(others)": {name: values[name] for name in values if name not in named}}.items():
         found.update(visitor.visit(_Place(f"{prefix}.{name}", are_declared), value))

@@ -51,7 +51,7 @@ def _serve(channel_number: int) -> dict[str, int]:
         received = reduction.recvfds(carrier, len(numbers))
     if not reserved.issuperset(numbers):
         doubt = "its parent has too many files open"
-    for name in (name for name in changed if os.environ.get(name) != began_with.get(name)):
+    for name in (name for name in changed if os.environ.get(name) not in (began_with.get(name), changed[name])):
         doubt = doubt if name.startswith("WARMSTART_") else f"an import has set {name}"[:200]
     if any(_hides_a_module(entry, parents_path) for entry in parents_path if entry not in path):
         doubt = "Python's path has changed since the launch"

@@ -31,7 +31,10 @@ def note_others_files(root: str) -> list[str]:
     """
     found = trees.paths(os.path.join(root, layout.CACHE))
     SharedDir(root).send(layout.OTHERS_FILES, found[:_MOST_OTHERS_FILES])
-    kernels = (families.family_of(path) for path in found if path.endswith(families.KERNEL_SUFFIXES))
+    built = (path for path in found if path.endswith(families.KERNEL_SUFFIXES))
+    kernels = (
+        families.family_of(path) for path in built if not os.path.basename(path).startswith(families.DRIVER_HELPERS)
+    )
     return sorted({family.name for family in kernels if family})
 
 

@@ -1,12 +1,15 @@
-"""The probe, against an application that answers as told. tests/vllm has it against vLLM's own."""
+"""The probe, against an application that answers as told. tests/real has it against the engines' own."""
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
-from warmstart_hook.check.openai_probe import Probe
 
 from warmstart_hook.check.asgi_client import Client
+from warmstart_hook.check.probe import Probe
+from warmstart_hook.engines.sglang.dialect import SglangDialect
+from warmstart_hook.engines.vllm.dialect import VllmDialect
 
 COMPLETION = {
     "choices": [{"logprobs": {"tokens": ["a"], "token_logprobs": [-1.0], "top_logprobs": [{"b": float("nan")}]}}]
@@ -42,13 +45,13 @@ class Application:
         return routes
 
 
-def ask(reply, ranks=({},), widely=False, **options):
+def ask(reply, dialect=None, ranks=(0,), widely=False, twice=False, **options):
     app = Application(reply)
 
     async def scenario():
-        probe = Probe(Client(app), list(ranks), {**OPTIONS, **options}, lambda: None)
+        probe = Probe(Client(app), dialect or VllmDialect(None), list(ranks), {**OPTIONS, **options}, lambda: None)
         result = await probe.ask_one_question()
-        return await probe.ask_widely(twice=False) if widely else result
+        return await probe.ask_widely(twice=twice) if widely else result
 
     message = asyncio.run(scenario())
     assert app.user_middleware == ["authentication"]
@@ -60,13 +63,14 @@ def ok(body):
 
 
 def test_each_data_parallel_rank_is_asked_once_below_the_middleware_by_the_server_s_own_name():
-    message, asked = ask(ok(COMPLETION), ranks=[{"rank": "4"}, {"rank": "5"}])
+    parallel = SimpleNamespace(data_parallel_size=8, data_parallel_external_lb=False, data_parallel_hybrid_lb=False)
+    message, asked = ask(ok(COMPLETION), VllmDialect(parallel), ranks=[4, 5])
     steps = [reply["steps"] for wave in message["waves"] for reply in wave["replies"]]
     assert (message["result"], steps) == (
         "answered",
         2 * [[{"token": "a", "top": {"a": -1.0, "b": None}, "vector": []}]],
     )
-    assert [(headers[b"rank"], body["model"], body["temperature"]) for headers, body in asked] == [
+    assert [(headers[b"x-data-parallel-rank"], body["model"], body["temperature"]) for headers, body in asked] == [
         (rank, "served-name", 0) for rank in (b"4", b"5")
     ]
 
@@ -137,3 +141,48 @@ def test_a_reply_with_no_tokens_is_classed_by_its_status_and_never_quoted(reply,
     assert message["result"] == result
     assert not [reply for wave in message["waves"] for reply in wave["replies"] if reply["steps"]]
     assert "sesame" not in json.dumps(message)
+
+
+GENERATED = {
+    "meta_info": {
+        "output_token_logprobs": [[0.0, 9, None], [-1.0, 3, None]],
+        "output_top_logprobs": [[], [[-1.0, 3, None], [-2.0, 4, None]]],
+    }
+}
+
+
+def sglang(ranks=1, **settings):
+    usual = {"disaggregation_mode": "null", "enable_deterministic_inference": False, "nnodes": 1}
+    return SglangDialect({**usual, **settings}, ranks, "nowhere")
+
+
+def test_sglang_is_asked_in_its_own_words_on_each_rank_and_past_its_prefix_cache():
+    _, asked = ask(ok(GENERATED), sglang(2), ranks=[0, 1], widely=True)
+    bodies = [body for _, body in asked]
+    assert len({body["extra_key"] for body in bodies}) == len(bodies)
+    assert {(body["routed_dp_rank"], body.get("lora_path")) for body in bodies} == {
+        (rank, adapter) for rank in (0, 1) for adapter in (None, "tuned")
+    }
+    assert {name for body in bodies for name in body["sampling_params"]} == {
+        *("max_new_tokens", "min_new_tokens", "ignore_eos", "temperature", "top_k", "top_p", "min_p", "sampling_seed"),
+        *("presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias"),
+    }
+    assert sglang(32, nnodes=4).ranks([0]) == [*range(8), *range(8, 32, 3)]
+
+
+def test_a_deterministic_sglang_is_not_asked_for_min_p():
+    _, asked = ask(ok(GENERATED), sglang(enable_deterministic_inference=True), widely=True)
+    assert [body for _, body in asked if "min_p" in body["sampling_params"]] == []
+
+
+@pytest.mark.parametrize("is_cold", [True, False])
+def test_of_a_decode_server_only_the_first_answers_count_and_not_their_made_up_token(is_cold):
+    message, asked = ask(ok(GENERATED), sglang(disaggregation_mode="decode"), widely=True, twice=is_cold)
+    given = [reply for wave in message["waves"] for reply in wave["replies"]]
+    assert [reply["steps"] for reply in given[:2]] == 2 * [
+        [{"token": "3", "top": {"3": -1.0, "4": -2.0}, "vector": []}]
+    ]
+    assert {reply["question"] for reply in given[2:]} == {"sampled"}
+    assert asked[0][1]["rid"] == asked[1][1]["rid"]
+    assert {body["bootstrap_host"] for _, body in asked} == {"nowhere"}
+    assert len({body["bootstrap_room"] for _, body in asked}) == len(asked)

@@ -66,6 +66,14 @@ def test_a_statefulset_that_names_its_leader_is_copied_whole(address):
     assert made.specs[1]["containers"][0]["command"][2].endswith(address.replace("llm-0.pods", f"{own}-0.{own}"))
 
 
+@pytest.mark.parametrize("address", ["$(LWS_LEADER_ADDRESS):20000", "${LWS_LEADER_ADDRESS}:${PORT}"])
+def test_an_sglang_group_s_copy_meets_at_its_own_leader(address):
+    command = f"python3 -m sglang.launch_server --nnodes $(LWS_GROUP_SIZE) --dist-init-addr {address}"
+    made = copy_of(leader_worker_set("llm", serving(command)))
+    own = made.others[0]["metadata"]["name"]
+    assert [values(spec)["LWS_LEADER_ADDRESS"] for spec in made.specs] == [f"{own}-0.{own}.team"] * 2
+
+
 def test_a_statefulset_of_independent_pods_is_one_job_with_a_temporary_volume():
     owner = statefulset("llm", serving("vllm serve --nnodes 1 --api other-llm-0.llm"), 5)
     owner["spec"]["volumeClaimTemplates"] = [CLAIM]
@@ -86,6 +94,10 @@ FROM_A_CONFIG_MAP = {"name": "HEAD", "valueFrom": {"configMapKeyRef": {"name": "
     ("owner", "why"),
     [
         (deployment("a", serving("vllm serve --headless")), "would join its peers; name the leader"),
+        (deployment("a", serving("sglang serve --nnodes 2 --node-rank 1")), "would join its peers; name the leader"),
+        (leader_worker_set("a", serving("sglang serve --dist-init-addr head:5000")), "head:5000, may be a serving"),
+        (leader_worker_set("a", serving("sglang serve --nccl-init-addr=$(HEAD):5000")), "may be a serving"),
+        (leader_worker_set("a", serving("sglang serve", [{"name": "MASTER_ADDR", "value": "head"}])), "may be a"),
         (deployment("a", serving("ray start --block --address=head:6379")), "head:6379, may be a serving"),
         (deployment("a", serving(env=[{"name": "RAY_ADDRESS", "value": "head:6379"}])), "may be a serving"),
         (leader_worker_set("a", serving("ray start \\\n  --address=head:6379")), "may be a serving"),

@@ -42,3 +42,26 @@ def test_a_workloads_name_outlives_its_pods(body, workload):
 )
 def test_a_pod_that_is_deleted_for_its_own_crash_is_not_excused(body, leaving):
     assert pods.is_leaving(body) is leaving
+
+
+@pytest.mark.parametrize(
+    "engine",
+    [
+        {"command": ["python3", "-m", "sglang.launch_server"]},
+        {"command": ["sh", "-c"], "args": ["exec sglang serve --model-path m"]},
+        {"args": ["-m", "dynamo.sglang"]},
+        {"image": "team/sglang:1"},
+        {"name": "sglang"},
+    ],
+)
+def test_sglang_is_found_beside_a_proxy(engine):
+    engine = {"name": "b", **engine}
+    assert pods.choose_engine({"spec": {"containers": [{"name": "a", "image": "envoy"}, engine]}}) is engine
+
+
+def test_sglang_is_found_beside_its_router_in_the_same_image():
+    router, engine = (
+        {"name": name, "image": "team/sglang", "command": ["python3", "-m", module]}
+        for name, module in (("a", "sglang_router.launch_router"), ("b", "sglang.launch_server"))
+    )
+    assert pods.choose_engine({"spec": {"containers": [router, engine]}}) is engine

@@ -24,8 +24,8 @@ class Sglang(Engine):
     private_names = (".staging-*", "rank_tp*.2???????_*.json")
     compiler_packages = ("srt.compilation", "kernels.jit")
     server_command = r"sglang(\.cli\.main)? serve|sglang\.launch_server"
-    child_settings = ("HUMMING_TMP_DIR", "NCCL_ALGO", "SGLANG_*_DTYPE")
-    late_variables = ("SGLANG_RUN_ID",)
+    child_settings = ("NCCL_ALGO", "SGLANG_*_DTYPE")
+    late_variables = ("SGLANG_RUN_ID", "HUMMING_TMP_DIR")
     late_folders = ("PROMETHEUS_MULTIPROC_DIR",)
 
     def check_launch(self) -> None:

@@ -36,6 +36,8 @@ _IGNORED_SETTINGS = matcher(
             "custom_sigquit_handler",
         ),
         *("download_dir", "model_checksum", "weight_loader_*", "spec_trace_dir", "ple_offload_dir", "allow*_media_*"),
+        # These only size what lies outside the kernels, often by the node.
+        *("mem_fraction_static", "mm_*_worker_num", "hicache_ratio", "hicache_size", "hicache_host_memory_fraction"),
         # These can hold credentials.
         *("*_extra_config", "*_linker_config", "modelexpress_config", "watermark_key*", "watermark_config"),
     ]
@@ -62,16 +64,18 @@ def measure(settings: dict[str, Any], arguments: type, model: Any) -> dict[str, 
 
 
 def _config(settings: dict[str, Any], arguments: type, model: Any) -> dict[str, str]:
+    """A setting that is None has no factor, which spares hundreds."""
     groups = sys.modules["sglang.srt.arg_groups.arg_utils"].namespace_of(arguments)
     kinds = {name: kind for each in arguments.__mro__ for name, kind in vars(each).get("__annotations__", {}).items()}
     kept = {
         name: flattening.Choice(value) if isinstance(value, str) and value in _choices(kinds.get(name)) else value
         for name, value in settings.items()
-        if not _IGNORED_SETTINGS.match(name)
+        if value is not None
+        and not _IGNORED_SETTINGS.match(name)
         and (groups.get(name) not in _FRONTEND_GROUPS or _IN_FRONTEND_GROUPS.match(name))
     }
     kept |= {"model": kept.pop("model_path"), "hf_config": model.hf_config}
-    return flattening.flatten("config", SimpleNamespace(**kept), _IGNORED_PARTS)
+    return flattening.settings("config", kept, _IGNORED_PARTS, are_declared=True)
 
 
 def _choices(kind: object) -> list[object]:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from warmstart_hook.engines.vllm import api_server, engine_info
+from warmstart_hook.engines.vllm.dialect import VllmDialect
 
 
 @pytest.mark.parametrize(
@@ -24,7 +25,8 @@ def test_a_server_asks_the_ranks_that_it_reaches_by_the_numbers_that_it_knows(si
     headers = {
         rank: {} if number is None else {"x-data-parallel-rank": str(number)} for rank, number in expected.items()
     }
-    assert api_server.routes(parallel, ranks) == headers
+    dialect = VllmDialect(parallel)
+    assert {rank: dialect.request({"prompt": []}, "", rank)[1] for rank in dialect.ranks(ranks)} == headers
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,7 @@ def test_a_probe_is_announced_only_once_it_is_known_that_python_will_serve(
 ):
     seen = []
     monkeypatch.setitem(sys.modules, "vllm.envs", SimpleNamespace(VLLM_USE_RUST_FRONTEND=rust))
-    monkeypatch.setattr(api_server.launching, "announce_server", lambda root: seen.__setitem__(-1, True))
+    monkeypatch.setattr(api_server.patches, "announce_server", lambda *_: seen.__setitem__(-1, True))
     for step in (api_server.on_serve_command, api_server.on_server_setup):
         seen.append(False)
         exec(

@@ -19,6 +19,6 @@ def serve():
     worker = start_worker(config)
 
     async def run():
-        await api_server.serve_http(api_server.Application(config, worker), sock)
+        await api_server.serve_http(api_server.application(config, worker), sock)
 
     return asyncio.run(run())

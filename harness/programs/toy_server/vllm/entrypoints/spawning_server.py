@@ -67,7 +67,7 @@ async def serve(child, ours, config, sock):
     asyncio.Server.serve_forever = serve_until_stopped
     status = ours.recv()
     await api_server.serve_http(
-        api_server.Application(config, SimpleNamespace(status=lambda: status, execute_model=call)), sock
+        api_server.application(config, SimpleNamespace(status=lambda: status, execute_model=call)), sock
     )
 
 

@@ -1,4 +1,4 @@
-"""One validated entry in S3, made by vLLM 0.32 as a decode server, and all that can be shown with it."""
+"""For each real engine, one validated entry in S3, made in the role decode, and all that can be shown with it."""
 
 import json
 import os
@@ -8,13 +8,17 @@ from dataclasses import dataclass, replace
 import pytest
 import zstandard
 
-from harness.engines import Engine, Finished, assert_shared, copy_with_damage, last_factors
+from harness.engines import Engine, Finished, Sglang, assert_shared, copy_with_damage, last_factors
 from harness.runs import Site
-from harness.tools import vllm
+from harness.tools import sglang, vllm
 from warmstart.model import keys
 from warmstart_hook.identify import flattening
 
-pytestmark = [pytest.mark.vllm, pytest.mark.thorough, pytest.mark.xdist_group("decode")]
+pytestmark = pytest.mark.thorough
+VLLM, SGLANG = (
+    pytest.param(name, marks=[getattr(pytest.mark, name), pytest.mark.xdist_group(name)]) for name in ("vllm", "sglang")
+)
+only_vllm, only_sglang = (pytest.mark.parametrize("proven", [each], indirect=True) for each in (VLLM, SGLANG))
 
 KV_BOTH = json.dumps(
     {
@@ -29,6 +33,7 @@ API_KEY, OTHER_API_KEY, HF_TOKEN = "sk-5f1c09d2e7b84a36", "sk-a07e3c41d95b2f68",
 
 @dataclass
 class Proven:
+    engine: Engine
     site: Site
     miss: Finished
     trial: Finished
@@ -46,23 +51,40 @@ class Proven:
         return copy_with_damage(self.site, self.key, folder, *damage, **options)
 
 
-@pytest.fixture(scope="module")
-def proven(tmp_path_factory, minio):
-    secrets = {"VLLM_API_KEY": API_KEY, "HF_TOKEN": HF_TOKEN}
-    elsewhere = ("--host", "127.0.0.2", "--api-key", OTHER_API_KEY, "--seed", "7", "--served-model-name", "other")
-    respelled = ("--max_num_seqs=4", "--max-num-batched-tokens=128")
-    with Site(tmp_path_factory.mktemp("decode"), minio) as site:
+# The engine, its first start's flags and variables, and its third start's flags.
+STARTS = {
+    "vllm": (
+        DECODE,
+        ("--hf-token", HF_TOKEN),
+        {"VLLM_API_KEY": API_KEY},
+        ("--seed", "7", "--max_num_seqs=4", "--max-num-batched-tokens=128"),
+    ),
+    "sglang": (
+        Sglang(role="decode"),
+        ("--api-key", API_KEY, "--model-loader-extra-config", json.dumps({"num_threads": 2})),
+        {"SGLANG_ADMIN_API_KEY": API_KEY},
+        ("--random-seed", "7", "--nccl-port", "19999", "--tensor-parallel-size=1", "--enable-metrics"),
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=[VLLM, SGLANG])
+def proven(request, tmp_path_factory, minio):
+    engine, flags, secrets, others = STARTS[request.param]
+    elsewhere = ("--host", "127.0.0.2", "--api-key", OTHER_API_KEY, "--served-model-name", "other")
+    with Site(tmp_path_factory.mktemp(request.param), minio) as site:
         yield Proven(
+            engine,
             site,
-            DECODE.serve(site, "--hf-token", HF_TOKEN, asking={"api_key": API_KEY}, **secrets),
-            DECODE.serve(site),
-            DECODE.serve(site, *elsewhere, *respelled, asking={"api_key": OTHER_API_KEY, "host": "127.0.0.2"}),
+            engine.serve(site, *flags, asking={"api_key": API_KEY}, HF_TOKEN=HF_TOKEN, **secrets),
+            engine.serve(site),
+            engine.serve(site, *elsewhere, *others, asking={"api_key": OTHER_API_KEY, "host": "127.0.0.2"}),
         )
 
 
 def test_another_port_host_api_key_seed_served_name_and_spelling_hit_the_same_entry(proven):
-    assert_shared(proven.miss, proven.trial, proven.hit)
-    assert "Directly load AOT compilation" in proven.hit.log
+    assert_shared(proven.miss, proven.trial, proven.hit, overlaps=False)
+    assert proven.engine is not DECODE or "Directly load AOT compilation" in proven.hit.log
     assert {run.reports[0]["key"] for run in (proven.trial, proven.hit)} == {proven.key}
 
 
@@ -74,7 +96,7 @@ def test_no_stored_byte_holds_the_api_key_or_the_hugging_face_token(proven, mini
         stored += data
         if data.startswith(zstandard.FRAME_HEADER):
             stored += zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read()
-    assert all(sign in stored for sign in (b"max_num_batched_tokens", b"torch_compile_cache", b"\x7fELF"))
+    assert all(sign in stored for sign in (b"hf_config", b"fxgraph", b"\x7fELF"))
     assert not [secret for secret in (API_KEY, OTHER_API_KEY, HF_TOKEN) if secret.encode() in stored]
     assert b"cache_key_factors.json" not in stored
 
@@ -83,6 +105,7 @@ def lower_isa(proven):
     return "avx2" if proven.record.factors["hardware.vector_isa"] == "AVX512" else "default"
 
 
+@only_vllm
 def test_batch_size_dtype_role_vector_isa_a_compile_variable_and_a_patched_file_each_enter_the_key(proven, tmp_path):
     installed = next(vllm().glob("lib/*/site-packages/vllm"))
     shutil.copytree(installed, tmp_path / "patched/vllm")
@@ -110,13 +133,33 @@ def test_batch_size_dtype_role_vector_isa_a_compile_variable_and_a_patched_file_
     assert ours["code.torch"] == theirs["code.torch"]
 
 
+@only_sglang
+def test_sglang_s_resolved_settings_mode_variables_and_code_each_enter_the_key(proven, tmp_path):
+    shutil.copytree(next(sglang().glob("lib/*/site-packages/sglang")), tmp_path / "patched/sglang")
+    with (tmp_path / "patched/sglang/srt/layers/activation.py").open("a") as file:
+        file.write("# patched\n")
+    flags = ("--max-running-requests", "8", "--disaggregation-mode", "decode", "--disaggregation-transfer-backend=fake")
+    settings = {"SGLANG_PLUGIN_KERNEL": "2", "SGLANG_DECODE_SERVICE_HOST": "10.0.0.1", "SGLANG_HOST_IP": "127.0.0.3"}
+    with Site(tmp_path, workdir=proven.site.workdir) as site:
+        site.set_policy(mode="Observe")
+        path = f"{tmp_path / 'patched'}:{proven.engine.path}"
+        assert proven.engine.first_report(site, *flags, PYTHONPATH=path, **settings)["reason"] == "observe-only"
+        differing = {each.factor for each in keys.differences(proven.record.factors, last_factors(site))}
+
+    assert differing >= {"config.max_running_requests", "role.kv_role", "code.sglang"}
+    assert "config.disable_radix_cache" in differing, "no flag sets it, but the mode decode does"
+    assert [name for name in differing if name.startswith("env.SGLANG_")] == ["env.SGLANG_PLUGIN_KERNEL"]
+    assert "code.torch" not in differing
+
+
 def test_a_bad_model_name_blames_no_cache(proven):
     before = proven.record
-    run = DECODE.start(proven.site, MODEL="no-such/model").run
+    run = proven.engine.start(proven.site, MODEL="no-such/model").run
     assert run.wait() == 1
     assert (run.outcomes, proven.record) == (["failed cold-failure"], before)
 
 
+@only_vllm
 def test_vllm_24915_a_prefill_cache_that_kills_every_restart_is_never_validated(proven):
     """The fault is the test plugin's: it raises the reported error wherever graphs were loaded."""
     prefill, site, before = (
@@ -143,10 +186,12 @@ def kernels(tree):
     return found
 
 
-def test_cut_kernels_fail_their_trial(proven, tmp_path):
-    with proven.damaged(tmp_path, lambda tree: [os.truncate(path, 2000) for path in kernels(tree / "vllm")]) as site:
-        assert DECODE.first_report(site)["reason"] == "warm-crash"
-        assert site.state() == "Candidate"
+def test_cut_kernels_cost_one_start_and_are_replaced(proven, tmp_path):
+    with proven.damaged(tmp_path, lambda tree: [os.truncate(path, 2000) for path in kernels(tree)]) as site:
+        victim, healed = proven.engine.serve(site, starts=2), proven.engine.serve(site)
+        assert (victim.outcomes, healed.outcomes) == (["failed warm-crash", "miss cold-retry"], ["trial trial-passed"])
+        assert victim.answer == healed.answer == proven.miss.answer
+        assert site.evidence() == ["published", "strike", "quarantined", "published", "validated"]
 
 
 def test_an_empty_kernel_that_only_a_request_loads_fails_its_trial(proven, tmp_path):
@@ -154,20 +199,21 @@ def test_an_empty_kernel_that_only_a_request_loads_fails_its_trial(proven, tmp_p
         os.truncate(max(kernels(tree), key=lambda path: path.stat().st_mtime), 0)
 
     with proven.damaged(tmp_path, empty_the_probes_kernel) as site:
-        report = DECODE.first_report(site)
+        report = proven.engine.first_report(site)
     assert report["outcome"] == "failed"
     assert report["timings"]["compile_seconds"], "the engine was to be healthy until it was asked"
 
 
 def test_a_healthy_engine_with_wrong_output_is_ended_and_its_cache_quarantined(proven, tmp_path):
-    """The fault is the test plugin's: it shifts the logits wherever graphs were loaded."""
+    """The fault is the test plugin's: it shifts the logits wherever a cache was loaded."""
     with proven.damaged(tmp_path) as site:
-        run = DECODE.serve(site, starts=2, FAULT="garble")
+        run = proven.engine.serve(site, starts=2, FAULT="garble")
         assert run.outcomes == ["failed wrong-answer", "miss cold-retry"]
         assert run.answer == proven.miss.answer
         assert "quarantined" in site.evidence()
 
 
+@only_vllm
 def test_a_cache_of_another_vector_isa_fails_its_trial_even_under_the_right_key(proven, tmp_path):
     isa = lower_isa(proven)
     factors = {"hardware.vector_isa": isa.upper(), **flattening.variables({"ATEN_CPU_CAPABILITY": isa})}
@@ -180,5 +226,5 @@ def test_a_cache_of_another_vector_isa_fails_its_trial_even_under_the_right_key(
 def test_a_warm_start_that_hangs_is_ended(proven, tmp_path):
     """The fault is the test plugin's. The time allowed is 15 s, three times the stated cold time and 12 s."""
     with proven.damaged(tmp_path, cold={"compile_seconds": 1}, hangSeconds=12) as site:
-        report = DECODE.first_report(site, FAULT="hang")
+        report = proven.engine.first_report(site, FAULT="hang")
     assert report["reason"] == "warm-hang"

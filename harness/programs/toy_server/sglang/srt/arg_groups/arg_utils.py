@@ -1,0 +1,2 @@
+def namespace_of(arguments):
+    return {"port": "serving"}

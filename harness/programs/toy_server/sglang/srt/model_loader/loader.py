@@ -1,0 +1,4 @@
+class DefaultModelLoader:
+    @staticmethod
+    def postprocess_weights(model):
+        pass

@@ -1,0 +1,80 @@
+"""Real SGLang, in the ways that people serve with it. `make test` runs the first test alone."""
+
+import pytest
+
+from harness.engines import BUILDING, PLUGIN, Sglang, assert_shared
+from harness.tools import DEV, free_port, missing, model, sglang
+from tests.support.results import record_starts
+from warmstart.registry.paths import Scope
+from warmstart_hook.engines.sglang import patch_points
+
+pytestmark = pytest.mark.sglang
+# With no torch.compile it starts in half the time. The probe's seeded requests still make it compile kernels.
+EAGER = Sglang(flags=())
+SHARED = [["miss no-entry"], ["trial trial-passed"], ["hit validated"]]
+
+
+def test_a_cold_start_is_probed_and_publishes_its_kernels_with_its_answers_and_its_bytecode(site):
+    run = EAGER.serve(site)
+
+    assert (run.outcomes, BUILDING in run.log, "could not" in run.log) == (["miss no-entry"], True, False)
+    steps = {patch_points.LAUNCH, patch_points.WEIGHTS, *patch_points.COMPILE_STEPS, patch_points.LIFESPAN}
+    assert set(run.reports[0]["reached"]) >= steps
+    view, [reference] = site.entry().view(0), site.record().candidate.build.references
+    assert (view.engine, view.model, view.factors["config.dtype"]) == ("sglang", str(sglang() / "model"), "bfloat16")
+    assert {"code.sglang", "code.torch", "config.hf_config"} <= view.factors.keys()
+    assert reference.weights
+    assert len({answer[0].token for answer in reference.answers.values()}) > 3
+    assert site.registry.catalog.entries([Scope(site.scope.name, of_builds=True)])
+
+
+def three_starts(site, row, engine, **options):
+    runs = [engine.serve(site, **options) for _ in range(3)]
+    record_starts("sglang", row, runs)
+    return runs
+
+
+@pytest.mark.thorough
+@pytest.mark.timeout(2400)
+def test_a_pretrained_model_with_torch_compile(site):
+    runs = three_starts(site, "SmolLM2-135M-Instruct, with torch.compile", Sglang(), MODEL=str(model("chat")))
+    assert_shared(*runs)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("row", "flags"),
+    [
+        ("Tensor parallel in one pod", ("--tp-size", "2")),
+        ("Data parallel in one pod", ("--dp-size", "2")),
+        ("Two tokenizer workers", ("--tokenizer-worker-num", "2")),
+        ("LoRA", ("--lora-backend", "torch_native", "--lora-paths", f"tuned={DEV / 'models/lora'}")),
+    ],
+)
+def test_a_server_misses_is_tried_and_hits(site, row, flags):
+    if row == "LoRA":
+        model("lora")
+    settings = {"SGLANG_CPU_OMP_THREADS_BIND": "0|1"} if "parallel" in row else {}
+    assert_shared(*three_starts(site, row, Sglang(flags=flags), **settings))
+
+
+def without_a_peer(served):
+    served.await_health()
+    question = {"input_ids": [5, 6, 7], "sampling_params": {"temperature": 0, "max_new_tokens": 4}, "rid": "a"}
+    found = served.post("/generate", json={**question, "bootstrap_host": "2.2.2.2", "bootstrap_room": 1})
+    return found["output_ids"][:1], []
+
+
+@pytest.mark.thorough
+def test_prefill_and_decode_each_have_an_entry_whose_answers_are_compared(site):
+    nixl = DEV / "nixl" if (DEV / "nixl.done").exists() else missing("NIXL")
+    for mode in ("prefill", "decode"):
+        flags = ("--disaggregation-mode", mode, "--disaggregation-transfer-backend", "nixl")
+        flags += ("--disaggregation-bootstrap-port", str(free_port()))
+        engine = Sglang(flags=("--enable-torch-compile", *flags), path=f"{PLUGIN}:{nixl}", ask=without_a_peer)
+        runs = three_starts(site, f"The mode {mode}, with NIXL", engine, UCX_TLS="self,sm,tcp", UCX_NET_DEVICES="lo")
+        assert [run.outcomes for run in runs] == SHARED
+        assert [run.reports[0]["proof"] for run in runs[1:]] == ["compared", "compared"]
+    assert sorted(entry.view(0).role for entry in site.entries()) == ["decode", "prefill"]
+    wrong = engine.serve(site, starts=2, FAULT="garble", UCX_TLS="self,sm,tcp", UCX_NET_DEVICES="lo")
+    assert wrong.outcomes == ["failed wrong-answer", "miss cold-retry"]
