@@ -1,4 +1,4 @@
-"""The ways to start real vLLM with a pretrained model: plain, in a fresh pod of ours, and in one with b10-transfer."""
+"""The ways to start a real engine with a pretrained model: plain, in a fresh pod of ours, and in one with b10-transfer."""
 
 import json
 import os
@@ -30,10 +30,10 @@ def _model() -> dict[str, str]:
 
 
 class Disk:
-    """Plain vLLM on one machine. Each cold start replaces the caches that the next warm one uses."""
+    """A plain engine on one machine. Each cold start replaces the caches that the next warm one uses."""
 
-    def __init__(self, scratch: Path, flags: Sequence[str] = ()) -> None:
-        self._scratch, self._caches, self._flags = scratch, scratch / "disk", flags
+    def __init__(self, scratch: Path, flags: Sequence[str] = (), engine: str = "vllm") -> None:
+        self._scratch, self._caches, self._flags, self._engine = scratch, scratch / "disk", flags, engine
 
     def cold(self) -> serving.Server:
         shutil.rmtree(self._caches, ignore_errors=True)
@@ -43,7 +43,7 @@ class Disk:
     @contextmanager
     def warm(self, **settings: str) -> Iterator[serving.Server]:
         with serving.serve(
-            _model() | serving.local_caches(self._caches) | settings, self._scratch, flags=self._flags
+            _model() | serving.local_caches(self._caches) | settings, self._scratch, flags=self._flags, engine=self._engine
         ) as server:
             yield server
 
@@ -71,11 +71,11 @@ def evict_files() -> None:
 
 
 class Pods(ExitStack):
-    """vLLM in fresh pods. Each miss is on an empty bucket, which the next trial and hits use."""
+    """An engine in fresh pods. Each miss is on an empty bucket, which the next trial and hits use."""
 
-    def __init__(self, scratch: Path, flags: Sequence[str] = ()) -> None:
+    def __init__(self, scratch: Path, flags: Sequence[str] = (), engine: str = "vllm") -> None:
         super().__init__()
-        self._scratch, self._flags = scratch, flags
+        self._scratch, self._flags, self._engine = scratch, flags, engine
         self._s3 = self.enter_context(s3.serve("minio", scratch / "minio"))
         self._running = self.enter_context(ExitStack())
         self.waits: list[float] = []
@@ -103,7 +103,7 @@ class Pods(ExitStack):
     def _start(self, outcome: str, workload: str, more: dict[str, str]) -> Iterator[tuple[pods.Pod, serving.Server]]:
         with self._gateway.pod(workload, role="both") as pod:
             settings = _model() | pod.environment() | serving.temporary_files(pod.shared.parent) | more
-            with serving.serve(settings, self._scratch, flags=self._flags) as server:
+            with serving.serve(settings, self._scratch, flags=self._flags, engine=self._engine) as server:
                 pod.report(outcome)
                 yield pod, server
 

@@ -1,4 +1,4 @@
-"""Real vLLM on the CPU, from its launch to its end."""
+"""A real engine on the CPU, from its launch to its end."""
 
 import os
 import re
@@ -16,7 +16,7 @@ import urllib3
 
 from benchmarks.measuring import BenchmarkError
 from harness.engines import ON_THE_CPU
-from harness.tools import eventually, free_port, vllm
+from harness.tools import eventually, free_port, sglang, vllm
 
 _STREAMS, _TOKENS = 4, 32
 _FLAGS = ("--host", "127.0.0.1", "--max-model-len", "128", "--max-num-seqs", "4", "--max-num-batched-tokens", "128")
@@ -79,18 +79,16 @@ def temporary_files(folder: Path) -> dict[str, str]:
 
 @contextmanager
 def serve(
-    settings: dict[str, str], scratch: Path, port: int = 0, flags: Sequence[str] = (), outer: Sequence[str] = ()
+    settings: dict[str, str], scratch: Path, port: int = 0, flags: Sequence[str] = (), outer: Sequence[str] = (), engine: str = "vllm"
 ) -> Iterator[Server]:
     port = port or free_port()
-    log = scratch / f"vllm-{port}.log"
-    url, command = (
-        f"http://127.0.0.1:{port}",
-        [*outer, str(vllm() / "bin/vllm"), "serve", settings["MODEL"], "--port", str(port), *_FLAGS, *flags],
-    )
+    log, url = scratch / f"{engine}-{port}.log", f"http://127.0.0.1:{port}"
+    program = [sglang() / "serve"] if engine == "sglang" else [vllm() / "bin/vllm", "serve", settings["MODEL"], *_FLAGS]
+    command = [*outer, *map(str, program), "--port", str(port), *flags]
 
     def healthy() -> bool:
         if process.poll() is not None:
-            raise BenchmarkError(f"vLLM ended before it was ready:\n{log.read_text()[-3000:]}")
+            raise BenchmarkError(f"{engine} ended before it was ready:\n{log.read_text()[-3000:]}")
         with suppress(urllib3.exceptions.HTTPError):
             return urllib3.request("GET", f"{url}/health", retries=False, timeout=60).status == 200
         return False
@@ -106,7 +104,7 @@ def serve(
             start_new_session=True,
         )
     try:
-        eventually(healthy, 900, "vLLM is ready", pause=0.05)
+        eventually(healthy, 900, f"{engine} is ready", pause=0.05)
         _complete(url, 1)
         yield Server(url, time.perf_counter() - began, sum(map(_peak_mib, family(process.pid))))
     finally:

@@ -1,4 +1,4 @@
-"""Fills the tables of docs/vllm-versions.md from what the long test runs recorded in testbed/results."""
+"""Fills the tables of the engines' pages from what the long test runs recorded in testbed/results."""
 
 import json
 import re
@@ -8,14 +8,14 @@ from typing import Any
 
 from codegen.text import ROOT
 
-PAGE = Path("docs/vllm-versions.md")
+PAGES = (Path("docs/vllm-versions.md"), Path("docs/sglang.md"))
 _PROOFS = {"compared": "Answer compared", "answered": "Answer not compared", "warm-up": "Warm-up alone", "": "None"}
 
 
-def page() -> str:
+def page(path: Path) -> str:
     """The page as it is, with a new table between each pair of markers."""
     marked = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    return marked.sub(lambda found: found[1] + _TABLES[found[2]]() + found[3], (ROOT / PAGE).read_text())
+    return marked.sub(lambda found: found[1] + _TABLES[found[2]]() + found[3], (ROOT / path).read_text())
 
 
 def _results(table: str) -> dict[str, Any]:
@@ -56,11 +56,18 @@ def _models() -> str:
     return _table(("Kind", "Model", *_STARTS), rows)
 
 
-def _servers() -> str:
-    return _table(("Server", *_STARTS), ((kind, *_starts(each)) for kind, each in _results("servers").items()))
+def _servers(table: str = "servers") -> str:
+    return _table(("Server", *_STARTS), ((kind, *_starts(each)) for kind, each in _results(table).items()))
 
 
-def _gpu() -> str:
+def _sglang_sources() -> str:
+    groups: dict[str, list[str]] = {}
+    for version, each in _results("sglang_sources").items():
+        groups.setdefault("Lacks some, and runs untouched" if each["lacks"] else "All there", []).append(version)
+    return _table(("SGLang", "Patch points"), ((", ".join(versions), found) for found, versions in groups.items()))
+
+
+def _gpu(engine: str = "vLLM") -> str:
     def row(name: str, result: dict[str, Any]) -> tuple[str, ...]:
         (tokens, logprobs), *others = result["answers"]
         gap = max(abs(a - b) for _, theirs in others for a, b in zip(logprobs, theirs, strict=True))
@@ -68,13 +75,14 @@ def _gpu() -> str:
         which = f"{len(tokens) - others_chosen} of {len(tokens)} tokens the same" if others_chosen else "Same tokens"
         return (
             name,
-            f"vLLM {result['vLLM']}, {result['device']}",
+            f"{engine} {result[engine]}, {result['device']}",
             *_starts(result)[:2],
             f"{which}, within {gap:.4f} nats" if gap or others_chosen else "Bit for bit",
             ", ".join(f"{family} {count}" for family, count in result["families"].items()),
         )
 
-    return _table(("Model", "On", *_STARTS, "Files shared"), (row(*each) for each in _results("gpu").items()))
+    rows = (row(name, result) for name, result in _results("gpu").items() if engine in result)
+    return _table(("Model", "On", *_STARTS, "Files shared"), rows)
 
 
 def _outside() -> str:
@@ -92,4 +100,7 @@ _TABLES: dict[str, Callable[[], str]] = {
     "servers": _servers,
     "gpu": _gpu,
     "outside": _outside,
+    "sglang": lambda: _servers("sglang"),
+    "sglang_sources": _sglang_sources,
+    "sglang_gpu": lambda: _gpu("SGLang"),
 }

@@ -33,7 +33,7 @@ cat >"$dir/serve" <<END
 # Without SGLANG_HOST_IP it finds its address by a route to a public host.
 export SGLANG_HOST_IP=\${SGLANG_HOST_IP:-127.0.0.1} GLOO_SOCKET_IFNAME=\${GLOO_SOCKET_IFNAME:-lo}
 export HF_HUB_OFFLINE=1 DO_NOT_TRACK=1 AWS_EC2_METADATA_DISABLED=true
-export SGLANG_USE_CPU_ENGINE=1 OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=1
+export SGLANG_USE_CPU_ENGINE=1 OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=\${PYTHONDONTWRITEBYTECODE-1}
 # By default its ranks meet at a port that listens on every address.
 rm -f /tmp/sglang-port-\$\$-*
 export SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=\${SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE-file:///tmp/sglang-port-\$\$}
