@@ -1,4 +1,4 @@
-"""The ways to start a real engine with a pretrained model: plain, in a fresh pod of ours, and in one with b10-transfer."""
+"""The ways to start a real engine: plain, in a fresh pod of ours, and in one with b10-transfer."""
 
 import json
 import os
@@ -43,7 +43,10 @@ class Disk:
     @contextmanager
     def warm(self, **settings: str) -> Iterator[serving.Server]:
         with serving.serve(
-            _model() | serving.local_caches(self._caches) | settings, self._scratch, flags=self._flags, engine=self._engine
+            _model() | serving.local_caches(self._caches) | settings,
+            self._scratch,
+            flags=self._flags,
+            engine=self._engine,
         ) as server:
             yield server
 

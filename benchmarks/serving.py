@@ -79,7 +79,12 @@ def temporary_files(folder: Path) -> dict[str, str]:
 
 @contextmanager
 def serve(
-    settings: dict[str, str], scratch: Path, port: int = 0, flags: Sequence[str] = (), outer: Sequence[str] = (), engine: str = "vllm"
+    settings: dict[str, str],
+    scratch: Path,
+    port: int = 0,
+    flags: Sequence[str] = (),
+    outer: Sequence[str] = (),
+    engine: str = "vllm",
 ) -> Iterator[Server]:
     port = port or free_port()
     log, url = scratch / f"{engine}-{port}.log", f"http://127.0.0.1:{port}"

@@ -35,6 +35,8 @@ def run(bench: Bench, results: Results) -> None:
         pods.trial(**image(_IMAGES[1]))
         starts = {WARM: disk.warm, HIT: pods.hit}
         contenders = {f"{name}, {kind}": partial(seconds, starts[name], kind) for kind in _IMAGES for name in starts}
-        times = results.add("Time to the first answer: SGLang on the CPU", "s", interleave(contenders, bench.repeats or 3))
+        times = results.add(
+            "Time to the first answer: SGLang on the CPU", "s", interleave(contenders, bench.repeats or 3)
+        )
     for kind in _IMAGES:
         times.ratio(f"{HIT}, {kind}", f"{WARM}, {kind}", "≤", 0.75)

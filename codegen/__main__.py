@@ -24,7 +24,7 @@ def files() -> Iterator[tuple[Path, str]]:
     # Helm reads the files above, so they must have been written by now.
     yield Path("deploy/warmstart.yaml"), as_yaml(*manifests.operator())
     yield Path("docs/reference.md"), reference.reference()
-    yield versions.PAGE, versions.page()
+    yield from ((page, versions.page(page)) for page in versions.PAGES)
 
 
 @click.command(help=__doc__)

@@ -216,7 +216,7 @@ class Reason(OpenEnum):
     )
     OWN_CACHE = (
         "own-cache",
-        "No shared cache was used, because the image or a read-only volume holds a compile cache",
+        "No shared cache was used, because the image, a read-only volume or an earlier command provides one",
         "To use the shared one instead, remove that or set WARMSTART_OWN_CACHE=off.",
     )
     SMALL_DISK = (

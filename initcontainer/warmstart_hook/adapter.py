@@ -45,6 +45,8 @@ class Engine(ABC):
     compiler_packages: tuple[str, ...] = ()
     # A regular expression for the program or module of its own server. `warmstart run` may start that a second time.
     server_command = "(?!)"
+    # The same for its command that fills its own cache ahead of a start.
+    precompile_command = "(?!)"
     # Patterns for variables that its server sets for a child: those whose values may be stored, and those that differ
     # in each launch and that no import reads.
     child_settings: tuple[str, ...] = ()
@@ -52,8 +54,12 @@ class Engine(ABC):
     # Variables that name a folder which each launch makes anew. An import may only ask whether they are set.
     late_folders: tuple[str, ...] = ()
 
+    def can_be_followed(self) -> bool:
+        """False for a release that lacks a patch point. Importing it then changes nothing, for any engine."""
+        return True
+
     def check_launch(self) -> None:  # noqa: B027
-        """Raises SkipError if the environment or the release rules out a shared cache. The engine has yet to run."""
+        """Raises SkipError if the environment rules out a shared cache. The engine has yet to run."""
 
     def default_folders(self) -> dict[str, str]:
         """Where it keeps the caches whose variables the user has not set, by variable."""
@@ -138,7 +144,10 @@ def engine_of(package: str) -> Engine:
 
 def is_engines_server(line: Sequence[str]) -> bool:
     """Whether the command is an engine's own server, which does no work before its start has passed."""
+    return any(is_command(each.server_command, line) for each in engines())
+
+
+def is_command(pattern: str, line: Sequence[str]) -> bool:
     import re
 
-    words = " ".join(map(os.path.basename, line))
-    return any(re.match(rf"(python[\d.]* (-\w )*)?({each.server_command})( |$)", words) for each in engines())
+    return bool(re.match(rf"(python[\d.]* (-\w )*)?({pattern})( |$)", " ".join(map(os.path.basename, line))))

@@ -138,6 +138,8 @@ class _PatchingLoader:
         from warmstart_hook import launching
         from warmstart_hook.overlap import launch
 
+        if not self._engine.can_be_followed():
+            return
         with launching.skip_on_error():
             launching.launch(root, self._engine)
         with launching.warn_on_error("overlap the start"):

@@ -68,6 +68,8 @@ UNFINISHED = "unfinished"
 OTHERS_FILES = "others-files"
 # Exists while the agent expects every start to be skipped, as in the mode Observe.
 LOADS_NOTHING = "loads-nothing"
+# Exists once a command has begun to fill the engine's own cache, which later starts then use.
+PRECOMPILED = "precompiled"
 # Followed by a name for an engine that could not have the cache: its StartRequest.
 SECOND_ENGINE = "second-"
 # Caches of an engine's workers whose key differs from its first worker's. They are never published.

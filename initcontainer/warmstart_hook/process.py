@@ -1,5 +1,6 @@
-"""This process's start time, and its warnings."""
+"""This process's start time, its command line and its warnings."""
 
+import os
 import sys
 import time
 
@@ -13,3 +14,8 @@ def warn(message: str) -> None:
         print(f"warmstart: {message}", file=sys.stderr, flush=True)
     except (OSError, ValueError):
         pass  # The log's disk is full, or the engine has closed its log.
+
+
+def command_line() -> list[str]:
+    with open("/proc/self/cmdline", "rb") as file:
+        return os.fsdecode(file.read()).split("\0")[:-1]

@@ -186,7 +186,8 @@ class Worker:
         factors = engine.key_factors(self.root)
         try:
             variables = code.plugin_variables(self._baseline, digests, [each.package for each in adapter.engines()])
-            return {**machine.more_variables(variables), **code.loaded_factors(self._baseline, digests), **factors}
+            more = machine.more_variables(variables, factors.get(layout.ENGINE_FACTOR, ""))
+            return {**more, **code.loaded_factors(self._baseline, digests), **factors}
         except TimeoutError:
             raise SkipError("slow-disk", f"it took over {self._wait_seconds:g} s") from None
 

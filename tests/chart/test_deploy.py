@@ -58,8 +58,8 @@ def test_every_examples_pod_template_is_annotated():
     templates = [each["spec"]["template"] for each in load("examples/prefill-decode.yaml")]
     assert [each["metadata"]["annotations"][names.ROLE] for each in templates] == ["prefill", "decode"]
     group = load("examples/leaderworkerset.yaml")[0]["spec"]["leaderWorkerTemplate"]
-    templates += [load("examples/single-pod.yaml")[0]["spec"]["template"], group["leaderTemplate"]]
-    for each in (*templates, group["workerTemplate"]):
+    templates += [load(f"examples/{name}.yaml")[0]["spec"]["template"] for name in ("single-pod", "sglang")]
+    for each in (*templates, group["leaderTemplate"], group["workerTemplate"]):
         assert each["metadata"]["annotations"][names.CACHE] == "default"
 
 

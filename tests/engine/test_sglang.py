@@ -1,6 +1,7 @@
 """What is particular to SGLang, on its stand-in, which writes a file wherever SGLang does on a GPU."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -93,6 +94,39 @@ def test_kernels_that_were_compiled_ahead_and_are_read_only_are_used(site, tmp_p
     assert serve(site, outer).outcomes == [outcome]
 
 
+def test_kernels_that_an_earlier_command_compiled_ahead_are_used(site):
+    (command, needs), port = TOY_SERVERS["sglang"], free_port()
+    script = '"$0" -m sglang.compile_deep_gemm && exec "$0" "$@"'
+    run = site.start(["sh", "-c", script, *command], toy_settings({"port": port, "HOME": site.folder, **needs}))
+    run.report(2)
+    assert (run.outcomes, own_files(site)) == (["skipped own-cache"] * 2, OWN_FILES)
+    run.stop()
+    assert serve(site).outcomes == ["miss no-entry"]
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "from sglang.srt.server_args import *; PortArgs.init_new(ServerArgs())",
+        "from sglang.multimodal_gen.runtime.launch_server import *; dispatch_launch()",
+    ],
+    ids=["encoder", "diffusion"],
+)
+def test_a_server_with_no_scheduler_keeps_its_own_folders(site, launch):
+    code = f"import toy_engine as toy; {launch}; toy.build(toy.kernel('TRITON_CACHE_DIR', '0.cubin'))"
+    settings = {"HOME": site.folder, "PYTHONPATH": TOY_PATH, "encoder_only": 1}
+    run = site.start([sys.executable, "-c", code], toy_settings(settings))
+    assert (run.wait(), run.outcomes, own_files(site)) == (0, ["skipped unknown-engine"], {"triton/0.cubin"})
+
+
+def test_vllm_is_not_skipped_for_importing_a_release_that_lacks_a_patch_point(site, tmp_path):
+    path = changed_release(tmp_path, "*.py", "init_memory_pools", "renamed")
+    (python, script, *_), port = TOY_SERVERS["vllm"][0], free_port()
+    code = f"import runpy, sglang.srt.server_args; runpy.run_path({str(script)!r}, run_name='__main__')"
+    run = site.start([python, "-c", code], toy_settings({"port": port, "HOME": site.folder, "PYTHONPATH": path}))
+    assert (run.report()["outcome"], run.until(lambda: completion(port)), own_files(site)) == ("miss", -1.5, set())
+
+
 def test_its_own_warm_up_which_gives_up_on_a_shut_port_waits_for_the_verdict(site):
     serve(site)
     site.engine = "sglang"
@@ -107,3 +141,9 @@ def test_weights_that_come_only_after_the_warm_up_are_no_hang_and_are_compared(s
     run = serve(site, late_weights=1, weights_seconds=2.5)
     assert (run.outcomes, run.reports[0]["proof"]) == (["trial trial-passed"], "compared")
     assert site.record().validated.build.references[0].weights
+
+
+def test_the_variables_that_choose_kernels_count_and_those_of_logs_and_storage_do_not(site):
+    counted = ("SGLANG_LOGPROB_CHUNK_SIZE", "SGLANG_MOONCAKE_EP_BF16_DISPATCH", "MUSE_MOE_BACKEND", "FLA_USE_FAST_OPS")
+    serve(site, **dict.fromkeys([*counted, "SGLANG_LOG_MS", "SGLANG_HICACHE_MOONCAKE_REUSE_TE", "MOONCAKE_MASTER"], 1))
+    assert {name[4:] for name in site.entry().view(0).factors if name.startswith("env.")} == {*counted}

@@ -43,7 +43,9 @@ NEEDS = {
     "srt/model_executor/runner/flashinfer_autotune.py": (
         *("\nfrom sglang.srt.environ import envs", "envs.SGLANG_CACHE_DIR.get()", '"flashinfer"', '"autotune"'),
     ),
-    "srt/arg_groups/fields": ('_NS_PATH = "serving"', '_NS_PATH = "observability"'),
+    "srt/arg_groups/fields": ('_NS_PATH = "serving"', '_NS_PATH = "observability"', "    encoder_only:"),
+    "srt/disaggregation/encoder": ("PortArgs.init_new(server_args)",),
+    "multimodal_gen/runtime/launch_server.py": ("def dispatch_launch(", "def launch_server("),
 }
 # The modules that may use SGLANG_CACHE_DIR for what is not shared: weights, a node's own files, and settings.
 NOT_CACHES = re.compile(
@@ -87,7 +89,7 @@ def test_the_official_source_has_every_patch_point_unless_it_is_older_than_those
     record("sglang_sources", folder.name, lacks=lacks)
     if tuple(map(int, folder.name.split(".")[:3])) < OLDEST:
         assert lacks
-        assert not sources.missing(str(package), {patch_points.ARGUMENTS: patch_points.POINTS[patch_points.ARGUMENTS]})
+        assert not sources.missing(str(package), {"PortArgs.init_new": patch_points.POINTS[patch_points.PORTS]})
     else:
         assert (lacks, unmet_needs(package), installed.ranks_agree(str(package))) == ([], [], True)
 

@@ -1,8 +1,9 @@
 """Real SGLang, in the ways that people serve with it. `make test` runs the first test alone."""
 
 import pytest
+import urllib3
 
-from harness.engines import BUILDING, PLUGIN, Sglang, assert_shared
+from harness.engines import BUILDING, PATIENCE, PLUGIN, Sglang, assert_shared
 from harness.tools import DEV, free_port, missing, model, sglang
 from tests.support.results import record_starts
 from warmstart.registry.paths import Scope
@@ -15,7 +16,11 @@ SHARED = [["miss no-entry"], ["trial trial-passed"], ["hit validated"]]
 
 
 def test_a_cold_start_is_probed_and_publishes_its_kernels_with_its_answers_and_its_bytecode(site):
-    run = EAGER.serve(site)
+    served = EAGER.start(site)
+    served.await_health()
+    # SGLang refuses this while any request runs, and on a slow machine the port opens before the probe has ended.
+    assert urllib3.request("POST", f"http://127.0.0.1:{served.port}/flush_cache", timeout=PATIENCE).status == 200
+    served.report(), served.ask(), (run := served.run).stop()
 
     assert (run.outcomes, BUILDING in run.log, "could not" in run.log) == (["miss no-entry"], True, False)
     steps = {patch_points.LAUNCH, patch_points.WEIGHTS, *patch_points.COMPILE_STEPS, patch_points.LIFESPAN}

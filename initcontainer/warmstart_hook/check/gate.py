@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -28,8 +29,11 @@ _PEERS_SECONDS = 180
 _running: set[asyncio.Future[None]] = set()
 
 
-async def probe(root: str, app: Any, speak: Callable[[], Dialect]) -> None:
-    """Await it on the server's event loop. It returns once the port may open, or ends the process."""
+async def probe(root: str, app: Any, speak: Callable[[], Dialect], idle_routes: str) -> None:
+    """Await it on the server's event loop. It returns once the port may open, or ends the process.
+
+    `idle_routes` is a regular expression for the paths that expect no request to be running, or would change an answer.
+    """
     with warn_on_error("probe the engine"):
         shared = SharedDir(root)
         folder = None if launching.is_second_server(shared) else launching.current(shared)
@@ -41,6 +45,20 @@ async def probe(root: str, app: Any, speak: Callable[[], Dialect]) -> None:
         _running.add(task)  # The loop itself keeps no task alive.
         cold_seconds = _PEERS_SECONDS if _has_peers(folder) else _COLD_SECONDS
         await asyncio.wait([task], timeout=None if is_warm else cold_seconds)
+        if not task.done():
+            hold_back(app.router, idle_routes, task)
+
+
+def hold_back(router: Any, paths: str, probing: asyncio.Future[None]) -> None:
+    """Makes a client's request to one of those paths wait for the probe, which that client does not know of."""
+    routes = router.middleware_stack
+
+    async def route(scope: dict[str, Any], *channels: Any) -> None:
+        if not probing.done() and re.search(paths, scope.get("path", "")):
+            await asyncio.wait([probing])
+        await routes(scope, *channels)
+
+    router.middleware_stack = route
 
 
 async def _probe(root: str, folder: SharedDir, app: Any, speak: Callable[[], Dialect], *, is_warm: bool) -> None:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from warmstart_hook import adapter, layout
+from warmstart_hook import layout
 from warmstart_hook.adapter import SkipError
 from warmstart_hook.cache import environment
 from warmstart_hook.identify import amd, flattening, nvidia
@@ -19,7 +19,7 @@ _COMPILER_VARIABLES = matcher(
     [
         *("TORCHINDUCTOR_*", "TORCHDYNAMO_*", "TORCH_COMPILE_*", "TRITON_*", "ATEN_*", "*_ARCH_LIST", "GPU_ARCHS"),
         *("DG_*", "FLASHINFER_*", "TILELANG_*", "CUTE_DSL_*", "QUACK_*", "FLASH_ATTENTION_*", "AITER_*", "NVCC_*"),
-        *("HUMMING_*", "TRTLLM_DG_*", "B12X_*", "FLYDSL_*", "MINFER_*", "EP_JIT_*"),
+        *("HUMMING_*", "TRTLLM_*", "B12X_*", "FLYDSL_*", "MINFER_*", "EP_JIT_*", "FLA_*", "FA_*", "TLX_*"),
         *("CC", "CXX", "CFLAGS", "CXXFLAGS", "PYTORCH_ROCM_ARCH", "HSA_OVERRIDE_GFX_VERSION"),
     ]
 )
@@ -68,13 +68,15 @@ def variables(counts: Callable[[str], object]) -> dict[str, str]:
     return flattening.variables({name: os.environ[name] for name in given if not _is_ignored(name)})
 
 
-def more_variables(named_by_plugins: Collection[str]) -> dict[str, str]:
-    """The factors for the variables that plugins may read, and for those that the user has listed."""
+def more_variables(named_by_plugins: Collection[str], engine: str = "") -> dict[str, str]:
+    """The factors for the variables that plugins may read, and for those that the user has listed.
+
+    A variable that is named after the engine is left to its adapter.
+    """
     listed = matcher(os.environ.get(layout.KEY_VARIABLES_VARIABLE, "").replace(",", " ").split())
-    of_engines = tuple(engine.package.upper() + "_" for engine in adapter.engines())  # Its adapter knows those.
 
     def counts(name: str) -> bool:
-        is_left_out = _is_ignored(name) or _PLACE_VARIABLES.match(name) or name.startswith(of_engines)
+        is_left_out = _is_ignored(name) or _PLACE_VARIABLES.match(name) or name.startswith(f"{engine.upper()}_")
         return bool(listed.match(name)) or (name in named_by_plugins and not is_left_out)
 
     given = os.environ.keys() - environment.own_variables()

@@ -23,7 +23,7 @@ from warmstart_hook.messages import Overlap
 from warmstart_hook.overlap import collector, installed, plans, read_ahead, variables
 from warmstart_hook.overlap.recording import Recorder
 from warmstart_hook.overlap.spares import DoubtError, Spare, soft_limits
-from warmstart_hook.process import warn
+from warmstart_hook.process import command_line, warn
 from warmstart_hook.shared_dir import SharedDir
 
 # For a child: its place in the plan, and why it or a process before it was started in the engine's own way.
@@ -43,7 +43,7 @@ def begin(root: str, engine: Engine) -> None:
     global _process
     place = os.environ.pop(_PLACE, None) if prehash.is_spawned() else None
     is_on = os.environ.get(layout.OVERLAP_VARIABLE) != "off" and environment.is_redirected(root)
-    if is_on and _process is None and (place or adapter.is_engines_server(plans.command_line())):
+    if is_on and _process is None and (place or adapter.is_engines_server(command_line())):
         _process = _Process(root, engine, place or plans.FIRST)
 
 

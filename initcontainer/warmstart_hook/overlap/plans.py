@@ -14,6 +14,7 @@ from typing import TypedDict
 
 from warmstart_hook import layout
 from warmstart_hook.adapter import Engine
+from warmstart_hook.process import command_line
 from warmstart_hook.shared_dir import SharedDir
 
 FIRST = "0"
@@ -40,11 +41,6 @@ class Process(TypedDict, total=False):
 
 
 Plan = dict[str, Process]
-
-
-def command_line() -> list[str]:
-    with open("/proc/self/cmdline", "rb") as file:
-        return os.fsdecode(file.read()).split("\0")[:-1]
 
 
 def command_id(engine: Engine, build: str) -> str:

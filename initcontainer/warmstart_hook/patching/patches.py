@@ -49,8 +49,9 @@ def announce_server(root: str, point: str) -> None:
     SharedDir(root).write(layout.REACHED + point, b"")
 
 
+@functools.cache
 def skip(root: str, package: str, lacked: str) -> None:
-    """Reports a release whose workers cannot be followed."""
+    """Gives an engine whose workers cannot be followed its own folders back, and reports that once."""
     with launching.skip_on_error():
         start.Worker(root, SkipError("unknown-engine", f"{release(package)} has no {lacked}"))
 

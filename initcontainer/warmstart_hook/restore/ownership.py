@@ -10,9 +10,11 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 
-from warmstart_hook import layout
+from warmstart_hook import adapter, layout
 from warmstart_hook.adapter import Engine, SkipError
 from warmstart_hook.cache import environment, families
+from warmstart_hook.process import command_line
+from warmstart_hook.shared_dir import SharedDir
 
 _LEAST_FREE_BYTES = 1 << 30
 
@@ -38,7 +40,14 @@ def decide(root: str, engine: Engine | None) -> None:
 def _check_folders(root: str, engine: Engine | None) -> None:
     if shutil.disk_usage(root).free < _LEAST_FREE_BYTES:
         raise SkipError("small-disk")
-    for folder in _baked_folders(engine) if os.environ.get(layout.OWN_CACHE_VARIABLE) != "off" else ():
+    if os.environ.get(layout.OWN_CACHE_VARIABLE) == "off":
+        return
+    shared = SharedDir(root)
+    if engine and adapter.is_command(engine.precompile_command, command_line()):
+        shared.write(layout.PRECOMPILED, b"")
+    if shared.has(layout.PRECOMPILED):
+        raise SkipError("own-cache", "a command in this container compiles ahead of the start")
+    for folder in _baked_folders(engine):
         with suppress(OSError):
             if os.listdir(folder) and (not os.access(folder, os.W_OK) or _is_in_image(folder)):
                 raise SkipError("own-cache")

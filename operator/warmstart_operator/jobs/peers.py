@@ -35,6 +35,11 @@ def are_expected(value: object) -> bool:
     return _JOINS_PEERS.search(_script(_texts(value))) is not None
 
 
+def are_told(value: object) -> bool:
+    """Whether a pod's flags make it register with pods that serve."""
+    return engines.REGISTERS.search(_script(_texts(value))) is not None
+
+
 def are_named(value: object, name: str, service: str) -> bool:
     """Whether any text has the address of one of the workload's pods."""
     return bool(service) and any(map(_pod_address(re.escape(name), service).search, _texts(value)))

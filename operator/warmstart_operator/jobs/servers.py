@@ -76,7 +76,8 @@ def of_pods(members: Sequence[Json], statefulsets: Mapping[str, Json], *, spans_
 
 def _checked(server: Server) -> Server:
     for pod in server.pods:
-        if any(name.startswith(_FOREIGN_LABELS) for name in pods.labels(pod)):
+        is_foreign = any(name.startswith(_FOREIGN_LABELS) for name in pods.labels(pod))
+        if is_foreign or peers.are_told([pod, server.config_maps]):
             raise RefusedError(f"a copy of the pod would join its peers or its router; {_ROLL_OUT}")
         if not server.service and (LWS + "name" in pods.labels(pod) or peers.are_expected([pod, server.config_maps])):
             raise RefusedError(peers.UNKNOWN)

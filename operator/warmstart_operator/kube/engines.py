@@ -27,18 +27,31 @@ _ENGINES = (
     ),
 )
 LEADER_SETTING = "|".join(each.leader for each in _ENGINES)
+# With this an engine offers itself to serving pods.
+REGISTERS = re.compile(r"encoder[-_]register[-_]urls")
+_ROUTER_COMMAND = re.compile(r"\b(sglang|vllm)[-_]router\b|\bsgl-model-gateway\b")
 _USUAL_CONTAINERS = ("kserve-container", "main", "modelserver", "ome-container", *(each.name for each in _ENGINES))
 
 
 def is_run_by(container: Json) -> bool:
-    words = " ".join(map(str, [*(container.get("command") or []), *(container.get("args") or [])]))
-    return any(re.search(each.command, words) for each in _ENGINES)
+    return any(re.search(each.command, _command(container)) for each in _ENGINES)
 
 
 def is_named_by(container: Json) -> bool:
     image = str(container.get("image") or "").rpartition("/")[2]
-    return any(each.name in image for each in _ENGINES) or container.get("name") in _USUAL_CONTAINERS
+    is_named = any(each.name in image for each in _ENGINES) or container.get("name") in _USUAL_CONTAINERS
+    return is_named and not _is_router(container)
 
 
 def may_be_in_image(container: Json) -> bool:
-    return any(each.name in str(container.get("image")) for each in _ENGINES)
+    return any(each.name in str(container.get("image")) for each in _ENGINES) and not _is_router(container)
+
+
+def _is_router(container: Json) -> bool:
+    """The engines' routers are named after them, and may run from their images."""
+    image = str(container.get("image") or "").rpartition("/")[2]
+    return bool(re.search("router|gateway", image) or _ROUTER_COMMAND.search(_command(container)))
+
+
+def _command(container: Json) -> str:
+    return " ".join(map(str, [*(container.get("command") or []), *(container.get("args") or [])]))

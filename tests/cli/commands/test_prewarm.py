@@ -46,19 +46,25 @@ def test_a_dry_run_prints_the_objects_for_a_whole_release(warmstart):
     assert "hunter2" not in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize(("example", "jobs"), [("leaderworkerset", 2), ("prefill-decode", 2), ("statefulset", 2)])
+@pytest.mark.parametrize(
+    ("example", "jobs"), [("leaderworkerset", 2), ("prefill-decode", 2), ("statefulset", 2), ("sglang", 1)]
+)
 def test_each_example_gets_a_plan(warmstart, example, jobs):
     done = warmstart("prewarm", "-f", ROOT / f"deploy/examples/{example}.yaml", "--dry-run", "--json")
     assert [each["kind"] for each in json.loads(done.stdout)["items"]].count("Job") == jobs
 
 
 def test_cache_reaches_no_workload_but_an_engine(warmstart):
-    def plain(name, image):
-        return deployment(
-            name, {"metadata": {"labels": {}}, "spec": {"containers": [{"name": "main", "image": image}]}}
-        )
+    def plain(name, image, *command):
+        container = {"name": "main", "image": image, "command": list(command)}
+        return deployment(name, {"metadata": {"labels": {}}, "spec": {"containers": [container]}})
 
-    release = as_yaml(plain("llm", "vllm/vllm-openai"), {**plain("migration", "postgres"), "kind": "Job"})
+    routers = (
+        plain("a", "lmsysorg/sglang", "python", "-m", "sglang_router.launch_router"),
+        plain("b", "lmsysorg/sgl-model-gateway"),
+        plain("c", "vllm/vllm-router"),
+    )
+    release = as_yaml(plain("llm", "vllm/vllm-openai"), {**plain("migration", "postgres"), "kind": "Job"}, *routers)
     assert warmstart("prewarm", "-f", "-", "--cache=a", "--dry-run", stdin=release).stdout.count("kind: Job") == 1
 
 

@@ -17,3 +17,11 @@ def test_a_plugin_s_variable_counts_unless_it_says_where_the_pod_runs_and_so_doe
     monkeypatch.setenv("WARMSTART_KEY_VARIABLES", "MINE_*, UNSET")
     found = machine.more_variables({"ACME_MODE", "ACME_HOST", "LOCAL_RANK"})
     assert {name: value[:7] for name, value in found.items()} == {"env.ACME_MODE": "sha256:", "env.MINE_A": "sha256:"}
+
+
+def test_only_the_running_engine_s_own_variables_are_left_to_its_adapter(monkeypatch):
+    names = {"VLLM_FUSE", "SGLANG_FUSE"}
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    found = [set(machine.more_variables(names, engine)) for engine in ("vllm", "sglang", "")]
+    assert found == [{"env.SGLANG_FUSE"}, {"env.VLLM_FUSE"}, {"env.SGLANG_FUSE", "env.VLLM_FUSE"}]

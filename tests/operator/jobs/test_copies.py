@@ -95,6 +95,10 @@ FROM_A_CONFIG_MAP = {"name": "HEAD", "valueFrom": {"configMapKeyRef": {"name": "
     [
         (deployment("a", serving("vllm serve --headless")), "would join its peers; name the leader"),
         (deployment("a", serving("sglang serve --nnodes 2 --node-rank 1")), "would join its peers; name the leader"),
+        (
+            deployment("a", serving("sglang serve --encoder-register-urls http://prefill:8997")),
+            "its peers or its router",
+        ),
         (leader_worker_set("a", serving("sglang serve --dist-init-addr head:5000")), "head:5000, may be a serving"),
         (leader_worker_set("a", serving("sglang serve --nccl-init-addr=$(HEAD):5000")), "may be a serving"),
         (leader_worker_set("a", serving("sglang serve", [{"name": "MASTER_ADDR", "value": "head"}])), "may be a"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from warmstart_hook.adapter import Engine, SkipError
+from warmstart_hook.adapter import Engine
 from warmstart_hook.engines.sglang import caches, patch_points
 
 TYPE_CHECKING = False
@@ -24,15 +24,15 @@ class Sglang(Engine):
     private_names = (".staging-*", "rank_tp*.2???????_*.json")
     compiler_packages = ("srt.compilation", "kernels.jit")
     server_command = r"sglang(\.cli\.main)? serve|sglang\.launch_server"
+    precompile_command = r"sglang\.compile_deep_gemm"
     child_settings = ("NCCL_ALGO", "SGLANG_*_DTYPE")
     late_variables = ("SGLANG_RUN_ID", "HUMMING_TMP_DIR")
     late_folders = ("PROMETHEUS_MULTIPROC_DIR",)
 
-    def check_launch(self) -> None:
+    def can_be_followed(self) -> bool:
         from warmstart_hook.engines.sglang import installed
 
-        if installed.lacked():
-            raise SkipError("unknown-engine")
+        return not installed.lacked()
 
     def default_folders(self) -> dict[str, str]:
         return caches.default_folders()

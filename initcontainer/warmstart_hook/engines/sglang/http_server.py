@@ -14,6 +14,11 @@ from warmstart_hook.engines.sglang import patch_points
 from warmstart_hook.engines.sglang.dialect import SglangDialect
 from warmstart_hook.patching import patches
 
+_IDLE_ROUTES = (
+    r"/(flush_cache|release_memory_occupation|pause_generation|abort_request|pd_role_switch|unload_lora_adapter"
+    r"|\w*update\w*|checkpoint/prepare|hicache/storage-backend.*)$"
+)
+
 
 def on_launch(root: str, server_args: Any, *_: Any, **__: Any) -> None:
     """Only the first node has an HTTP server, and the Rust one cannot be probed."""
@@ -37,7 +42,7 @@ def hold_port(root: str, module: Any) -> None:
         async with original(app) as state:
             try:
                 if launching.server():
-                    await gate.probe(root, module.app, speak)
+                    await gate.probe(root, module.app, speak, _IDLE_ROUTES)
             finally:
                 may_open.set()
             yield state

@@ -46,9 +46,17 @@ _IGNORED_PARTS = matcher(["config.lora_paths.lora_id", "*._name_or_path"])
 _IGNORED_VARIABLES = matcher(
     [
         *("SGLANG_RUN_ID", "SGLANG_DP_RANK", "SGLANG_IS_FIRST_RANK_ON_NODE", "SGLANG_RAY_BUNDLE_INDICES"),
-        *("*_INIT_METHOD_OVERRIDE", "*_ALLOWED_PEERS", "*_IP_NIC", "*HICACHE_*", "*MOONCAKE_*", "*_API_KEY", "HF_*"),
-        *("SGLANG_LOG*", "SGLANG_OTLP_*", "*_TIMEOUT*", "SGLANG_BUILD_*", "SGLANG_IMAGE_TAG"),
+        *("*_INIT_METHOD_OVERRIDE", "*_ALLOWED_PEERS", "*_IP_NIC", "*HICACHE_*", "*_API_KEY", "HF_*"),
+        *("SGLANG_LOG_*", "SGLANG_LOGGING_*", "SGLANG_OTLP_*", "*_TIMEOUT*", "SGLANG_BUILD_*", "SGLANG_IMAGE_TAG"),
         *("SGLANG_CACHE_DIR", "*_PROFILER_DIR", "*_RECORDER_DIR", "*_COREDUMP_DIR"),
+        *("MOONCAKE_*", "*_MOONCAKE_CUSTOM_MEM_POOL", "*_MOONCAKE_*TRANSFER_*", "*_MOONCAKE_SEND_*"),
+    ]
+)
+# Its own, and those by which it chooses kernels without declaring them.
+_VARIABLES = matcher(
+    [
+        *("SGLANG_*", "SGL_*", "MUSE_*", "GDN_*", "ROCM_QUICK_REDUCE_*", "USE_TRITON_*"),
+        *("CK_MOE", "CU_NUM", "BIAS_PREP_ONLY", "TIMM_FUSED_ATTN"),
     ]
 )
 
@@ -88,7 +96,7 @@ def _variables() -> dict[str, str]:
     """A variable that it does not declare may be a plugin's."""
     declared = dir(sys.modules["sglang.srt.environ"].envs)
     return machine.variables(
-        lambda name: (name.startswith(("SGLANG_", "SGL_")) or name in declared) and not _IGNORED_VARIABLES.match(name)
+        lambda name: (_VARIABLES.match(name) or name in declared) and not _IGNORED_VARIABLES.match(name)
     )
 
 

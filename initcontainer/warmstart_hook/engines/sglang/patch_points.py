@@ -3,6 +3,7 @@
 PACKAGE = "sglang"
 
 ARGUMENTS = "ServerArgs"
+PORTS = "PortArgs"
 LAUNCH = "launch_server"
 LIFESPAN = "lifespan"
 SERVER_WARM_UP = "_wait_and_warmup"
@@ -10,18 +11,20 @@ SCHEDULER = "Scheduler"
 RUNNER = "ModelRunner"
 LOADER = "DefaultModelLoader"
 AUTOTUNING = "flashinfer_autotune_cache_path"
-# A release without this has no such cache, and so lacks nothing.
+# A release without one of these has no such cache or server, and so lacks nothing.
 PIECEWISE = "SGLangBackend"
+DIFFUSION = "dispatch_launch"
 
 # Each patch point, and the subpackages or modules of `sglang` in which to look for it.
 POINTS = {
-    ARGUMENTS: ("srt.server_args",),
+    **dict.fromkeys([ARGUMENTS, PORTS], ("srt.server_args",)),
     **dict.fromkeys([LAUNCH, LIFESPAN, SERVER_WARM_UP], ("srt.entrypoints.http_server",)),
     SCHEDULER: ("srt.managers.scheduler",),
     RUNNER: ("srt.model_executor.model_runner",),
     LOADER: ("srt.model_loader.loader",),
     AUTOTUNING: ("srt.model_executor.runner",),
     PIECEWISE: ("srt.compilation",),
+    DIFFUSION: ("multimodal_gen.runtime.launch_server",),
 }
 
 # The scheduler's methods that are wrapped, in the order in which SGLang calls them.
@@ -36,6 +39,7 @@ WEIGHTS = "postprocess_weights"
 
 _METHODS = {
     ARGUMENTS: ("resolved_dict",),
+    PORTS: ("init_new",),
     SCHEDULER: (CONFIGURE, *COMPILE_STEPS, SERVE),
     RUNNER: (LOAD_MODEL, FINISH_LOADING),
     LOADER: (WEIGHTS,),
@@ -43,6 +47,6 @@ _METHODS = {
 REQUIRED = {
     "redirect_third_party_caches": ("srt.environ",),
     "namespace_of": ("srt.arg_groups.arg_utils",),
-    **{name: places for name, places in POINTS.items() if name not in (*_METHODS, PIECEWISE)},
+    **{name: places for name, places in POINTS.items() if name not in (*_METHODS, PIECEWISE, DIFFUSION)},
     **{f"{name}.{method}": POINTS[name] for name, methods in _METHODS.items() for method in methods},
 }

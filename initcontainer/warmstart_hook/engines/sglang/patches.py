@@ -11,11 +11,27 @@ from warmstart_hook.patching import patches
 
 
 def apply(root: str, module: Any) -> None:
-    patches.apply(root, module, {patch_points.ARGUMENTS: _skip} if installed.lacked() else _PATCHES)
+    if patch_points.DIFFUSION in vars(module):
+        patches.apply(root, module, _DIFFUSION_PATCHES)
+    else:
+        patches.apply(root, module, {patch_points.PORTS: _on_ports} if installed.lacked() else _PATCHES)
 
 
-def _skip(root: str, _: Any) -> None:
-    patches.skip(root, patch_points.PACKAGE, ", ".join(installed.lacked()[:3]))
+def _on_ports(root: str, module: Any) -> None:
+    """Each launch chooses its ports before it starts a process. A program that only imports SGLang does not."""
+
+    def skip_if_not_followed(server_args: Any, *_: Any, **__: Any) -> None:
+        if installed.lacked():
+            patches.skip(root, patch_points.PACKAGE, ", ".join(installed.lacked()[:3]))
+        elif server_args.encoder_only:
+            patches.skip(root, patch_points.PACKAGE, f"{patch_points.SCHEDULER} with --encoder-only")
+
+    ports = getattr(module, patch_points.PORTS)
+    ports.init_new = staticmethod(patches.preceded(ports.init_new, skip_if_not_followed))
+
+
+def _skip_diffusion(root: str, *_: Any, **__: Any) -> None:
+    patches.skip(root, patch_points.PACKAGE, f"{patch_points.SCHEDULER} for images and videos")
 
 
 def _on_scheduler(root: str, module: Any) -> None:
@@ -40,7 +56,11 @@ class _SharedRoot:
         return os.environ.get(caches.ROOT_VARIABLE) or self._envs.SGLANG_CACHE_DIR.get()
 
 
+_DIFFUSION_PATCHES = {
+    name: patches.call_before(name, _skip_diffusion) for name in (patch_points.DIFFUSION, patch_points.LAUNCH)
+}
 _PATCHES: dict[str, patches.Patch] = {
+    patch_points.PORTS: _on_ports,
     patch_points.LAUNCH: patches.call_before(patch_points.LAUNCH, http_server.on_launch),
     patch_points.LIFESPAN: http_server.hold_port,
     patch_points.SCHEDULER: _on_scheduler,

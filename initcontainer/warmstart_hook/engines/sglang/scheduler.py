@@ -103,6 +103,7 @@ class SglangWorker(PatchedWorker):
             self.start.weights_loaded(self.weights_digest())
         self.start.begin_compiling()
         if is_first and self.start.restored and self.device_type() == "cpu" and self._settings["enable_torch_compile"]:
+            inductor_cpu.mend_isa_checks()
             self.start.until_verdict.callback(inductor_cpu.skip_precompiled_header())
 
 

@@ -15,6 +15,8 @@ from warmstart_hook.engines.vllm import patch_points
 from warmstart_hook.engines.vllm.dialect import VllmDialect
 from warmstart_hook.patching import patches
 
+_IDLE_ROUTES = r"/(sleep|pause|collective_rpc|abort_requests|unload_lora_adapter|re(set|lease)_\w+|\w*weight\w*)$"
+
 
 def on_serve_command(root: str, arguments: Any, *_: Any, **__: Any) -> None:
     """Ignores wrappers such as KServe's, which check their arguments here too but then run a server of their own."""
@@ -34,7 +36,7 @@ def wrap_serve_http(root: str, original: Callable[..., Any]) -> Callable[..., An
 
     def probe(app: Any) -> Any:
         parallel = getattr(getattr(getattr(app, "state", None), "vllm_config", None), "parallel_config", None)
-        return gate.probe(root, app, functools.partial(VllmDialect, parallel))
+        return gate.probe(root, app, functools.partial(VllmDialect, parallel), _IDLE_ROUTES)
 
     @functools.wraps(original)
     async def serve_http(app: Any, *arguments: Any, **options: Any) -> Any:

@@ -123,6 +123,8 @@ class VllmWorker(PatchedWorker):
         config = self._wrapper.vllm_config
         if not self.start.skipped and self.device_type() == "cpu":
             if not config.model_config.enforce_eager:
+                if self.start.restored:
+                    inductor_cpu.mend_isa_checks()
                 inductor_cpu.detect_vector_isa()
             # With no graphs to load, the header is worth building, since it speeds up their compilation.
             has_graphs = glob.glob(os.path.join(glob.escape(self.start.root), _GRAPHS))

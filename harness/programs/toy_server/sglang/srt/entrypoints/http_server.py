@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import toy_http
 from sglang.srt.managers.scheduler import Scheduler
+from sglang.srt.server_args import PortArgs
 from toy_engine import say
 
 FAKE_BOOTSTRAP_HOST = "nowhere"
@@ -31,6 +32,7 @@ app.router = SimpleNamespace(lifespan_context=lifespan)
 
 
 def launch_server(server_args):
+    PortArgs.init_new(server_args)
     scheduler = Scheduler(server_args)
     worker = app.state.worker = scheduler.runner
     if server_args.node_rank:

@@ -1,0 +1,6 @@
+def launch_server():
+    pass
+
+
+def dispatch_launch():
+    launch_server()

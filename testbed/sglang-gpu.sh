@@ -1,0 +1,34 @@
+#!/bin/bash
+# sglang-gpu.sh OUT.tar.xz: SGLang 1.0.1 for a Hopper machine that has no package index. For tests only.
+# The machine needs nvcc, Python 3.12, torch 2.11, Transformers and the usual scientific packages. Unpack OUT into a folder
+# on PYTHONPATH, and source `sglang.env` from there. It also has what tests/gpu needs of our own dependencies.
+# SGLang's kernel library has no build for that torch, so sglang_gpu_kernels.py stands in for it. CuTe is left out for its size.
+set -euo pipefail
+here=$(dirname "$(realpath "$0")") out=$(realpath -m "$1") work=${TMPDIR:-/tmp}/warmstart-sglang-gpu
+source "$here/wheel-sources.sh"
+packages=(
+  sglang==1.0.1 flashinfer-python==0.7.7 sgl-deep-gemm==0.1.5.post1 apache-tvm-ffi==0.1.11 transformers==5.19.0
+  compressed-tensors==0.18.0 openai==2.8.0 openai-harmony==0.0.4 xgrammar==0.2.9 'meteorjson<4' anthropic mistral_common
+  annotated-types blake3 dill distro docstring-parser easydict fastapi gguf httpcore2 httpx2 jiter jsonschema
+  jsonschema-specifications loguru msgspec opentelemetry-api partial-json-parser pybase64 pydantic pydantic-extra-types
+  python-multipart pyzmq referencing rpds-py setproctitle sniffio soundfile starlette truststore typing-inspection uvicorn
+  cachetools cffi cryptography jsonpatch jsonpointer pycountry pycparser ruamel.yaml tenacity zstandard
+)
+get() { "$pip" download -q --no-deps "${wheel[@]}" --platform manylinux2014_x86_64 -d "$work/wheels" "$@"; }
+get "${packages[@]}"
+get "$(unzip -p "$work"/wheels/pydantic-2*.whl '*/METADATA' | grep -o 'pydantic[-_]core==[0-9.]*')"
+rm -rf "$work/site"
+for each in "$work"/wheels/*.whl; do unzip -qo "$each" -d "$work/site"; done
+
+cd "$work/site"
+rm -rf sglang/{multimodal_gen,test} mistral_common/data pycountry/locales zstandard/_cffi*
+find sglang -name '*.so' -delete
+find . -name '*.a' -delete
+find flashinfer/data/csrc -mindepth 1 -maxdepth 1 -type d -exec rm -r {} +
+find flashinfer -path flashinfer/data -prune -o -type f \( ! -name '*.py' -o -size +2M \) -exec rm {} +
+cp "$here/sglang_gpu_kernels.py" sgl_kernel.py
+# The dual GEMM is a CuTe kernel.
+sed -i 's/if not is_cuda():$/if True:/' sglang/srt/layers/dual_gemm.py
+echo 'export SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK=1 SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND=python' >sglang.env
+[[ -z ${NOTAR:-} ]] || exit 0
+tar -c --sort=name . | xz -6 --lzma2=dict=64M >"$out"
