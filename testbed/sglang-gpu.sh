@@ -30,5 +30,4 @@ cp "$here/sglang_gpu_kernels.py" sgl_kernel.py
 # The dual GEMM is a CuTe kernel.
 sed -i 's/if not is_cuda():$/if True:/' sglang/srt/layers/dual_gemm.py
 echo 'export SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK=1 SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND=python' >sglang.env
-[[ -z ${NOTAR:-} ]] || exit 0
-tar -c --sort=name . | xz -6 --lzma2=dict=64M >"$out"
+tar -c --sort=name . | xz -T2 -3 --block-size=64MiB >"$out"
