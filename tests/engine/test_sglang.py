@@ -147,3 +147,10 @@ def test_the_variables_that_choose_kernels_count_and_those_of_logs_and_storage_d
     counted = ("SGLANG_LOGPROB_CHUNK_SIZE", "SGLANG_MOONCAKE_EP_BF16_DISPATCH", "MUSE_MOE_BACKEND", "FLA_USE_FAST_OPS")
     serve(site, **dict.fromkeys([*counted, "SGLANG_LOG_MS", "SGLANG_HICACHE_MOONCAKE_REUSE_TE", "MOONCAKE_MASTER"], 1))
     assert {name[4:] for name in site.entry().view(0).factors if name.startswith("env.")} == {*counted}
+
+
+@pytest.mark.parametrize(("queue", "proof"), [(16, "compared"), (3, "warm-up")])
+def test_the_probe_leaves_half_of_a_limited_queue_free(site, queue, proof):
+    """The fault spoils only batches larger than that."""
+    runs = [serve(site, queue=queue, fault="batches") for _ in range(2)]
+    assert (runs[1].outcomes, runs[1].reports[0]["proof"]) == (["trial trial-passed"], proof)

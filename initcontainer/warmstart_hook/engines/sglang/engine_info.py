@@ -36,6 +36,8 @@ def _why_no_probe(settings: dict[str, Any]) -> str:
         return "a diffusion model's answers do not repeat"
     if settings["checkpoint_engine_wait_weights_before_ready"]:
         return "it gets its weights only once its port is open"
+    if _room_in_queue(settings) < 2:
+        return "its queue is too short for the probe's batches"
     if settings["ep_join_mode"]:
         return "it joins a server that is running already"
     if settings["disaggregation_mode"] == "decode" and settings["tokenizer_worker_num"] > 1:
@@ -48,7 +50,13 @@ def _probe_options(settings: dict[str, Any], model: Any) -> ProbeOptions:
         pooling=not model.is_generation,
         max_logprobs=_MOST_LOGPROBS,
         max_tokens=min(model.context_len, settings["max_total_tokens"] or model.context_len),
-        max_batch=settings["max_running_requests"] or _USUAL_BATCH,
+        max_batch=min(settings["max_running_requests"] or _USUAL_BATCH, _room_in_queue(settings)),
         vocabulary=model.vocab_size,
         top_k=True,
     )
+
+
+def _room_in_queue(settings: dict[str, Any]) -> int:
+    """A cold start's probe may run beside SGLang's own warm-up, which ends the server if it finds the queue full."""
+    limit = settings["max_queued_requests"]
+    return _USUAL_BATCH if limit is None else int(limit) // 2

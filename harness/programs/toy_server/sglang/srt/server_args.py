@@ -12,6 +12,7 @@ class ServerArgs:
         self.model_path, self.port, self.device = setting("TOY_MODEL", "toy"), setting("TOY_PORT"), "cpu"
         self.nnodes, self.node_rank = int(setting("TOY_NODES", "1")), int(setting("TOY_NODE_RANK", "0"))
         self.tp_size, self.pp_size, self.dp_size, self.disaggregation_mode = self.nnodes, 1, 1, "null"
+        self.max_queued_requests = int(setting("TOY_QUEUE", "0")) or None
         self.encoder_only = bool(setting("TOY_ENCODER_ONLY"))
 
     def resolved_dict(self):
