@@ -63,6 +63,12 @@ def test_a_server_misses_is_tried_and_hits(site, row, flags):
     assert_shared(*three_starts(site, row, Sglang(flags=flags), **settings))
 
 
+@pytest.mark.thorough
+def test_the_probe_fits_a_small_kv_cache_and_a_short_queue(site):
+    run = EAGER.serve(site, "--max-total-tokens", "96", "--page-size", "16", "--max-queued-requests", "4")
+    assert (run.outcomes, run.reports[0]["proof"]) == (["miss no-entry"], "answered")
+
+
 def without_a_peer(served):
     served.await_health()
     question = {"input_ids": [5, 6, 7], "sampling_params": {"temperature": 0, "max_new_tokens": 4}, "rid": "a"}
@@ -76,6 +82,9 @@ def test_prefill_and_decode_each_have_an_entry_whose_answers_are_compared(site):
     for mode in ("prefill", "decode"):
         flags = ("--disaggregation-mode", mode, "--disaggregation-transfer-backend", "nixl")
         flags += ("--disaggregation-bootstrap-port", str(free_port()))
+        flags += ("--disaggregation-decode-retraction-backup", "cpu_tensor") * (
+            mode == "decode"
+        )  # The other needs CUDA.
         engine = Sglang(flags=("--enable-torch-compile", *flags), path=f"{PLUGIN}:{nixl}", ask=without_a_peer)
         runs = three_starts(site, f"The mode {mode}, with NIXL", engine, UCX_TLS="self,sm,tcp", UCX_NET_DEVICES="lo")
         assert [run.outcomes for run in runs] == SHARED

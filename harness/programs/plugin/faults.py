@@ -22,6 +22,9 @@ def register():
 
 def register_in_sglang():
     if "--multiprocessing-fork" in sys.orig_argv:
+        import torch
+
+        torch.Tensor.pin_memory = lambda tensor: tensor  # LoRA asks for this, even on the CPU.
         log_builds()
         arrange_fault(after_loading_kernels)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ class Dialect(ABC):
     pooling_routes: tuple[str, ...]
     # False if only the first question that a server gets has an answer that another start would repeat.
     repeats_answers = True
+    # The most tokens that one request may take, if the running server shows a lower limit than its settings did.
+    most_tokens = sys.maxsize
 
     @abstractmethod
     def ranks(self, own: list[int]) -> list[int]:

@@ -35,7 +35,7 @@ class Probe:
         self._client = client
         self._dialect = dialect
         self._ranks = ranks
-        self._options = options
+        self._options: ProbeOptions = {**options, "max_tokens": min(options["max_tokens"], dialect.most_tokens)}
         self._on_progress = on_progress
         self._route = ""
         self._model = ""

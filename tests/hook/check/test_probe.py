@@ -153,7 +153,7 @@ GENERATED = {
 
 def sglang(ranks=1, **settings):
     usual = {"disaggregation_mode": "null", "enable_deterministic_inference": False, "nnodes": 1}
-    return SglangDialect({**usual, **settings}, ranks, "nowhere")
+    return SglangDialect({**usual, **settings}, ranks, "nowhere", 1 << 16)
 
 
 def test_sglang_is_asked_in_its_own_words_on_each_rank_and_past_its_prefix_cache():

@@ -15,7 +15,7 @@ _NOT_SAMPLING = ("prompt", "model", "logprobs", "prompt_logprobs")
 
 
 class SglangDialect(Dialect):
-    """For a server with those resolved settings, and that many data-parallel ranks.
+    """For a server with those resolved settings, that many data-parallel ranks, and a KV cache of that many tokens.
 
     With the address `no_peer`, a prefill or decode server transfers nothing, as in SGLang's own warm-up.
     """
@@ -23,7 +23,9 @@ class SglangDialect(Dialect):
     text_route = "/generate"
     pooling_routes = ("/encode",)
 
-    def __init__(self, settings: dict[str, Any], ranks: int, no_peer: str) -> None:
+    def __init__(self, settings: dict[str, Any], ranks: int, no_peer: str, kv_tokens: int) -> None:
+        # It accepts a request that nearly fills the KV cache, but never schedules it, nor any that comes after.
+        self.most_tokens = kv_tokens // 2
         self._settings, self._ranks, self._no_peer = settings, ranks, no_peer
         # A decode server with no peer reads what is left in its KV cache, which is empty only at first. It makes up the
         # first token, from the request's id.

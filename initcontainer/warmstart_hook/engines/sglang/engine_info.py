@@ -9,6 +9,7 @@ from warmstart_hook.messages import EngineInfo, PatchPoints, ProbeOptions
 from warmstart_hook.patching import patches
 
 _USUAL_BATCH = 64
+_LEAST_PAGES = 6
 _MOST_LOGPROBS = 20
 
 
@@ -36,6 +37,8 @@ def _why_no_probe(settings: dict[str, Any]) -> str:
         return "a diffusion model's answers do not repeat"
     if settings["checkpoint_engine_wait_weights_before_ready"]:
         return "it gets its weights only once its port is open"
+    if settings["max_total_tokens"] and settings["max_total_tokens"] < _LEAST_PAGES * settings["page_size"]:
+        return "its KV cache is too small for the probe"
     if _room_in_queue(settings) < 2:
         return "its queue is too short for the probe's batches"
     if settings["ep_join_mode"]:
@@ -49,7 +52,7 @@ def _probe_options(settings: dict[str, Any], model: Any) -> ProbeOptions:
     return ProbeOptions(
         pooling=not model.is_generation,
         max_logprobs=_MOST_LOGPROBS,
-        max_tokens=min(model.context_len, settings["max_total_tokens"] or model.context_len),
+        max_tokens=model.context_len,
         max_batch=min(settings["max_running_requests"] or _USUAL_BATCH, _room_in_queue(settings)),
         vocabulary=model.vocab_size,
         top_k=True,

@@ -34,8 +34,9 @@ def hold_port(root: str, module: Any) -> None:
     def speak() -> SglangDialect:
         parallel = module.get_parallel()
         ranks = getattr(parallel, "num_dp_ranks", None) or parallel.dp_size
-        settings = module._global_state.tokenizer_manager.server_args.resolved_dict()
-        return SglangDialect(settings, ranks, module.FAKE_BOOTSTRAP_HOST)
+        state = module._global_state
+        settings = state.tokenizer_manager.server_args.resolved_dict()
+        return SglangDialect(settings, ranks, module.FAKE_BOOTSTRAP_HOST, state.scheduler_info["max_total_num_tokens"])
 
     @asynccontextmanager
     async def lifespan(app: Any) -> AsyncIterator[Any]:

@@ -10,7 +10,7 @@ from sglang.srt.server_args import PortArgs
 from toy_engine import say
 
 FAKE_BOOTSTRAP_HOST = "nowhere"
-_global_state = SimpleNamespace(tokenizer_manager=SimpleNamespace())
+_global_state = SimpleNamespace(tokenizer_manager=SimpleNamespace(), scheduler_info={"max_total_num_tokens": 1 << 16})
 
 
 def get_parallel():
