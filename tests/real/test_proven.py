@@ -196,11 +196,7 @@ def test_cut_kernels_cost_one_start_and_are_replaced(proven, tmp_path):
 
 def test_an_empty_kernel_that_only_a_request_loads_fails_its_trial(proven, tmp_path):
     def empty_the_probes_kernel(tree):
-        """SGLang's very last may come from the cold probe's second round."""
-        for path in sorted(kernels(tree), key=lambda path: path.stat().st_mtime)[
-            -1 if proven.engine is DECODE else -4 :
-        ]:
-            os.truncate(path, 0)
+        os.truncate(max(kernels(tree), key=lambda path: path.stat().st_mtime), 0)
 
     with proven.damaged(tmp_path, empty_the_probes_kernel) as site:
         report = proven.engine.first_report(site)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warmstart_hook.cache import compiling
+from warmstart_hook.check import suppressed_errors
 from warmstart_hook.engines.sglang import engine_info, key_factors, patch_points
 from warmstart_hook.launching import warn_on_error
 from warmstart_hook.messages import EngineInfo
@@ -102,9 +103,11 @@ class SglangWorker(PatchedWorker):
         if is_first:
             self.start.weights_loaded(self.weights_digest())
         self.start.begin_compiling()
-        if is_first and self.start.restored and self.device_type() == "cpu" and self._settings["enable_torch_compile"]:
-            inductor_cpu.mend_isa_checks()
-            self.start.until_verdict.callback(inductor_cpu.skip_precompiled_header())
+        if is_first and self._settings["enable_torch_compile"]:
+            self.start.until_verdict.callback(suppressed_errors.watch(is_restored=self.start.restored))
+            if self.start.restored and self.device_type() == "cpu":
+                inductor_cpu.mend_isa_checks()
+                self.start.until_verdict.callback(inductor_cpu.skip_precompiled_header())
 
 
 def _starting() -> SglangWorker | None:
