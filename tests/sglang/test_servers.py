@@ -77,18 +77,18 @@ def without_a_peer(served):
 
 
 @pytest.mark.thorough
-def test_prefill_and_decode_each_have_an_entry_whose_answers_are_compared(site):
+@pytest.mark.parametrize("mode", ["prefill", "decode"])
+def test_prefill_and_decode_have_their_answers_compared_with_no_peer(site, mode):
     nixl = DEV / "nixl" if (DEV / "nixl.done").exists() else missing("NIXL")
-    for mode in ("prefill", "decode"):
-        flags = ("--disaggregation-mode", mode, "--disaggregation-transfer-backend", "nixl")
-        flags += ("--disaggregation-bootstrap-port", str(free_port()))
-        flags += ("--disaggregation-decode-retraction-backup", "cpu_tensor") * (
-            mode == "decode"
-        )  # The other needs CUDA.
-        engine = Sglang(flags=("--enable-torch-compile", *flags), path=f"{PLUGIN}:{nixl}", ask=without_a_peer)
-        runs = three_starts(site, f"The mode {mode}, with NIXL", engine, UCX_TLS="self,sm,tcp", UCX_NET_DEVICES="lo")
-        assert [run.outcomes for run in runs] == SHARED
-        assert [run.reports[0]["proof"] for run in runs[1:]] == ["compared", "compared"]
-    assert sorted(entry.view(0).role for entry in site.entries()) == ["decode", "prefill"]
-    wrong = engine.serve(site, starts=2, FAULT="garble", UCX_TLS="self,sm,tcp", UCX_NET_DEVICES="lo")
-    assert wrong.outcomes == ["failed wrong-answer", "miss cold-retry"]
+    flags = ("--enable-torch-compile", "--disaggregation-mode", mode, "--disaggregation-transfer-backend", "nixl")
+    flags += ("--disaggregation-bootstrap-port", str(free_port()))
+    flags += ("--disaggregation-decode-retraction-backup", "cpu_tensor") * (mode == "decode")  # The other needs CUDA.
+    settings = (("UCX_TLS", "self,sm,tcp"), ("UCX_NET_DEVICES", "lo"))
+    engine = Sglang(flags=flags, settings=settings, path=f"{PLUGIN}:{nixl}", ask=without_a_peer)
+
+    runs = three_starts(site, f"The mode {mode}, with NIXL", engine)
+
+    assert [run.outcomes for run in runs] == SHARED
+    assert [run.reports[0]["proof"] for run in runs[1:]] == ["compared", "compared"]
+    assert site.entry().view(0).role == mode
+    assert engine.first_report(site, FAULT="garble")["reason"] == "wrong-answer"

@@ -79,10 +79,10 @@ def after_loading_kernels(suffer):
     original = Scheduler.init_all_cuda_graphs
 
     def warm_up(scheduler):
-        is_restored = any(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.so"))
-        original(scheduler)
-        if is_restored:
+        """It comes first, since the compiled graph has its own copy of the weights."""
+        if any(Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).rglob("*.so")):
             suffer(scheduler.tp_worker.model_runner.model)
+        original(scheduler)
 
     Scheduler.init_all_cuda_graphs = warm_up
 
