@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from warmstart.model.messages import Activity
 from warmstart.model.reports import StartSummary
 from warmstart.reasons import Reason
 from warmstart_operator.api import names
@@ -49,6 +50,8 @@ def _after_end(status: Json) -> ReportDeadline | None:
 
 def _after_ready(pod: Json, engine: Json) -> ReportDeadline | None:
     ready = pods.condition(pod, "ContainersReady")
+    if start_status.read(pod, names.ACTIVITY, Activity):  # The hook runs. A cold start's probe may outlast readiness.
+        return None
     if ready.get("status") != "True" or not ready.get("lastTransitionTime"):
         return None
     wait = _REPORT_SECONDS if engine.get("readinessProbe") or engine.get("startupProbe") else _UNPROBED_REPORT_SECONDS
