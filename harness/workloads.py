@@ -34,7 +34,8 @@ def real_vllm(cluster, *flags, version=CPU_BUILD, packages=()):
 
 
 def real_sglang(cluster, *flags, packages=()):
-    return _real_engine(cluster, "sglang", sglang(), ("--port", "8000", *flags), packages)
+    """An idle scheduler would otherwise take a whole core."""
+    return _real_engine(cluster, "sglang", sglang(), ("--port", "8000", "--sleep-on-idle", *flags), packages)
 
 
 def _real_engine(cluster, name, home, flags, packages):

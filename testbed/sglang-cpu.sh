@@ -26,6 +26,9 @@ cp "$here/sglang_kernels.py" "$site/sgl_kernel.py"
 sed -i 's/and not get_platform().has_amx$/and False/' "$site/sglang/srt/arg_groups/overrides.py"
 # Data-parallel replicas would all meet in the one file that `serve` names.
 sed -i 's/dist_init_method = dist_init_method_override$/& + f"-{dist_port}"/' "$site/sglang/srt/distributed/bootstrap.py"
+# Releases before 1.0 describe each operator to torch.compile, even one that is not there.
+sed -i 's/^    return torch.library.register_fake(f"sgl_kernel::{op_name}")$/& if hasattr(torch.ops.sgl_kernel, op_name) else id/' \
+  "$site/sglang/srt/model_executor/cpu_graph_runner.py"
 # LoRA pins its memory, and NIXL is told that the KV cache is on a GPU.
 find "$site/sglang/srt/lora" "$site/sglang/srt/disaggregation/nixl" -name '*.py' -exec \
   sed -i 's/pin_memory=True/pin_memory=False/; s/_reg_descs(regions), kind)/_reg_descs(regions), "DRAM")/' {} +

@@ -60,7 +60,7 @@ def group(cluster, **workers_settings):
         )
         own = {"name": "SGLANG_HOST_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
         network = variables(GLOO_SOCKET_IFNAME="eth0", SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE="", **settings)
-        template["spec"]["containers"][0]["env"] += [own, *network]
+        template["spec"]["containers"][0]["env"] += [own, *network, *variables(SGLANG_CPU_OMP_THREADS_BIND="0|1")]
         return template
 
     return leader_worker_set("llm", half(**workers_settings), half())
