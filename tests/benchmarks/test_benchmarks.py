@@ -22,6 +22,7 @@ def benchmark(*arguments):
 
 @pytest.mark.s3
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_transfer_benchmark_runs_on_a_tiny_tree(tmp_path):
     for name in ("minio", "s5cmd", "zstd"):
         program(name)

@@ -54,6 +54,7 @@ def test_a_damaged_object_is_never_loaded_and_the_next_publish_replaces_it(clust
     assert space.run("next", toy())["reason"] == "trial-passed"
 
 
+@pytest.mark.thorough
 def test_vllm_24915_a_prefill_cache_that_kills_restarts_is_never_validated_and_decode_keeps_hitting(space):
     prefill = toy(labels={"llm-d.ai/role": "prefill"}, fault="crash", error=INCREMENT_VERSION)
     space.apply(deployment("prefill", prefill), deployment("decode", toy(labels={"llm-d.ai/role": "decode"})))

@@ -37,6 +37,7 @@ def nothing_is_left(space, seconds=90):
     space.until(lambda: not space.items("jobs,pods,services,configmaps", *OURS), "the copy is gone", seconds)
 
 
+@pytest.mark.thorough
 def test_a_release_is_prewarmed_side_by_side_and_all_its_pods_then_hit(space):
     prefill, decode = leader_worker_set("prefill", half(model="prefill")), two_pod_set("decode", model="decode")
     release = yaml.safe_dump_all([prefill, headless_service("decode"), decode])

@@ -157,6 +157,7 @@ def test_the_plugin_explains_a_miss_after_the_pod_is_gone_and_quarantines_an_ent
     assert space.run("freed", toy(model="small"))["outcome"] == "hit"
 
 
+@pytest.mark.thorough
 def test_an_export_moves_a_cache_to_another_store_and_namespace(spaces, tmp_path):
     source, destination, file = spaces(), spaces(), tmp_path / "caches"
     key = source.validate(toy(kernel_bytes=3_000_000))
@@ -168,6 +169,7 @@ def test_an_export_moves_a_cache_to_another_store_and_namespace(spaces, tmp_path
     assert "does not write to" in source.warmstart("import", file, "--cache", cache, check=False).stderr
 
 
+@pytest.mark.thorough
 def test_doctor_passes_a_sound_installation_and_names_what_is_broken(cluster, space):
     checks = {each["check"] for each in json.loads(cluster.warmstart("doctor", "--cache", "default", "--json").stdout)}
     stores = {f"{name} (default)" for name in ("bucket access", "conditional writes", "presigned URLs")}

@@ -69,6 +69,7 @@ def toy_command(model):
     return ["env", "TOY_PORT=8000", "TOY_HOST=0.0.0.0", f"TOY_MODEL={model}", "python3", "/opt/toy_engine.py"]
 
 
+@pytest.mark.thorough
 def test_the_helm_example_upgrades_with_no_cold_pod(spaces, tmp_path):
     space = spaces(restricted=True)
 

@@ -22,6 +22,7 @@ def readiness(space, name):
     return condition(found, "Ready")["lastTransitionTime"], sum(each["restartCount"] for each in statuses)
 
 
+@pytest.mark.thorough
 def test_a_pod_stays_ready_while_its_agent_is_killed(space):
     def agent():
         return space.kubectl("exec", "server", "-c", "warmstart", "--", "cat", "/proc/1/task/1/children").strip()

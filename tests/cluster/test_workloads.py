@@ -37,6 +37,7 @@ def test_a_root_engine_with_private_files_publishes_and_its_own_cache_volume_is_
     assert files == "/cache/kept:mine\n"
 
 
+@pytest.mark.thorough
 def test_every_pythonpath_is_kept_and_the_images_sitecustomize_still_runs(space):
     source = {"name": "paths", "key": "PYTHONPATH"}
     cases = {

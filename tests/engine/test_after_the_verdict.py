@@ -10,6 +10,7 @@ SEGFAULT = "is_bad and os.kill(os.getpid(), signal.SIGSEGV)"
 
 
 @pytest.mark.parametrize("crash", [SEGFAULT, "is_bad and os._exit(139)", "is_bad and sys.exit(1)"])
+@pytest.mark.thorough
 def test_a_candidate_that_crashes_after_its_trial_is_replaced_and_its_work_is_not_run_again(site, crash):
     site.program(KERNEL="bad")
     runs = [site.program(after=crash) for _ in range(3)]
@@ -22,6 +23,7 @@ def test_a_candidate_that_crashes_after_its_trial_is_replaced_and_its_work_is_no
 
 
 @pytest.mark.parametrize("end", ["sys.exit(1)", "raise KeyError"])
+@pytest.mark.thorough
 def test_a_program_that_always_fails_after_its_answer_costs_its_cache_no_strike(site, end):
     site.validate_program()
     assert [site.program(after=end).outcomes[0].split()[0] for _ in range(3)] == ["hit", "miss", "hit"]
@@ -38,6 +40,7 @@ def test_a_crash_in_the_libraries_teardown_is_no_failure(site):
 @pytest.mark.s3
 @pytest.mark.apiserver
 @pytest.mark.parametrize(("server", "needs"), TOY_SERVERS.values(), ids=TOY_SERVERS)
+@pytest.mark.thorough
 def test_in_a_pod_a_server_that_raises_under_traffic_restarts_cold_and_replaces_its_cache(fleet, server, needs):
     settings = toy_settings({"port": (port := free_port()), "fault": "late-error", **needs})
     with fleet.pod() as pod:
@@ -55,6 +58,7 @@ def test_in_a_pod_a_server_that_raises_under_traffic_restarts_cold_and_replaces_
 
 @pytest.mark.s3
 @pytest.mark.apiserver
+@pytest.mark.thorough
 def test_in_a_pod_an_orderly_stop_is_followed_by_a_hit_and_a_kill_by_a_cold_start(fleet):
     fleet.validate()
     with fleet.pod() as pod:

@@ -56,6 +56,7 @@ def test_a_broken_rollout_that_never_reaches_a_worker_blames_no_cache(good):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.thorough
 def test_stopping_a_warm_start_is_no_failure_but_the_next_start_is_cold(site, number):
     site.validate_toy()
     run = site.start_toy(fault="hang")

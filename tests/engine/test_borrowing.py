@@ -51,6 +51,7 @@ def test_with_borrowing_off_a_new_key_compiles_all(site):
     assert "compiles the common kernel" in site.program(during=COMMON, BATCH=2).log
 
 
+@pytest.mark.thorough
 def test_a_chain_of_borrowings_does_not_grow(site):
     site.validate_program(during=COMMON, BATCH=0)
     for link in range(1, 4):
@@ -90,6 +91,7 @@ def test_a_borrower_that_answers_otherwise_publishes_nothing_and_the_next_start_
     ]
 
 
+@pytest.mark.thorough
 def test_a_lender_s_quarantine_reaches_the_borrower_of_its_borrower(site):
     site.validate_program(during=COMMON, BATCH=1)
     first = site.entry().key

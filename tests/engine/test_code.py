@@ -177,6 +177,7 @@ def validated(tmp_path_factory):
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.thorough
 def test_a_change_is_a_miss_that_names_it(validated, change):
     image, (make, factor) = Image(validated.folder / "image"), CHANGES[change]
     make(image, "x")
@@ -204,6 +205,7 @@ def test_after_any_one_change_a_start_misses_or_gives_the_plain_start_s_answer(v
     assert run.outcomes == ["miss no-entry"] or graph(run.log) == image.plain()
 
 
+@pytest.mark.thorough
 def test_two_images_keep_their_own_caches_and_an_upgrade_is_named_by_its_versions(site):
     def upgraded():
         image = Image(site.folder / "image")

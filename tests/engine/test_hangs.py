@@ -22,6 +22,7 @@ def site(site):
 @pytest.mark.parametrize(
     "hang", [{"answer": "is_bad and time.sleep(60)"}, {"during": HOLDS_THE_GIL}], ids=["first answer", "with the GIL"]
 )
+@pytest.mark.thorough
 def test_a_hang_is_ended_with_its_stack_and_its_cache_quarantined(site, hang):
     site.program(KERNEL="bad")
     run = site.program(**hang)
@@ -30,6 +31,7 @@ def test_a_hang_is_ended_with_its_stack_and_its_cache_quarantined(site, hang):
     assert "quarantined" in site.evidence()
 
 
+@pytest.mark.thorough
 def test_a_server_whose_first_request_hangs_is_ended(site, each_engine):
     first = site.start_server()
     first.report(), first.stop()
@@ -48,6 +50,7 @@ def test_a_child_that_is_forked_in_the_warm_up_can_exit(site):
     site.validate_program(during="pid = os.fork()\nif not pid: sys.exit(0)\nos.waitpid(pid, 0)")
 
 
+@pytest.mark.thorough
 def test_time_spent_waiting_for_a_worker_s_weights_is_no_hang(site):
     both = shell('rm -f ready; STAGE_BEFORE="$SLOW" "$@" & "$@" && wait $!')
     waits = "Path('ready').touch() if 'sleep' in os.environ['STAGE_BEFORE'] else None\n"
@@ -71,6 +74,7 @@ def test_a_hang_that_a_service_manager_ends_before_our_limit_costs_one_start(sit
 
 @pytest.mark.s3
 @pytest.mark.apiserver
+@pytest.mark.thorough
 def test_in_a_pod_a_stopped_engine_is_not_ended_and_one_that_holds_the_gil_is(fleet):
     fleet.set_limits(hangSeconds=1)
     with fleet.pod() as pod:

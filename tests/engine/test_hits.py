@@ -73,6 +73,7 @@ BEHIND_A_SHELL = "os.system('{gcc} -shared -xc /dev/null -o {scratch}/op.so'); c
     ],
     ids=["no suffix", "old time", "again", "no family", "moved", "moved nearby", "compiler", "library", "early"],
 )
+@pytest.mark.thorough
 def test_a_start_that_compiled_anything_is_no_hit_and_says_where(validated, tmp_path, stage, code, named):
     words = {"scratch": tmp_path, "gcc": program("gcc")}
     run = start(validated, **{stage: code.format(**words)})
@@ -102,6 +103,7 @@ def test_importing_vllm_after_the_start_began_keeps_the_restored_cache(validated
 
 
 @pytest.mark.parametrize("ahead", [3, 86400])
+@pytest.mark.thorough
 def test_files_from_a_publisher_whose_clock_is_ahead_are_not_taken_for_new_ones(site, ahead):
     site.set_policy(limits={"growthSeconds": 1})
     serving = site.start([sys.executable, "-c", ENGINE], {"CLOCK": str(ahead), "AFTER": "time.sleep(600)"})

@@ -22,6 +22,7 @@ def test_a_hit_saves_the_time_of_its_kernels_and_a_start_that_compiles_them_all_
     assert run(site, SALT="this pod").outcomes == ["unused not-loaded"]
 
 
+@pytest.mark.thorough
 def test_the_reduced_cache_leaves_out_the_autotuning(site):
     outcomes = [run(site, BAD_TUNE="1").outcomes for _ in range(5)]
     assert outcomes[1:3] == [["failed warm-crash", "miss cold-retry"]] * 2

@@ -36,6 +36,7 @@ def test_a_cache_is_published_tried_and_then_hit(site):
         ("nan", "wrong-answer", "not finite"),
     ],
 )
+@pytest.mark.thorough
 def test_a_bad_candidate_costs_one_failed_start_and_is_quarantined(site, fault, reason, trace):
     site.set_policy(limits={"hangSeconds": 1} if fault == "hang" else {})
     site.toy()
@@ -49,6 +50,7 @@ def test_a_bad_candidate_costs_one_failed_start_and_is_quarantined(site, fault, 
     assert site.record().candidate.id != bad
 
 
+@pytest.mark.thorough
 def test_a_key_whose_caches_all_fail_is_reduced_then_uncacheable_until_released(site):
     broken = {"fault": "crash", "fault_on": "restored"}
     site.toy()
@@ -117,6 +119,7 @@ def test_a_damaged_object_is_found_by_verify_never_loaded_and_replaced(site):
 
 
 @pytest.mark.parametrize("fault", ["", "crash"])
+@pytest.mark.thorough
 def test_kernels_compiled_under_traffic_become_a_generation_that_needs_its_own_trial(tmp_path, fault):
     with Site(tmp_path, growthSeconds=1) as site:
         site.validate_toy()
@@ -171,6 +174,7 @@ def test_other_weights_test_a_candidate_against_a_cold_start_of_their_own(site, 
     assert site.toy(weights=3).outcomes == ["trial trial-passed"]
 
 
+@pytest.mark.thorough
 def test_the_workers_of_a_pod_share_one_decision(site):
     runs = [site.toy(workers=4) for _ in range(3)]
     assert [run.outcomes for run in runs] == [["miss no-entry"], ["trial trial-passed"], ["hit validated"]]
@@ -178,6 +182,7 @@ def test_the_workers_of_a_pod_share_one_decision(site):
 
 
 @pytest.mark.parametrize(("fault", "reason"), [("crash", "warm-crash"), ("wrong", "wrong-answer")])
+@pytest.mark.thorough
 def test_one_bad_worker_fails_the_start_of_all(site, fault, reason):
     site.toy(workers=3)
     assert site.toy(workers=3, fault=fault, fault_rank=2).outcomes == [f"failed {reason}", "miss cold-retry"]
@@ -194,6 +199,7 @@ def test_an_accelerator_that_cannot_be_identified_is_skipped_and_keeps_its_own_f
     assert json.loads(site.command("ls").stdout) == []
 
 
+@pytest.mark.thorough
 def test_the_publisher_of_a_reduced_cache_does_not_take_what_it_withheld_for_new_kernels(tmp_path):
     with Site(tmp_path, growthSeconds=1) as site:
         site.toy()

@@ -26,6 +26,7 @@ def net(validated_fleet):
     assert validated_fleet.site.record() == before
 
 
+@pytest.mark.thorough
 def test_a_store_that_never_answers_delays_a_start_by_the_default_wait_alone(net):
     net.s3.fail("stall")
     with net.pod() as pod:
@@ -49,6 +50,7 @@ def test_a_store_that_never_answers_delays_a_start_by_the_default_wait_alone(net
         ("gateway", "stall", "acquire", "deadline"),
     ],
 )
+@pytest.mark.thorough
 def test_a_pod_starts_cold_when_s3_or_the_gateway_fails_and_its_report_arrives_later(
     net, where, fault, matching, reason
 ):
@@ -109,6 +111,7 @@ def test_a_publish_that_fails_is_tried_again(fleet):
         pod.until(lambda: fleet.site.state() == "Candidate")
 
 
+@pytest.mark.thorough
 def test_a_publisher_that_vanishes_loses_its_lease_to_the_next(fleet):
     site = fleet.site
     fleet.set_limits(leaseSeconds=3)

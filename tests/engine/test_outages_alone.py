@@ -36,6 +36,7 @@ def bucket(tmp_path, s3):
         ("cut", "/data/", "store-unavailable", "broke off"),
     ],
 )
+@pytest.mark.thorough
 def test_warmstart_run_starts_cold_when_s3_fails(bucket, s3, fault, matching, reason, cause):
     bucket.validate_toy()
     before = bucket.record()

@@ -55,6 +55,7 @@ def processes_of(site):
 
 
 @pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.thorough
 def test_a_spare_gets_all_that_the_spawned_child_would_have(site, processes):
     given = {"processes": processes, "in_parent": "import resource; resource.setrlimit(7, (900, 900))"}
     runs = [serve(site, **given), serve(site, **given), serve(site, **given, WARMSTART_OVERLAP="off")]
@@ -89,6 +90,7 @@ def test_a_spare_gets_all_that_the_spawned_child_would_have(site, processes):
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
+@pytest.mark.thorough
 def test_in_doubt_the_engine_starts_its_own_way_and_the_start_says_why(site, change, why):
     serve(site)
     run = serve(site, **change)
@@ -118,6 +120,7 @@ def test_the_hook_works_under_python_3_14(site):
     assert [line for run in runs for line in run.log.splitlines() if "could not" in line or "Warning" in line] == []
 
 
+@pytest.mark.thorough
 def test_a_spare_that_hangs_costs_no_more_than_the_wait(site):
     site.set_policy(limits={"waitSeconds": 2})
     serve(site)
@@ -193,6 +196,7 @@ def test_a_spare_that_the_engine_does_not_need_is_ended(site):
 
 
 @pytest.mark.parametrize("mode", ["ReadWrite", "ReadOnly"])
+@pytest.mark.thorough
 def test_a_server_that_fails_only_with_spares_is_run_again_and_then_goes_without(site, mode):
     fails = {"in_child": "assert 'await_work' not in sys.orig_argv[-2]"}
     serve(site), serve(site), site.set_policy(mode=mode)
@@ -209,6 +213,7 @@ def test_a_server_that_is_stopped_during_its_imports_keeps_its_plan(site):
     assert were_early(serve(site)) == [True]
 
 
+@pytest.mark.thorough
 def test_in_a_pod_a_server_that_kills_its_engine_as_it_stops_restarts_with_a_hit_and_a_spare(fleet):
     def serve_in(pod, number):
         engine = pod.start(SERVER, settings_of(port := free_port()))

@@ -159,6 +159,7 @@ def test_agent_and_engine_may_be_different_users_with_no_passwd_entry(fleet, mon
                     assert pod.outcome(2) == expected
 
 
+@pytest.mark.thorough
 def test_without_its_agent_a_trial_is_ended_and_a_hit_serves(fleet):
     fleet.set_limits(waitSeconds=2)
     fleet.publish()

@@ -18,6 +18,7 @@ SECRET = "correct-horse-battery"
         "import app; app.load()",
     ],
 )
+@pytest.mark.thorough
 def test_an_error_is_stored_as_its_class_and_frames_and_its_message_stays_in_the_log(site, failure):
     (site.folder / "password").write_text(SECRET)
     (site.folder / "app.py").write_text(f"def load():\n    int({SECRET!r})")

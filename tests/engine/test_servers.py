@@ -50,6 +50,7 @@ def test_the_port_of_a_bad_cache_never_opens(site, settings, named):
 
 
 @pytest.mark.parametrize(("fault", "proof"), [("no-tokens", "warm-up"), ("random", "answered")])
+@pytest.mark.thorough
 def test_an_engine_with_no_tokens_or_no_repeatable_ones_is_not_ended(site, fault, proof):
     for expected in ("miss no-entry", "trial trial-passed", "hit validated"):
         run = site.start_server(fault=fault, fault_on="always")
@@ -57,6 +58,7 @@ def test_an_engine_with_no_tokens_or_no_repeatable_ones_is_not_ended(site, fault
         assert (run.outcomes, run.reports[0]["proof"]) == ([expected], proof)
 
 
+@pytest.mark.thorough
 def test_a_fine_tune_is_not_ended_for_a_candidate_but_compiles_and_gives_the_next_one_its_reference(site):
     serve(site)
     run = serve(site, weights=2)
@@ -83,12 +85,14 @@ def test_a_start_that_may_not_publish_is_not_asked_widely(site):
     assert serve(site, fault="sampling-crash", fault_on="always").outcomes == ["miss no-entry"]
 
 
+@pytest.mark.thorough
 def test_loading_weights_for_longer_than_the_hang_limit_is_no_hang(site):
     site.set_policy(limits={"hangSeconds": 1})
     serve(site)
     assert serve(site, weights_seconds=2.5).outcomes == ["trial trial-passed"]
 
 
+@pytest.mark.thorough
 def test_a_leader_and_its_headless_worker_each_hit_a_cache_of_their_own(site):
     seen = []
     for _ in range(3):

@@ -17,6 +17,7 @@ def test_engines_in_turn_each_get_their_own_cache_even_if_they_exit_at_once(site
 
 @pytest.mark.s3
 @pytest.mark.apiserver
+@pytest.mark.thorough
 def test_so_they_do_in_a_pod(fleet):
     for expected in ROUNDS:
         with fleet.pod() as pod:
@@ -29,6 +30,7 @@ def test_the_same_engine_twice_in_turn_compiles_once(site):
     assert site.program(shell('"$@" && "$@"')).outcomes == ["miss no-entry", "trial trial-passed"]
 
 
+@pytest.mark.thorough
 def test_a_bad_cache_of_a_later_engine_repeats_no_work_and_is_gone_after_the_next_run(site):
     site.program(IN_TURN, KERNEL="bad")
     crash = "if is_bad and model == 'b': raise KeyError"
@@ -48,6 +50,7 @@ def test_a_second_engine_in_one_process_runs_on_its_own_folders_and_says_so(site
     assert "it differs in batch 1 → (absent), model m → b" in run.log
 
 
+@pytest.mark.thorough
 def test_a_second_server_does_not_answer_for_the_first(site):
     ports = [free_port(), free_port()]
     script = f"""TOY_PORT={ports[0]} TOY_WEIGHTS_SECONDS=2 "$@" & until [ -e work/shared/current ]; do sleep 0.05; done

@@ -35,6 +35,7 @@ def test_a_killed_agent_comes_back_and_sigterm_ends_both(fleet):
         assert (supervisor.wait(60), Path(f"/proc/{agent}").exists()) == (0, False)
 
 
+@pytest.mark.thorough
 def test_a_cache_that_outgrows_the_agents_memory_costs_a_cold_start_and_names_the_limit(fleet):
     fleet.validate(kernel_bytes=100 << 20)
     with Pod(fleet, agent=supervised(64 << 20)) as pod:

@@ -120,6 +120,7 @@ EVERYTHING = {
     "Time to Ready, cold against warm": {f"{LLAMA}, cold": 250, f"{LLAMA}, warm": 120, f"{ODD}, cold": 50},
     "Compile time, cold against warm": {f"{LLAMA}, cold": 150, f"{LLAMA}, warm": 20, f"{ODD}, cold": 30},
     "Lowest hit rates": {"lab/StatefulSet/odd": 0, "chat/Deployment/decode": 0.5, "chat/Deployment/prefill": 0.8},
+    "Hit rate by engine": {"unknown": 5 / 9},
     "Prefill against decode: hit rate": {"prefill": 0.8, "decode": 0.5, "none": 0},
     "Prefill against decode: time to Ready": {
         "prefill, cold": 300,
@@ -177,6 +178,7 @@ def test_every_panel_is_exact_over_replicas_and_a_restart(fleet, title):
     ("filters", "shown"),
     [
         ({"model": [ODD]}, {"Starts": 2, "Hit rate": 0, "Entries by state": {"Candidate": 1}, "In quarantine": 0}),
+        ({"engine": ["unknown"]}, {"Starts": 10, "Hit rate": 5 / 9}),
         ({"model": [LLAMA]}, {"Starts": 7, "Hit rate": 5 / 7, "Quarantines": {LLAMA: 0}}),
         ({"model": [ODD, LOOKALIKE]}, {"Starts": 3, "Bytes stored": {"lab": 50}, "GPU-hours saved": 0}),
         ({"namespace": ["chat"]}, {"Starts": 7, "Pods not injected": 0, "Publishes by result": {"published": 1}}),

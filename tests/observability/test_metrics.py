@@ -25,6 +25,7 @@ def test_a_start_shows_in_the_very_next_scrape():
     assert sample.labels == {
         "namespace": "team",
         "workload": "Deployment/llama",
+        "engine": "unknown",
         "model": "llama",
         "role": "decode",
         "gpu": "H100",

@@ -29,11 +29,11 @@ def panels():
     return {panel["title"]: panel for panel in found}
 
 
-def expand(query, namespace=(), model=(), workload=(), seconds=3600):
+def expand(query, namespace=(), model=(), workload=(), engine=(), seconds=3600):
     """Fills in the variables. A filter with no values stands at All."""
     variables = json.loads(DASHBOARD.read_text())["templating"]["list"]
     values = {"__range": f"{seconds}s", "__interval": f"{seconds}s"}
-    for name, chosen in {"namespace": namespace, "model": model, "workload": workload}.items():
+    for name, chosen in {"namespace": namespace, "model": model, "workload": workload, "engine": engine}.items():
         everything = next(variable["allValue"] for variable in variables if variable["name"] == name)
         values[name] = f"({'|'.join(map(_escape, chosen))})" if chosen else everything
     return re.sub(r"\$(\w+)", lambda found: values[found[1]], query)

@@ -40,6 +40,7 @@ def test_ctrl_c_in_mid_compile_crash_loops_plain_vllm(site, tmp_path):
         assert "file too short" in restart.log
 
 
+@pytest.mark.thorough
 def test_after_ctrl_c_in_mid_compile_under_warmstart_the_next_start_is_clean(site):
     run = ENGINE.start(site).run
     press_ctrl_c_in_mid_compile(run, site.workdir / "shared/cache/vllm")
@@ -57,6 +58,7 @@ def test_after_ctrl_c_in_mid_compile_under_warmstart_the_next_start_is_clean(sit
     ],
     ids=["deepseek-v4-on-l20", "vllm-24797", "vllm-30905"],
 )
+@pytest.mark.thorough
 def test_a_compile_failure_publishes_nothing_and_blames_no_cache(site, fault, remedy):
     """The fault is the test plugin's: Inductor raises the reported error as it lowers the model."""
     run = ENGINE.start(site, FAULT=fault).run

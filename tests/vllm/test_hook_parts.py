@@ -55,6 +55,7 @@ def test_the_digest_changes_with_any_one_weight_and_reads_no_freed_storage():
     assert last_line(WEIGHTS, PYTHONPATH=str(ROOT / "initcontainer")) == "34 ''"
 
 
+@pytest.mark.thorough
 def test_ray_workers_are_not_pointed_at_a_folder_that_their_pod_may_lack(tmp_path):
     shared = Workspace(tmp_path).path
     settings = {"PYTHONPATH": str(shared / "hook"), "WARMSTART_DIR": str(shared), "HOME": str(tmp_path)}

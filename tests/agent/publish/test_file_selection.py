@@ -22,10 +22,12 @@ TORCH_COMPILE = [
     "$VLLM_CACHE_ROOT/torch_compile_cache/torch_aot_compile/abc/inductor_cache/ab/cab.so",
     "$VLLM_CACHE_ROOT/torch_aot_compile/abc/rank_0_0/model",
     "$TORCHINDUCTOR_CACHE_DIR/fxgraph/ab/fab/entry",
+    "$WARMSTART_SGLANG_CACHE_DIR/torch_compile_cache/abc/rank_0_0/backbone/sglang_compile_cache.py",
 ]
 AUTOTUNING = [
     "$VLLM_CACHE_ROOT/flashinfer_autotune_cache/abc/rank_0.json",
     "$FLASHINFER_WORKSPACE_BASE/.cache/flashinfer/autotune/configs.json",
+    "$WARMSTART_SGLANG_CACHE_DIR/flashinfer/autotune/abc/rank_tp0_pp0_dp0.json",
 ]
 KERNELS = [
     "$TRITON_CACHE_DIR/KEY/__grp__kernel.json",
@@ -51,6 +53,10 @@ KERNELS = [
     "$TVM_FFI_CACHE_DIR/op_abc/op.so",
     "$FLYDSL_RUNTIME_CACHE_DIR/launch_abc/def.pkl",
     "$VLLM_CACHE_ROOT/rocm_segmented_attention/abc.json",
+    "$SGLANG_JIT_CACHE_DIR/rope/abc/rope.so",
+    "$SGLANG_CUTE_AOT_CACHE_DIR/abc/attention.o",
+    "$SGLANG_DG_CACHE_DIR/cache/kernel.gemm.def/kernel.cu",
+    "$SGLANG_DG_CACHE_DIR/cache/kernel.gemm.def/kernel.cubin",
 ]
 # It is published with the bytecode, and not with a key's cache.
 MODELINFO = "$VLLM_CACHE_ROOT/modelinfos/vllm-model_executor-models-llama-LlamaForCausalLM.json"
@@ -74,6 +80,8 @@ PRIVATE = [
     "$AITER_JIT_DIR/build/lock_module_moe",
     "$TRTLLM_DG_CACHE_DIR/tmp/gemm_1/nvcc_kernel.cubin",
     "$TORCH_EXTENSIONS_DIR/op/lock",
+    "$SGLANG_JIT_CACHE_DIR/rope/.staging-1/rope.o",
+    "$WARMSTART_SGLANG_CACHE_DIR/paged_experts/weights",
     "$AITER_JIT_DIR/build/module_moe/build/lock",
 ]
 SHARED = [*TORCH_COMPILE, *AUTOTUNING, *KERNELS]
@@ -107,8 +115,8 @@ def test_autotuning_results_stay_behind_with_more_than_one_rank(workspace):
     assert listed(workspace, single_rank=False) == within_cache([*TORCH_COMPILE, *KERNELS])
 
 
-def test_where_ranks_agree_before_loading_it_vllm_s_autotuning_is_shared_for_several(workspace):
-    expected = within_cache([*TORCH_COMPILE, AUTOTUNING[0], *KERNELS])
+def test_where_ranks_agree_before_loading_it_an_engine_s_autotuning_is_shared_for_several(workspace):
+    expected = within_cache([*TORCH_COMPILE, *AUTOTUNING[::2], *KERNELS])
     assert listed(workspace, single_rank=False, ranks_agree=True) == expected
 
 
@@ -238,6 +246,7 @@ def test_a_kernel_that_a_compiler_has_open_is_not_published_however_long_ago_it_
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_it_is_published_once_it_is_whole(site):
     site.set_policy(limits={"growthSeconds": 1})
     site.validate_program()

@@ -52,7 +52,7 @@ def test_selectors_narrow_each_other(warmstart, filled, arguments, names):
 def test_ls_shows_who_published_and_the_totals(warmstart, filled):
     done = warmstart("ls")
     entries, by_namespace, by_model = (table.splitlines()[1:] for table in done.stdout.split("\n\n"))
-    assert entries[0].split()[-2:] == ["Deployment/embed", "vllm:good"]
+    assert entries[0].split()[-3:] == ["Deployment/embed", "vllm:good", "-"]
     assert [line.split()[:2] for line in (*by_namespace, *by_model)] == [
         *(["team", "2"], ["other", "1"], ["org/large", "2"], ["org/small", "1"])
     ]

@@ -24,6 +24,7 @@ def at_once(world, action):
 
 
 @pytest.mark.parametrize("kind", ["directory", pytest.param("minio", marks=pytest.mark.s3)])
+@pytest.mark.thorough
 def test_a_hundred_pods_at_once_publish_one_generation_all_try_it_and_lose_no_hit(kind, tmp_path, request):
     server = request.getfixturevalue("minio") if kind == "minio" else None
     world = World(tmp_path, server and server.store(server.new_bucket()))

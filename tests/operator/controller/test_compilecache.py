@@ -194,7 +194,8 @@ def test_a_record_that_the_bucket_cannot_send_stops_no_listing_and_can_be_delete
     )
     tenant.kube.patch(CACHES, None, cache, {"spec": {"limits": {"waitSeconds": 9}}})
     tenant.until(lambda: tenant.entry(key).get("state") == "Untrusted")
-    assert ("broke off" in tenant.entry(key)["problem"], tenant.entry(other)["state"]) == (True, "Validated")
+    tenant.until(lambda: tenant.entry(other).get("state") == "Validated")
+    assert "broke off" in tenant.entry(key)["problem"]
     assert {each["action"] for each in command(plane, "Collect", cache=cache, untrusted=True)["results"]} <= {"keep"}
     assert request(tenant, cache, "delete", key) == [""]
     proxy.heal()

@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.apiserver, pytest.mark.s3, pytest.mark.slow]
 IDLE_SECONDS = 10
 
 
+@pytest.mark.thorough
 def test_an_idle_operator_makes_under_a_request_in_five_seconds(tenant, plane, controller):
     cache = tenant.cache()
     key = tenant.validate(cache)
@@ -49,6 +50,7 @@ def test_a_stuck_reconciler_fails_the_liveness_probe(tenant, proxy, controller):
             proxy.heal()
 
 
+@pytest.mark.thorough
 def test_sigterm_ends_the_controller_with_code_0(controller):
     try:
         assert controller.stop(signal.SIGTERM) == 0, controller.log[-3000:]

@@ -65,6 +65,7 @@ def test_a_pod_that_was_not_injected_is_explained_and_counted(tenant, controller
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_replica_that_the_webhook_never_saw_is_reported(tenant):
     tenant.set_status("deployments", tenant.deployment("llm", tenant.cache()), replicas=1)
     assert "1 not injected (webhook-missed)" in tenant.reported("llm", "PodsNotInjected")
@@ -83,6 +84,7 @@ def engine_status(**state):
     return [{"name": "engine", "state": state, "image": "", "imageID": "", "ready": False, "restartCount": 0}]
 
 
+@pytest.mark.thorough
 def test_an_engine_that_fails_early_is_not_told_about_pythonpath(tenant):
     pod = connected(tenant, tenant.pod(tenant.cache()))
     ended = {"exitCode": 2, "finishedAt": timestamp(time.time() - 30)}
@@ -95,6 +97,7 @@ def test_an_engine_that_fails_early_is_not_told_about_pythonpath(tenant):
     )
 
 
+@pytest.mark.thorough
 def test_a_pod_that_is_cut_off_is_reported_and_counted_until_it_reports(tenant, controller):
     def counted():
         lines = controller.get("/metrics")[1].splitlines()
@@ -148,6 +151,7 @@ def test_injection_pauses_in_a_namespace_while_a_pod_cannot_pull_the_agent(tenan
     tenant.until(lambda: skip_reason(tenant) is None)
 
 
+@pytest.mark.thorough
 def test_only_a_pod_that_is_still_stuck_and_sure_to_be_replaced_is_evicted(tenant):
     def stuck(owner, version="apps/v1", **status):
         reference = dict(zip(("kind", "name"), owner.split("/"), strict=True), apiVersion=version, uid="1")

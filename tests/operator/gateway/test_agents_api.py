@@ -57,6 +57,7 @@ def test_a_launch_that_ends_with_its_pod_does_not_cost_the_command_its_plan(tena
     assert withheld == [False, True]
 
 
+@pytest.mark.thorough
 def test_a_stalled_bucket_holds_up_only_its_own_pods(tenant, proxy):
     stalled, healthy = tenant.agent(tenant.cache({"endpoint": proxy.url})), tenant.agent(tenant.cache())
     proxy.fail("stall")

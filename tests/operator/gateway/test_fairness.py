@@ -57,6 +57,7 @@ def test_a_namespace_whose_requests_all_stall_holds_up_no_other(tenants, proxy):
 
 @pytest.mark.apiserver
 @pytest.mark.s3
+@pytest.mark.thorough
 def test_an_outage_of_the_api_server_loses_no_report_and_keeps_no_agent_out(minio, tmp_path):
     with control_plane.running() as plane:
         plane.gateway.start()

@@ -70,6 +70,7 @@ def names(server):
     return {path.name for path in server.volume.iterdir()}
 
 
+@pytest.mark.thorough
 def test_after_a_kill_midway_every_object_arrives_and_only_then_the_old_files_go(server, filled):
     with pytest.raises(AssertionError, match=r"--set store\.image"), server:
         pass
@@ -90,6 +91,7 @@ def test_after_a_kill_midway_every_object_arrives_and_only_then_the_old_files_go
     assert (migrate(server).returncode, served(server)) == (0, OBJECTS)
 
 
+@pytest.mark.thorough
 def test_after_a_rollback_and_a_second_upgrade_what_the_new_store_held_comes_first(server):
     held = {next(iter(STORED)): b"pinned since", "v1/team/new": b"published since"}
     write_tree(server.volume / "warmstart", held)
