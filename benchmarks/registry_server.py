@@ -16,6 +16,7 @@ from harness.s3 import Server
 from warmstart.model.messages import (
     FOR_BUILDS,
     AcquireRequest,
+    Activity,
     Caller,
     Commit,
     Damage,
@@ -35,6 +36,7 @@ from warmstart.registry.signing import Keyring
 
 _MESSAGES = {
     "acquire": AcquireRequest,
+    "activity": Activity,
     "borrow": AcquireRequest,
     "damaged": Damage,
     "inputs": InputsRequest,
