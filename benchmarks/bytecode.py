@@ -1,14 +1,11 @@
 """A hit against a restart on a warm disk, in an image that was built without Python's bytecode."""
 
 import shutil
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import partial
 
+from benchmarks import images
 from benchmarks.contenders import Disk, Pods
-from benchmarks.measuring import Bench, interleave
-from benchmarks.results import HIT, WARM, Results
-from benchmarks.serving import Server
+from benchmarks.measuring import Bench
+from benchmarks.results import Results
 
 _ROOTS = {"writable": "", "read-only": "1"}
 
@@ -21,19 +18,10 @@ def run(bench: Bench, results: Results) -> None:
         shutil.rmtree(layer, ignore_errors=True)
         return {"PYTHONPYCACHEPREFIX": str(layer), "PYTHONDONTWRITEBYTECODE": _ROOTS[root]}
 
-    def seconds(start: Callable[..., AbstractContextManager[Server]], root: str) -> float:
-        with start(**image(root)) as server:
-            return server.seconds
-
     with Pods(bench.scratch) as pods:
         disk.cold()
-        seconds(disk.warm, "writable")  # A first restart still adds to the disk's caches.
+        images.seconds(disk.warm, image, "writable")  # A first restart still adds to the disk's caches.
         pods.miss(**image("read-only"))
         pods.trial(**image("read-only"))
-        starts = {WARM: disk.warm, HIT: pods.hit}
-        contenders = {f"{name}, {root}": partial(seconds, starts[name], root) for root in _ROOTS for name in starts}
-        times = results.add(
-            "Time to the first answer, without bytecode", "s", interleave(contenders, bench.repeats or 3)
-        )
-    for root in _ROOTS:
-        times.ratio(f"{HIT}, {root}", f"{WARM}, {root}", "≤", 0.65)
+        samples = images.restarts(bench, disk, pods, image, _ROOTS)
+    images.expect(results.add("Time to the first answer, without bytecode", "s", samples), _ROOTS, 0.65)

@@ -1,14 +1,11 @@
 """A hit against a restart on a warm disk, with real SGLang on the CPU. Its image has no bytecode."""
 
 import shutil
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import partial
 
+from benchmarks import images
 from benchmarks.contenders import Disk, Pods
-from benchmarks.measuring import Bench, interleave
-from benchmarks.results import HIT, WARM, Results
-from benchmarks.serving import Server
+from benchmarks.measuring import Bench
+from benchmarks.results import Results
 from harness.tools import sglang
 
 _FLAGS = ("--enable-torch-compile",)
@@ -25,18 +22,9 @@ def run(bench: Bench, results: Results) -> None:
         python = {"PYTHONPYCACHEPREFIX": str(bench.scratch / kind), "PYTHONDONTWRITEBYTECODE": ""}
         return {"MODEL": str(sglang() / "model"), **python}
 
-    def seconds(start: Callable[..., AbstractContextManager[Server]], kind: str) -> float:
-        with start(**image(kind)) as server:
-            return server.seconds
-
     with Pods(bench.scratch, _FLAGS, "sglang") as pods:
-        seconds(disk.warm, _IMAGES[1])  # It fills the disk's caches, and makes that image.
+        images.seconds(disk.warm, image, _IMAGES[1])  # It fills the disk's caches, and makes that image.
         pods.miss(**image(_IMAGES[0]))
         pods.trial(**image(_IMAGES[1]))
-        starts = {WARM: disk.warm, HIT: pods.hit}
-        contenders = {f"{name}, {kind}": partial(seconds, starts[name], kind) for kind in _IMAGES for name in starts}
-        times = results.add(
-            "Time to the first answer: SGLang on the CPU", "s", interleave(contenders, bench.repeats or 3)
-        )
-    for kind in _IMAGES:
-        times.ratio(f"{HIT}, {kind}", f"{WARM}, {kind}", "≤", 0.75)
+        samples = images.restarts(bench, disk, pods, image, _IMAGES)
+    images.expect(results.add("Time to the first answer: SGLang on the CPU", "s", samples), _IMAGES, 0.75)

@@ -38,8 +38,9 @@ def is_run_by(container: Json) -> bool:
 
 
 def is_named_by(container: Json) -> bool:
-    image = str(container.get("image") or "").rpartition("/")[2]
-    is_named = any(each.name in image for each in _ENGINES) or container.get("name") in _USUAL_CONTAINERS
+    is_named = (
+        any(each.name in _image_name(container) for each in _ENGINES) or container.get("name") in _USUAL_CONTAINERS
+    )
     return is_named and not _is_router(container)
 
 
@@ -49,9 +50,12 @@ def may_be_in_image(container: Json) -> bool:
 
 def _is_router(container: Json) -> bool:
     """The engines' routers are named after them, and may run from their images."""
-    image = str(container.get("image") or "").rpartition("/")[2]
-    return bool(re.search("router|gateway", image) or _ROUTER_COMMAND.search(_command(container)))
+    return bool(re.search("router|gateway", _image_name(container)) or _ROUTER_COMMAND.search(_command(container)))
 
 
 def _command(container: Json) -> str:
     return " ".join(map(str, [*(container.get("command") or []), *(container.get("args") or [])]))
+
+
+def _image_name(container: Json) -> str:
+    return str(container.get("image") or "").rpartition("/")[2]
