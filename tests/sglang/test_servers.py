@@ -91,4 +91,4 @@ def test_prefill_and_decode_have_their_answers_compared_with_no_peer(site, mode)
     assert [run.outcomes for run in runs] == SHARED
     assert [run.reports[0]["proof"] for run in runs[1:]] == ["compared", "compared"]
     assert site.entry().view(0).role == mode
-    assert engine.first_report(site, FAULT="garble")["reason"] == "wrong-answer"
+    assert engine.serve(site, starts=2, FAULT="garble").outcomes == ["failed wrong-answer", "miss cold-retry"]
