@@ -25,7 +25,7 @@ from warmstart_hook import layout, messages
 from warmstart_hook.shared_dir import new_id
 
 PLUGIN = ROOT / "harness/programs/plugin"
-PATIENCE = 600
+PATIENCE = 1000
 # What the testbed's `serve` sets.
 ON_THE_CPU = {
     "VLLM_HOST_IP": "127.0.0.1",

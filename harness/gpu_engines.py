@@ -54,13 +54,32 @@ _FLAGS = {
     "FP8": ("--max-num-batched-tokens", "64", "--max-num-seqs", "32"),
     SERVERS[1]: ("--distributed-executor-backend", "mp"),
 }
-_TRITON = ("--attention-backend", "triton", "--sampling-backend", "pytorch")
-# SGLang's flags by model. All but the first have four layers.
+
+
+@dataclass(frozen=True)
+class SglangModel:
+    attention: str
+    # The families that it fills besides Triton's and SGLang's JIT.
+    families: tuple = ()
+    flags: tuple = ()
+    quantization: dict | None = None
+    layers: int = 4
+    sampling: str = "pytorch"
+
+
 SGLANG_MODELS = {
-    "dense in SGLang": _TRITON,
-    "FP8 in SGLang": (*_TRITON, "--chunked-prefill-size", "64", "--fp8-gemm-backend", "deep_gemm"),
-    "FlashInfer in SGLang": ("--attention-backend", "flashinfer"),
-    "torch.compile in SGLang": (*_TRITON, "--enable-torch-compile", "--torch-compile-max-bs", "2"),
+    "dense in SGLang": SglangModel("triton", layers=36),
+    "FP8 in SGLang": SglangModel(
+        "triton", ("DeepGEMM",), ("--chunked-prefill-size", "64", "--fp8-gemm-backend", "deep_gemm"), _FP8
+    ),
+    "FlashInfer in SGLang": SglangModel("flashinfer", ("FlashInfer JIT",), sampling="flashinfer"),
+    "ModelOpt FP8 in SGLang": SglangModel(
+        "triton", ("FlashInfer autotuning",), quantization={"quant_method": "modelopt", "quant_algo": "FP8"}
+    ),
+    "FlashAttention 4 in SGLang": SglangModel("fa4", ("SGLang's CuTe objects",)),
+    "torch.compile in SGLang": SglangModel(
+        "triton", ("Inductor",), ("--enable-torch-compile", "--torch-compile-max-bs", "2")
+    ),
 }
 _WEIGHTS = """
 import pathlib, sys, torch
@@ -151,9 +170,12 @@ def gpu_engine(name, folder):
     folder.mkdir()
     words = ["?", "The", "capital", "of", "France", "is", "Once", "upon", "a", "time"]
     words += [f"w{number}" for number in range(len(words), QWEN3_8B["vocab_size"])]
-    config = {**MODELS, EXPERTS: _EXPERTS}.get(name.removesuffix(" in SGLang"), QWEN3_8B)
+    config = {**MODELS, EXPERTS: _EXPERTS}.get(name, QWEN3_8B)
+    if model := SGLANG_MODELS.get(name):
+        config = config | {"num_hidden_layers": model.layers}
+        config |= {"quantization_config": model.quantization} if model.quantization else {}
     files = {
-        "config.json": config | ({"num_hidden_layers": 4} if name in list(SGLANG_MODELS)[1:] else {}),
+        "config.json": config,
         "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
         "tokenizer.json": {
             "version": "1.0",
@@ -165,8 +187,9 @@ def gpu_engine(name, folder):
     for file, content in files.items():
         (folder / file).write_text(json.dumps(content))
     path = os.pathsep.join(filter(None, [str(ROOT / "tests/gpu/plugin"), os.environ.get("PYTHONPATH")]))
-    if name in SGLANG_MODELS:
-        return GpuSglang(flags=SGLANG_MODELS[name], path=path, ask=Served.ask_when_healthy, folder=folder)
+    if model:
+        flags = ("--attention-backend", model.attention, "--sampling-backend", model.sampling, *model.flags)
+        return GpuSglang(flags=flags, path=path, ask=Served.ask_when_healthy, folder=folder)
     flags = _FLAGS.get(name, ())
     if name == SERVERS[0]:
         subprocess.run([PYTHON, "-c", _ADAPTER, folder / "adapter"], check=True)

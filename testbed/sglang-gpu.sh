@@ -2,7 +2,7 @@
 # sglang-gpu.sh OUT.tar.xz: SGLang 1.0.1 for a Hopper machine that has no package index. For tests only.
 # The machine needs nvcc, Python 3.12, torch 2.11, Transformers and the usual scientific packages. Unpack OUT into a folder
 # on PYTHONPATH, and source `sglang.env` from there. It also has what tests/gpu needs of our own dependencies.
-# SGLang's kernel library has no build for that torch, so sglang_gpu_kernels.py stands in for it. CuTe is left out for its size.
+# SGLang's kernel library has no build for that torch, so sglang_gpu_kernels.py stands in for it. cute-gpu.sh has CuTe.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")") out=$(realpath -m "$1") work=${TMPDIR:-/tmp}/warmstart-sglang-gpu
 source "$here/wheel-sources.sh"
@@ -27,7 +27,9 @@ find . -name '*.a' -delete
 find flashinfer/data/csrc -mindepth 1 -maxdepth 1 -type d -exec rm -r {} +
 find flashinfer -path flashinfer/data -prune -o -type f \( ! -name '*.py' -o -size +2M \) -exec rm {} +
 cp "$here/sglang_gpu_kernels.py" sgl_kernel.py
-# The dual GEMM is a CuTe kernel.
+# The dual GEMM is for Blackwell, but imports CuTe on any GPU.
 sed -i 's/if not is_cuda():$/if True:/' sglang/srt/layers/dual_gemm.py
 echo 'export SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK=1 SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND=python' >sglang.env
+# With its static launcher, torch 2.11 tunes a loaded graph's kernels again. The releases that SGLang requires do not.
+echo 'export TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER=0' >>sglang.env
 tar -c --sort=name . | xz -T2 -3 --block-size=64MiB >"$out"

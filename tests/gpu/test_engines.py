@@ -16,7 +16,7 @@ from tests.support.results import record, record_starts
 from warmstart.archive import manifest as manifests
 from warmstart_hook.cache.families import KERNEL_SUFFIXES, family_of
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.timeout(2400)]
 
 
 @dataclass
@@ -89,9 +89,11 @@ def families(site):
 
 def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
     assert_shared(*shared.runs, tolerance=TOLERANCE)
-    special = {"FP8": "DeepGEMM", "FlashInfer": "FlashInfer JIT", "torch.compile": "Inductor"}
-    expected = {"Triton", "SGLang's JIT" if shared.name in SGLANG_MODELS else "torch.compile"}
-    assert set(families(shared.site)) >= expected | {special[word] for word in special if word in shared.name}
+    if model := SGLANG_MODELS.get(shared.name):
+        expected = {"SGLang's JIT", *model.families}
+    else:
+        expected = {"torch.compile", *["DeepGEMM"] * (shared.name == "FP8")}
+    assert set(families(shared.site)) >= {"Triton", *expected}
 
 
 def test_a_hit_s_first_clients_meet_no_compiler(shared):

@@ -10,10 +10,10 @@ def fill(model):
     import torch
 
     for name, weight in ((name, weight.data) for name, weight in model.named_parameters()):
-        if weight.dim() < 2:
-            weight.fill_(1)
-        elif "scale" in name:
+        if "weight_scale" in name or "input_scale" in name:
             weight.fill_(0.02)
+        elif weight.dim() < 2:
+            weight.fill_(1)
         else:
             seed = torch.Generator(weight.device).manual_seed(zlib.crc32(name.encode()))
             values = torch.randn(weight.shape, generator=seed, device=weight.device, dtype=torch.bfloat16)
