@@ -8,4 +8,4 @@ source "$here/wheel-sources.sh"
 rm -rf "$work/site"
 for each in "$work"/wheels/*.whl; do unzip -qo "$each" -d "$work/site"; done
 rm -r "$work/site/nvidia_cutlass_dsl/dsl_packages/iket/profiler"
-tar -C "$work/site" -c --sort=name . | xz -T2 --x86 --lzma2=preset=3 --block-size=64MiB >"$out"
+tar -C "$work/site" -c --sort=name . | xz -T1 --x86 --lzma2=preset=6,dict=256MiB >"$out"
