@@ -69,12 +69,16 @@ class SglangModel:
 
 SGLANG_MODELS = {
     "dense in SGLang": SglangModel("triton", layers=36),
+    "Triton in SGLang": SglangModel("triton"),
     "FP8 in SGLang": SglangModel(
         "triton", ("DeepGEMM",), ("--chunked-prefill-size", "64", "--fp8-gemm-backend", "deep_gemm"), _FP8
     ),
     "FlashInfer in SGLang": SglangModel("flashinfer", ("FlashInfer JIT",), sampling="flashinfer"),
     "ModelOpt FP8 in SGLang": SglangModel(
-        "triton", ("FlashInfer autotuning",), quantization={"quant_method": "modelopt", "quant_algo": "FP8"}
+        "triton",
+        ("FlashInfer autotuning",),
+        ("--cuda-graph-max-bs-decode", "2"),  # Each size is tuned, for about 10 s.
+        {"quant_method": "modelopt", "quant_algo": "FP8"},
     ),
     "FlashAttention 4 in SGLang": SglangModel("fa4", ("SGLang's CuTe objects",)),
     "torch.compile in SGLang": SglangModel(
@@ -144,10 +148,12 @@ class GpuSglang(GpuEngine):
     def command(self, port, *flags):
         serve = [PYTHON, "-m", "sglang.launch_server", "--model-path", self.folder, "--grammar-backend", "none"]
         sizes = ["--context-length", "4096", "--max-total-tokens", "16384", "--mem-fraction-static", "0.9"]
+        # The stand-in for its kernels holds on to each CUDA graph's tensors, so a large prefill would fill the GPU.
+        sizes += ["--chunked-prefill-size", "256"]
         return [*serve, *self._usual_flags(port), *sizes, "--max-running-requests", "64", *self.flags, *flags]
 
     def environment(self, scratch):
-        return {**super().environment(scratch), "SGLANG_HOST_IP": "127.0.0.1"}
+        return {**super().environment(scratch), "SGLANG_HOST_IP": "127.0.0.1", "SGLANG_JIT_DEEPGEMM_FAST_WARMUP": "1"}
 
 
 def versions(name=""):

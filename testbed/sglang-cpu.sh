@@ -1,6 +1,6 @@
 #!/bin/bash
 # sglang-cpu.sh DIR VERSION: install a real SGLang that compiles on any x86 CPU, and a tiny model. For tests only.
-# Then: DIR/serve [FLAG...]   (loopback, port 30000 unless told; MODEL=... for another model)
+# Then: DIR/serve [FLAG...]   (loopback, port 30000 unless told; MODEL=... for another model; CLI=1 for `sglang serve`)
 # With --enable-torch-compile it compiles its decode step with Inductor. Like its image, it has no bytecode.
 # PyPI has no CPU build of its kernels, so sglang_kernels.py stands in for them. Needs g++, and Python 3.11 as $PYTHON.
 set -euo pipefail
@@ -43,8 +43,10 @@ export SGLANG_USE_CPU_ENGINE=1 OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=\${PYTH
 # By default its ranks meet at a port that listens on every address.
 rm -f /tmp/sglang-port-\$\$-*
 export SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=\${SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE-file:///tmp/sglang-port-\$\$}
-exec "$dir/bin/python" -m sglang.launch_server --model-path "\${MODEL:-$dir/model}" --host 127.0.0.1 --device cpu \\
-  --dtype bfloat16 --context-length 128 --max-total-tokens 1024 --max-running-requests 4 --torch-compile-max-bs 1 \\
-  --disable-overlap-schedule --grammar-backend none "\$@"
+set -- "\${MODEL:-$dir/model}" --host 127.0.0.1 --device cpu --dtype bfloat16 --context-length 128 \\
+  --max-total-tokens 1024 --max-running-requests 4 --torch-compile-max-bs 1 --disable-overlap-schedule \\
+  --grammar-backend none "\$@"
+[ -z "\${CLI-}" ] || exec "$dir/bin/sglang" serve "\$@"
+exec "$dir/bin/python" -m sglang.launch_server --model-path "\$@"
 END
 chmod +x "$dir/serve"

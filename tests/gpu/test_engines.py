@@ -17,6 +17,8 @@ from warmstart.archive import manifest as manifests
 from warmstart_hook.cache.families import KERNEL_SUFFIXES, family_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(2400)]
+# Once SGLang serves, which variants of these it compiles depends on how requests happen to fall into batches.
+BY_BATCH = {"Triton", "Inductor"}
 
 
 @dataclass
@@ -68,7 +70,7 @@ def shared(request, tmp_path_factory):
         print(request.param, *(run.reports[0]["message"] for run in runs), *timings, waves, compiled, sep="\n")
         name = request.param + " with FlashInfer" * ({"FlashInfer", "vLLM"} <= facts.keys())
         answers = [run.answer for run in runs]
-        record_starts("gpu", name, runs, **facts, families=families(site), answers=answers)
+        record_starts("gpu", name, runs, **facts, families=families(site), answers=answers, compiled=compiled)
         yield Shared(name, engine, site, runs, outside, waves, compiled)
 
 
@@ -87,19 +89,28 @@ def families(site):
     return {name: names.count(name) for name in sorted(set(names))}
 
 
+def compiled_by(run):
+    """What its report says that it compiled, with "3 files of Triton" cut down to the family."""
+    phrases = run.reports[0]["message"].partition("it compiled ")[2].partition(".")[0]
+    return {phrase.rpartition(" of ")[2] for phrase in phrases.split(", ") if phrase}
+
+
 def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
-    assert_shared(*shared.runs, tolerance=TOLERANCE)
+    miss, *warm = shared.runs
     if model := SGLANG_MODELS.get(shared.name):
         expected = {"SGLang's JIT", *model.families}
+        assert set().union(*map(compiled_by, warm)) <= BY_BATCH
+        warm = [replace(run, log=run.log[: run.log.index("Waiting for application startup")]) for run in warm]
     else:
         expected = {"torch.compile", *["DeepGEMM"] * (shared.name == "FP8")}
+    assert_shared(miss, *warm, tolerance=TOLERANCE)
     assert set(families(shared.site)) >= {"Triton", *expected}
 
 
 def test_a_hit_s_first_clients_meet_no_compiler(shared):
     """The waves' times are printed, for the docs."""
     assert shared.waves.keys() == traffic.WAVES.keys()
-    assert shared.compiled == []
+    assert {family_of(path).name for path in shared.compiled} <= (BY_BATCH if shared.name in SGLANG_MODELS else set())
 
 
 def test_the_cold_start_leaves_no_kernel_outside_the_shared_folder(shared):

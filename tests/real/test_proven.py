@@ -152,6 +152,23 @@ def test_sglang_s_resolved_settings_mode_variables_and_code_each_enter_the_key(p
     assert "code.torch" not in differing
 
 
+@only_sglang
+def test_a_draft_model_that_changes_under_its_path_changes_the_key(proven, tmp_path):
+    draft = shutil.copytree(sglang() / "model", tmp_path / "draft")
+    config = json.loads((draft / "config.json").read_text())
+
+    def factors(**changes):
+        (draft / "config.json").write_text(json.dumps(config | changes))
+        flags = ("--speculative-algorithm", "STANDALONE", "--speculative-draft-model-path", draft)
+        assert proven.engine.first_report(site, *flags)["reason"] == "observe-only"
+        return last_factors(site)
+
+    with Site(tmp_path, workdir=proven.site.workdir) as site:
+        site.set_policy(mode="Observe")
+        differences = keys.differences(factors(), factors(rms_norm_eps=0.01))
+    assert [each.factor for each in differences] == ["config.draft_hf_config"]
+
+
 def test_a_bad_model_name_blames_no_cache(proven):
     before = proven.record
     run = proven.engine.start(proven.site, MODEL="no-such/model").run

@@ -64,6 +64,16 @@ def test_a_server_misses_is_tried_and_hits(site, row, flags):
 
 
 @pytest.mark.thorough
+def test_sglang_serve_has_one_key_for_flags_and_for_a_config_file(site, tmp_path):
+    (tmp_path / "config.yaml").write_text("enable-torch-compile: true\nrandom-seed: 9\n")
+    flags, file = Sglang(), Sglang(flags=("--config", tmp_path / "config.yaml"))
+    runs = [engine.serve(site, CLI="1") for engine in (flags, file, file)]
+    record_starts("sglang", "sglang serve, with flags and then --config", runs)
+    assert_shared(*runs)
+    assert "'sglang serve' is the recommended" not in runs[-1].log
+
+
+@pytest.mark.thorough
 def test_the_probe_fits_a_small_kv_cache_and_a_short_queue(site):
     run = EAGER.serve(site, "--max-total-tokens", "96", "--page-size", "16", "--max-queued-requests", "4")
     assert (run.outcomes, run.reports[0]["proof"]) == (["miss no-entry"], "answered")

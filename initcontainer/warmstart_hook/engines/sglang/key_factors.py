@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import typing
-from types import SimpleNamespace
 from typing import Any
 
 from warmstart_hook import layout
@@ -61,17 +60,23 @@ _VARIABLES = matcher(
 )
 
 
-def measure(settings: dict[str, Any], arguments: type, model: Any) -> dict[str, str]:
-    """Returns the factors of SGLang's own. `arguments` is the class that declares the settings."""
-    factors = {**_config(settings, arguments, model), **_variables(), **_place(settings)}
+def measure(settings: dict[str, Any], server_args: Any, model: Any) -> dict[str, str]:
+    """Returns the factors of SGLang's own. `settings` are the resolved values of `server_args`."""
+    models = {"hf_config": remote_code.Model(settings["model_path"], model.hf_config, settings["revision"], None)}
+    if settings["speculative_algorithm"] and (draft := settings["speculative_draft_model_path"]):
+        revision = settings["speculative_draft_model_revision"]
+        config = model.from_server_args(server_args, model_path=draft, model_revision=revision, is_draft_model=True)
+        models["draft_hf_config"] = remote_code.Model(draft, config.hf_config, revision, None)
+    configs = {name: each.hf_config for name, each in models.items()}
+    factors = {**_config(settings | configs, type(server_args)), **_variables(), **_place(settings)}
     if settings["trust_remote_code"]:
-        factors.update(remote_code.measure(_remote_models(settings, model)))
+        factors.update(remote_code.measure(list(models.values())))
     if settings["disaggregation_mode"] != "null":
         factors["role.kv_role"] = settings["disaggregation_mode"]
     return factors
 
 
-def _config(settings: dict[str, Any], arguments: type, model: Any) -> dict[str, str]:
+def _config(settings: dict[str, Any], arguments: type) -> dict[str, str]:
     """A setting that is None has no factor, which spares hundreds."""
     groups = sys.modules["sglang.srt.arg_groups.arg_utils"].namespace_of(arguments)
     kinds = {name: kind for each in arguments.__mro__ for name, kind in vars(each).get("__annotations__", {}).items()}
@@ -82,7 +87,7 @@ def _config(settings: dict[str, Any], arguments: type, model: Any) -> dict[str, 
         and not _IGNORED_SETTINGS.match(name)
         and (groups.get(name) not in _FRONTEND_GROUPS or _IN_FRONTEND_GROUPS.match(name))
     }
-    kept |= {"model": kept.pop("model_path"), "hf_config": model.hf_config}
+    kept["model"] = kept.pop("model_path")
     return flattening.settings("config", kept, _IGNORED_PARTS, are_declared=True)
 
 
@@ -104,12 +109,3 @@ def _place(settings: dict[str, Any]) -> dict[str, str]:
     """Each node has as many of the server's ranks."""
     first_rank = settings["node_rank"] * max(settings["tp_size"] * settings["pp_size"] // settings["nnodes"], 1)
     return {"place.first_rank": str(first_rank), layout.SPANS_PODS_FACTOR: str(settings["nnodes"] > 1).lower()}
-
-
-def _remote_models(settings: dict[str, Any], model: Any) -> list[remote_code.Model]:
-    models = [(settings["model_path"], model.hf_config, settings["revision"])]
-    if draft := settings["speculative_draft_model_path"]:
-        revision = settings["speculative_draft_model_revision"]
-        config, _ = sys.modules["transformers"].PretrainedConfig.get_config_dict(draft, revision=revision)
-        models.append((draft, SimpleNamespace(auto_map=config.get("auto_map")), revision))
-    return [remote_code.Model(*each, code_revision=None) for each in models]

@@ -86,7 +86,7 @@ class SglangWorker(PatchedWorker):
         return str(self._settings["device"])
 
     def own_factors(self, gpus: int) -> dict[str, str]:
-        return key_factors.measure(self._settings, type(self._scheduler.server_args), self._scheduler.model_config)
+        return key_factors.measure(self._settings, self._scheduler.server_args, self._scheduler.model_config)
 
     def describe(self) -> EngineInfo:
         return engine_info.describe(self._settings, self._scheduler.model_config)

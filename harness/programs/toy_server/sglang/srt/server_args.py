@@ -4,6 +4,7 @@ from toy_engine import setting
 _UNSET = (
     *("trust_remote_code", "dllm_algorithm", "checkpoint_engine_wait_weights_before_ready", "ep_join_mode"),
     *("max_total_tokens", "max_running_requests", "enable_deterministic_inference", "enable_torch_compile"),
+    *("revision", "speculative_algorithm"),
 )
 
 
