@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadgroup -rfE --durations 15
 DEV := $(or $(WARMSTART_DEV),$(HOME)/.cache/warmstart-dev)
 RELEASES := $(shell cat testbed/releases.txt)
 NEWEST := $(lastword $(RELEASES))
-SGLANG_RELEASES := 1.0.1
+SGLANG_RELEASES := 0.5.21 0.5.22 0.5.23 1.0.1
 export AWS_EC2_METADATA_DISABLED := true
 
 .PHONY: demo demo-cluster test test-all test-releases test-sglang-releases test-models test-fast lint generate bench bench-cluster lock

@@ -67,7 +67,7 @@ def _sglang_sources() -> str:
     return _table(("SGLang", "Patch points"), ((", ".join(versions), found) for found, versions in groups.items()))
 
 
-def _gpu() -> str:
+def _gpu(engine: str) -> str:
     def row(name: str, result: dict[str, Any]) -> tuple[str, ...]:
         (tokens, logprobs), *others = result["answers"]
         gap = max(abs(a - b) for _, theirs in others for a, b in zip(logprobs, theirs, strict=True))
@@ -75,13 +75,13 @@ def _gpu() -> str:
         which = f"{len(tokens) - others_chosen} of {len(tokens)} tokens the same" if others_chosen else "Same tokens"
         return (
             name,
-            f"vLLM {result['vLLM']}, {result['device']}",
+            f"{engine} {result[engine]}, {result['device']}",
             *_starts(result)[:2],
             f"{which}, within {gap:.4f} nats" if gap or others_chosen else "Bit for bit",
             ", ".join(f"{family} {count}" for family, count in result["families"].items()),
         )
 
-    rows = (row(name, result) for name, result in _results("gpu").items() if "vLLM" in result)
+    rows = (row(name, result) for name, result in _results("gpu").items() if engine in result)
     return _table(("Model", "On", *_STARTS, "Files shared"), rows)
 
 
@@ -98,8 +98,9 @@ _TABLES: dict[str, Callable[[], str]] = {
     "sources": _sources,
     "models": _models,
     "servers": _servers,
-    "gpu": _gpu,
+    "gpu": lambda: _gpu("vLLM"),
     "outside": _outside,
     "sglang": lambda: _servers("sglang"),
+    "sglang_gpu": lambda: _gpu("SGLang"),
     "sglang_sources": _sglang_sources,
 }
