@@ -1,5 +1,6 @@
 """For each real engine, one validated entry in S3, made in the role decode, and all that can be shown with it."""
 
+import itertools
 import json
 import os
 import shutil
@@ -8,7 +9,7 @@ from dataclasses import dataclass, replace
 import pytest
 import zstandard
 
-from harness.engines import Engine, Finished, Sglang, assert_shared, copy_with_damage, last_factors
+from harness.engines import BUILDING, Engine, Finished, Sglang, assert_shared, copy_with_damage, last_factors
 from harness.runs import Site
 from harness.tools import sglang, vllm
 from warmstart.model import keys
@@ -167,6 +168,29 @@ def test_a_draft_model_that_changes_under_its_path_changes_the_key(proven, tmp_p
         site.set_policy(mode="Observe")
         differences = keys.differences(factors(), factors(rms_norm_eps=0.01))
     assert [each.factor for each in differences] == ["config.draft_hf_config"]
+
+
+SAMPLING = (
+    {"repetition_penalty": 1.3},
+    {"seed": 7},
+    {"seed": 7, "top_k": 40},
+    {"seed": 3, "min_p": 0.1},
+    {"frequency_penalty": 0.2, "top_p": 0.8},
+    {"logprobs": 3},
+)
+
+
+@only_sglang
+def test_a_hit_s_clients_build_no_kernel_alone_or_in_a_batch(proven):
+    def meet_clients(served):
+        served.await_health()
+        for sampling, size in itertools.product(SAMPLING, (1, 3)):
+            question = {"prompt": [[5, 6, 7 + at] for at in range(size)], "max_tokens": 4, "temperature": 0.7}
+            assert len(served.post("/v1/completions", json=question | sampling)["choices"]) == size
+        return served.ask()
+
+    run = replace(proven.engine, ask=meet_clients).serve(proven.site)
+    assert (run.outcomes, BUILDING in run.log) == (["hit validated"], False)
 
 
 def test_a_bad_model_name_blames_no_cache(proven):

@@ -29,6 +29,7 @@ _EXTRAS: tuple[dict[str, Any], ...] = (
     {"temperature": 0},
     {"top_k": 20, "top_p": 0.9, "presence_penalty": 0.5, "frequency_penalty": 0.5, "repetition_penalty": 1.1},
     {"seed": 1},
+    {"seed": 1, "top_k": 20, "top_p": 0.9},
     {"min_p": 0.05},
     {"logit_bias": {"11": 1}, "min_tokens": 1},
 )
@@ -79,7 +80,8 @@ def sampled(tokens: list[int], options: ProbeOptions, adapters: list[str]) -> li
     plain: dict[str, Any] = {}
     return [
         *(wave(sizes[-1], each) for each in _FILTERS),
-        *(wave(sizes[0], each) for each in _EXTRAS),
+        # A single request has graphs of its own, and a batch shrinks to one only after its prefill.
+        *(wave(size, each) for each in _EXTRAS for size in (1, sizes[0])),
         *(wave(2, {"logprobs": min(count, options["max_logprobs"])}) for count in _LOGPROBS),
         wave(sizes[-1], *_FILTERS, *_EXTRAS, {"logprobs": 1}),
         wave(1, {"prompt_logprobs": 1}),
@@ -98,7 +100,8 @@ def _sampled_wave(tokens: list[int], options: ProbeOptions, size: int, *settings
         {**_prompt(tokens, options, _SHORT + 3 * (at % 16)), "temperature": 0.8, "ignore_eos": True, **each}
         for at, each in zip(range(size), itertools.cycle(settings))
     ]
-    return Questions("sampled requests", _staggered(requests, options), are_compared=False)
+    requests = _staggered(requests, options) if size > 1 else [{**requests[0], "max_tokens": STEPS}]
+    return Questions("sampled requests", requests, are_compared=False)
 
 
 def _sizes(options: ProbeOptions) -> list[int]:
