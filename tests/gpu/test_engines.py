@@ -17,7 +17,7 @@ from warmstart.archive import manifest as manifests
 from warmstart_hook.cache.families import KERNEL_SUFFIXES, family_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(2400)]
-# Once SGLang serves, which variants of Triton's kernels it compiles depends on how requests happen to fall into batches.
+# Once SGLang serves, which variants of Triton's kernels it compiles depends on how requests fall into batches.
 BY_BATCH = {"Triton"}
 
 
