@@ -52,4 +52,5 @@ def next_task(task: PublishTask, result: Publication | None, limits: Limits, now
     if result is Publication.LEASE_HELD:  # The pod that holds it may be deleted before it has published.
         return replace(task, due_at=now + min(limits.lease_seconds, _LEASE_POLL_SECONDS))
     # A parent that is still a Candidate cannot grow yet, but can once it is validated.
-    return task if result is None or (result is Publication.EXISTS and task.parent is not None) else None
+    may_grow = result is Publication.EXISTS and task.parent is not None
+    return task if may_grow or result in (None, Publication.EMPTY) else None

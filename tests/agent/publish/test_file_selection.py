@@ -255,6 +255,18 @@ def test_it_is_published_once_it_is_whole(site):
 
 
 @pytest.mark.slow
+def test_an_engine_whose_warm_up_compiles_nothing_publishes_what_its_traffic_compiles(site):
+    site.set_policy(limits={"growthSeconds": 1})
+    traffic = "while not Path('go').exists(): time.sleep(0.05)\nkernel.write_text('good'); time.sleep(60)"
+    run = site.start(PROGRAM, stages({"during": "kernel.unlink()", "after": traffic}))
+    run.says("publishing: empty")
+    (site.folder / "go").touch()
+    run.says("publishing: published")
+    run.stop()
+    assert site.program().outcomes == ["trial trial-passed"]
+
+
+@pytest.mark.slow
 def test_what_traffic_builds_from_code_outside_the_key_is_published_only_if_it_is_named_by_its_inputs(site, tmp_path):
     (tmp_path / "grammar.py").touch()
     site.set_policy(limits={"growthSeconds": 1})

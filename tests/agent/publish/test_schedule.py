@@ -22,7 +22,7 @@ TASK = PublishTask(
         (Publication.LEASE_HELD, None, 30),
         (Publication.EXISTS, "2" * 16, 500),
         (Publication.EXISTS, None, None),
-        (Publication.EMPTY, None, None),
+        (Publication.EMPTY, None, 500),
     ],
 )
 def test_it_tries_again_only_if_the_answer_may_change(result, parent, due_at):
