@@ -154,3 +154,8 @@ def test_the_probe_leaves_half_of_a_limited_queue_free(site, queue, proof):
     """The fault spoils only batches larger than that."""
     runs = [serve(site, queue=queue, fault="batches") for _ in range(2)]
     assert (runs[1].outcomes, runs[1].reports[0]["proof"]) == (["trial trial-passed"], proof)
+
+
+def test_a_server_whose_kv_store_ignores_the_probe_s_keys_is_not_probed(site):
+    [report] = serve(site, flexkv=1).reports
+    assert (report["proof"], "FlexKV" in report["proof_detail"]) == ("warm-up", True)

@@ -1,5 +1,7 @@
 """Real SGLang, in the ways that people serve with it. `make test` runs the first test alone."""
 
+import signal
+
 import pytest
 import urllib3
 
@@ -77,6 +79,28 @@ def test_sglang_serve_has_one_key_for_flags_and_for_a_config_file(site, tmp_path
 def test_the_probe_fits_a_small_kv_cache_and_a_short_queue(site):
     run = EAGER.serve(site, "--max-total-tokens", "96", "--page-size", "16", "--max-queued-requests", "4")
     assert (run.outcomes, run.reports[0]["proof"]) == (["miss no-entry"], "answered")
+
+
+@pytest.mark.thorough
+def test_a_server_with_no_tokenizer_is_not_tried_on_the_cache_of_one_that_had_one(site):
+    def ask_in_tokens(served):
+        served.await_health()
+        return served.post("/generate", json={"input_ids": [5, 6, 7], "sampling_params": {"max_new_tokens": 2}})
+
+    EAGER.serve(site)
+    run = Sglang(flags=("--skip-tokenizer-init",), ask=ask_in_tokens).serve(site)
+    assert run.outcomes == ["miss no-entry"]
+    assert [each["factor"] for each in run.reports[0]["differences"]] == ["config.skip_tokenizer_init"]
+    assert "Traceback" not in run.log
+
+
+@pytest.mark.thorough
+def test_a_server_that_is_stopped_during_its_probe_does_not_wait_for_its_own_warm_up_to_fail(site):
+    run = EAGER.start(site).run
+    run.says("Prefill batch", PATIENCE)
+    run.process.send_signal(signal.SIGINT)
+    assert run.wait(PATIENCE) != 128 + signal.SIGKILL
+    assert "Initialization failed" not in run.log
 
 
 def without_a_peer(served):

@@ -28,6 +28,7 @@ class Dialect(ABC):
     pooling_routes: tuple[str, ...]
     # False if only the first question that a server gets has an answer that another start would repeat.
     repeats_answers = True
+    has_tokenizer = True
     # The most tokens that one request may take, if the running server shows a lower limit than its settings did.
     most_tokens = sys.maxsize
 

@@ -48,10 +48,11 @@ class Probe:
             listed = json.loads((await self._client.call("/v1/models")).text)["data"]
             self._model = listed[0]["id"]
             self._adapters = {each["id"]: str(each.get("root")) for each in listed if each.get("parent")}
-        with suppress(*_MALFORMED):
-            passage = {"prompt": questions.PASSAGE, **({"model": self._model} if self._model else {})}
-            tokens = json.loads((await self._client.call("/tokenize", passage)).text)["tokens"]
-            self._tokens = tokens if len(tokens) > 1 else self._tokens
+        if self._dialect.has_tokenizer:
+            with suppress(*_MALFORMED):
+                passage = {"prompt": questions.PASSAGE, **({"model": self._model} if self._model else {})}
+                tokens = json.loads((await self._client.call("/tokenize", passage)).text)["tokens"]
+                self._tokens = tokens if len(tokens) > 1 else self._tokens
         for route in self._dialect.pooling_routes if self._options["pooling"] else [self._dialect.text_route]:
             self._route = route
             if (result := await self._ask_first())["result"] != "unsupported":

@@ -82,6 +82,7 @@ PRIVATE = [
     "$TORCH_EXTENSIONS_DIR/op/lock",
     "$SGLANG_JIT_CACHE_DIR/rope/.staging-1/rope.o",
     "$WARMSTART_SGLANG_CACHE_DIR/paged_experts/weights",
+    "$WARMSTART_SGLANG_CACHE_DIR/flashinfer/autotune/abc/rank_tp0_pp0_dp0_gpuGPU-5f1c09d2.json",
     "$AITER_JIT_DIR/build/module_moe/build/lock",
 ]
 SHARED = [*TORCH_COMPILE, *AUTOTUNING, *KERNELS]

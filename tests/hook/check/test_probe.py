@@ -152,7 +152,7 @@ GENERATED = {
 
 
 def sglang(ranks=1, **settings):
-    usual = {"disaggregation_mode": "null", "enable_deterministic_inference": False, "nnodes": 1}
+    usual = {"disaggregation_mode": "null", "skip_tokenizer_init": False, "nnodes": 1}
     return SglangDialect({**usual, **settings}, ranks, "nowhere", 1 << 16)
 
 
@@ -170,9 +170,20 @@ def test_sglang_is_asked_in_its_own_words_on_each_rank_and_past_its_prefix_cache
     assert sglang(32, nnodes=4).ranks([0]) == [*range(8), *range(8, 32, 3)]
 
 
-def test_a_deterministic_sglang_is_not_asked_for_min_p():
-    _, asked = ask(ok(GENERATED), sglang(enable_deterministic_inference=True), widely=True)
-    assert [body for _, body in asked if "min_p" in body["sampling_params"]] == []
+@pytest.mark.parametrize(
+    ("setting", "field"),
+    [
+        ("enable_deterministic_inference", "min_p"),
+        ("enable_decoder_swa_bounded_replay", "logprob_start_len"),
+        ("skip_tokenizer_init", "min_new_tokens"),
+    ],
+)
+def test_sglang_is_not_asked_what_a_setting_rules_out(setting, field):
+    def is_asked(value):
+        _, asked = ask(ok(GENERATED), sglang(**{setting: value}), widely=True)
+        return any(field in {**body, **body["sampling_params"]} for _, body in asked)
+
+    assert (is_asked(False), is_asked(True)) == (True, False)
 
 
 @pytest.mark.parametrize("is_cold", [True, False])

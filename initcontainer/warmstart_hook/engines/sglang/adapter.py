@@ -20,8 +20,8 @@ class Sglang(Engine):
     patch_points = patch_points.POINTS
     families = caches.FAMILIES
     aliases = caches.ALIASES
-    # A JIT build in progress, and the autotuning that is never read again.
-    private_names = (".staging-*", "rank_tp*.2???????_*.json")
+    # A JIT build in progress, the autotuning that is never read again, and MegaMoE's, which is named by its GPU's UUID.
+    private_names = (".staging-*", "rank_tp*.2???????_*.json", "rank_tp*_gpu*.json")
     compiler_packages = ("srt.compilation", "kernels.jit")
     server_command = r"sglang(\.cli\.main)? serve|sglang\.launch_server"
     precompile_command = r"sglang\.compile_deep_gemm"

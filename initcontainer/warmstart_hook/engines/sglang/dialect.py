@@ -12,6 +12,12 @@ from warmstart_hook.shared_dir import new_id
 
 _RENAMED = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "seed": "sampling_seed"}
 _NOT_SAMPLING = ("prompt", "model", "logprobs", "prompt_logprobs")
+# With each of these settings, SGLang refuses that field of a question, or its scheduler crashes on it.
+_NOT_ASKED = {
+    "enable_deterministic_inference": "min_p",
+    "enable_decoder_swa_bounded_replay": "prompt_logprobs",
+    "skip_tokenizer_init": "min_tokens",
+}
 
 
 class SglangDialect(Dialect):
@@ -31,18 +37,19 @@ class SglangDialect(Dialect):
         # first token, from the request's id.
         self._decodes_only = settings["disaggregation_mode"] == "decode"
         self.repeats_answers = not self._decodes_only
+        self.has_tokenizer = not settings["skip_tokenizer_init"]
+        self._not_asked = {field for setting, field in _NOT_ASKED.items() if settings.get(setting)}
         self._first: dict[str, Any] = {}
 
     def ranks(self, own: list[int]) -> list[int]:
         return with_peers(range(math.ceil(self._ranks / self._settings["nnodes"])), self._ranks)
 
     def request(self, question: dict[str, Any], model: str, rank: int) -> tuple[dict[str, Any], dict[str, str]]:
+        question = {name: value for name, value in question.items() if name not in self._not_asked}
         body = {"input_ids": question["prompt"], **({"lora_path": question["model"]} if "model" in question else {})}
         if is_pooling(question):
             return body, {}
         sampling = {_RENAMED.get(name, name): value for name, value in question.items() if name not in _NOT_SAMPLING}
-        if self._settings["enable_deterministic_inference"]:
-            sampling.pop("min_p", None)  # It would crash the scheduler.
         body |= {"sampling_params": sampling, "extra_key": new_id()}
         if "logprobs" in question:
             body |= {"return_logprob": True, "top_logprobs_num": question["logprobs"]}

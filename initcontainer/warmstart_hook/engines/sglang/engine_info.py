@@ -41,6 +41,8 @@ def _why_no_probe(settings: dict[str, Any]) -> str:
         return "its KV cache is too small for the probe"
     if _room_in_queue(settings) < 2:
         return "its queue is too short for the probe's batches"
+    if settings["enable_flexkv"] or settings["radix_cache_backend"] == "flexkv":
+        return "FlexKV would answer the probe from another start's KV cache"
     if settings["ep_join_mode"]:
         return "it joins a server that is running already"
     if settings["disaggregation_mode"] == "decode" and settings["tokenizer_worker_num"] > 1:

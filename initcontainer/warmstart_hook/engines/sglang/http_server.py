@@ -29,7 +29,7 @@ def on_launch(root: str, server_args: Any, *_: Any, **__: Any) -> None:
 def hold_port(root: str, module: Any) -> None:
     """Makes the probe the last step of the application's start-up, after which its port opens."""
     router, may_open = module.app.router, threading.Event()
-    original = router.lifespan_context
+    original, warm_up = router.lifespan_context, getattr(module, patch_points.SERVER_WARM_UP)
 
     def speak() -> SglangDialect:
         parallel = module.get_parallel()
@@ -48,11 +48,17 @@ def hold_port(root: str, module: Any) -> None:
                 may_open.set()
             yield state
 
-    def await_port(*_: Any, **__: Any) -> None:
+    def warm_up_once_open(*arguments: Any, **options: Any) -> None:
         """SGLang's own warm-up calls the port from a thread, and ends the server if that stays shut for two minutes."""
+        may_open.wait()
+        warm_up(*arguments, **options)
+
+    def begin_warm_up(*arguments: Any, **options: Any) -> None:
+        """A server that is stopped during the probe waits for this call, while its port is shut."""
         if launching.server():
-            may_open.wait()
+            threading.Thread(target=warm_up_once_open, args=arguments, kwargs=options, daemon=True).start()
+        else:
+            warm_up(*arguments, **options)
 
     router.lifespan_context = lifespan
-    warm_up = getattr(module, patch_points.SERVER_WARM_UP)
-    setattr(module, patch_points.SERVER_WARM_UP, patches.preceded(warm_up, await_port))
+    setattr(module, patch_points.SERVER_WARM_UP, begin_warm_up)

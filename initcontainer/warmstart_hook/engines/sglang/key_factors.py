@@ -15,7 +15,7 @@ _FRONTEND_GROUPS = ("serving", "observability")
 _IN_FRONTEND_GROUPS = matcher(
     [
         "preferred_sampling_params",
-        "tokenizer_worker_num",
+        *("tokenizer_path", "tokenizer_mode", "tokenizer_backend", "tokenizer_worker_num", "skip_tokenizer_init"),
         "warmups",
         "kv_canary*",
         "debug_tensor_dump_*",
@@ -88,6 +88,8 @@ def _config(settings: dict[str, Any], arguments: type) -> dict[str, str]:
         and (groups.get(name) not in _FRONTEND_GROUPS or _IN_FRONTEND_GROUPS.match(name))
     }
     kept["model"] = kept.pop("model_path")
+    if kept.get("tokenizer_path") == kept["model"]:
+        del kept["tokenizer_path"]
     return flattening.settings("config", kept, _IGNORED_PARTS, are_declared=True)
 
 
