@@ -157,5 +157,5 @@ def test_the_probe_leaves_half_of_a_limited_queue_free(site, queue, proof):
 
 
 def test_a_server_whose_kv_store_ignores_the_probe_s_keys_is_not_probed(site):
-    [report] = serve(site, flexkv=1).reports
-    assert (report["proof"], "FlexKV" in report["proof_detail"]) == ("warm-up", True)
+    [report] = [serve(site, flexkv=1) for _ in range(2)][1].reports
+    assert (report["proof"], "FlexKV" in report["message"]) == ("warm-up", True)
