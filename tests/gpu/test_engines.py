@@ -96,14 +96,12 @@ def compiled_by(run):
 
 
 def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
-    miss, *warm = shared.runs
     if model := SGLANG_MODELS.get(shared.name):
         expected = {"SGLang's JIT", *model.families}
-        assert set().union(*map(compiled_by, warm)) <= BY_BATCH
-        warm = [replace(run, log=run.log[: run.log.index("Waiting for application startup")]) for run in warm]
+        assert set().union(*map(compiled_by, shared.runs[1:])) <= BY_BATCH
     else:
         expected = {"torch.compile", *["DeepGEMM"] * (shared.name == "FP8")}
-    assert_shared(miss, *warm, tolerance=TOLERANCE)
+    assert_shared(*shared.runs, tolerance=TOLERANCE)
     assert set(families(shared.site)) >= {"Triton", *expected}
 
 
