@@ -18,7 +18,7 @@ def get_parallel():
 
 
 def _wait_and_warmup():
-    say("its own warm-up begins")
+    say(f"its own warm-up begins {'warm' if app.state.worker.restored else 'cold'}")
 
 
 @asynccontextmanager
