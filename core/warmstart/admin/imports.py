@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from warmstart.admin import deletion
 from warmstart.admin.exports import Blob, Exported, Reader
 from warmstart.errors import UNUSABLE_DOCUMENT, WarmstartError
-from warmstart.model.records import Evidence, EvidenceKind, Generation, Record, Usage
-from warmstart.registry import input_lists
+from warmstart.model.records import Evidence, EvidenceKind, Record, Usage
+from warmstart.registry import input_lists, recalls
 from warmstart.registry.paths import Scope
 from warmstart.registry.registry import Registry
 from warmstart.rules import borrowing, lifecycle
@@ -44,6 +44,8 @@ def restore(
         scope = Scope(scopes[entry.namespace].name, entry.of_builds)
         result = _write(registry, scope, entry, blobs, is_own=reader.signer in own_keys)
         results.append(Imported(entry.key, scope.name, result))
+    for scope in set(scopes.values()):  # A lender's quarantine may have come after its borrower.
+        recalls.recall(registry, scope)
     return results
 
 
@@ -97,15 +99,13 @@ def _as_candidate(entry: Exported, now: float) -> Record | None:
 
 
 def _beside_its_lenders(registry: Registry, scope: Scope, record: Record, now: float) -> Record:
-    """Discards what holds the kernels of a lender that was withdrawn here, and forgets lenders that are not here."""
+    """Discards what holds the kernels of a lender that was withdrawn here."""
     named = {key for each in record.live() for key in each.build.lenders}
     here = {key: found for key in named if (found := registry.records.read(scope.record(key))).evidence}
-
-    def trimmed(generation: Generation) -> Generation:
-        lenders = {key: at for key, at in generation.build.lenders.items() if key in here}
-        return replace(generation, build=replace(generation.build, lenders=lenders))
-
-    validated, candidate = (each and trimmed(each) for each in (record.validated, record.candidate))
+    validated, candidate = (
+        each and borrowing.backdate_loans(each, named - here.keys(), now)
+        for each in (record.validated, record.candidate)
+    )
     return borrowing.recall(replace(record, validated=validated, candidate=candidate), here, now)
 
 

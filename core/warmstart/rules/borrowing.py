@@ -1,6 +1,8 @@
 """Which entries lend their kernels to a new key, and when a borrower leaves use with its lender. Pure functions."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
 
 from warmstart.model import keys
 from warmstart.model.messages import MAX_LENDERS
@@ -50,6 +52,12 @@ def withdrawn_lender(generation: Generation, records: Mapping[str, Record], now:
         if (lender.held or lent_at <= lender.withdrawn_at) if lender else now < lent_at + DAY:
             return key
     return ""
+
+
+def backdate_loans(generation: Generation, absent: Collection[str], now: float) -> Generation:
+    """Makes the loans of those lenders so old that they count as expired and not as deleted. They may still come."""
+    lenders = {key: min(at, now - 2 * DAY) if key in absent else at for key, at in generation.build.lenders.items()}
+    return replace(generation, build=replace(generation.build, lenders=lenders))
 
 
 def lenders_by_generation(record: Record) -> dict[str, list[str]]:

@@ -143,6 +143,22 @@ def test_a_borrower_needs_no_lender_in_its_export(warmstart, world, tmp_path):
     assert destination(tmp_path).state(HELD_KEY) is State.VALIDATED
 
 
+@pytest.mark.parametrize("is_quarantined_first", [False, True])
+@pytest.mark.parametrize("order", [("borrower", "lender"), ("lender", "borrower")])
+def test_a_borrower_leaves_use_with_a_lender_of_another_export(warmstart, world, tmp_path, order, is_quarantined_first):
+    borrower_of(world)
+    warmstart("export", HELD_KEY, "-o", "borrower")
+    if is_quarantined_first:
+        warmstart("quarantine", KEY)
+    warmstart("export", KEY, "-o", "lender")
+    for file in order:
+        warmstart("import", file, "--store", "new")
+    if not is_quarantined_first:
+        assert destination(tmp_path).state(HELD_KEY) is State.VALIDATED
+        warmstart("quarantine", KEY, "--store", "new")
+    assert destination(tmp_path).state(HELD_KEY) is State.EMPTY
+
+
 def test_an_incident_names_a_borrower_and_its_release_reaches_that_too(warmstart, world):
     borrower_of(world)
     assert f"team/{HELD_KEY[:12]} would lose its cache" in warmstart("delete", KEY, "--dry-run").stderr
