@@ -90,7 +90,8 @@ def _outside() -> str:
         names = sorted({re.sub(r"(?<=-)\d+-\w+$", "*", name) for name in result["files"]})
         return ", ".join([*(f"`{name}`" for name in names), f"{result['bytecode']} files of Python's bytecode"])
 
-    return _table(("Model", "Files"), ((name, files(each)) for name, each in _results("outside").items()))
+    rows = ((name, files(each)) for name, each in _results("outside").items() if "SGLang" not in name)
+    return _table(("Model", "Files"), rows)
 
 
 _TABLES: dict[str, Callable[[], str]] = {
