@@ -82,6 +82,13 @@ def test_the_probe_fits_a_small_kv_cache_and_a_short_queue(site):
 
 
 @pytest.mark.thorough
+def test_a_server_with_no_cpp_compiler_is_not_asked_for_what_needs_one(site):
+    runs = [EAGER.serve(site, CXX="no-such-compiler") for _ in range(2)]
+    assert ([run.outcomes for run in runs], runs[1].reports[0]["proof"]) == (SHARED[:2], "compared")
+    assert ["Traceback" in run.log for run in runs] == [False, False]
+
+
+@pytest.mark.thorough
 def test_a_server_with_no_tokenizer_is_not_tried_on_the_cache_of_one_that_had_one(site):
     def ask_in_tokens(served):
         served.await_health()

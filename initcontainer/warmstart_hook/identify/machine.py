@@ -49,7 +49,7 @@ def measure(root: str, device_type: str) -> dict[str, str]:
         "warmstart": layout.KEY_FORMAT,
         "python": f"{sys.implementation.cache_tag}{sys.abiflags} {os.confstr('CS_GNU_LIBC_VERSION')}",
         **{f"torch.{name}": value for name, value in toolkit.items() if value},
-        **_compilers(),
+        **compilers(),
     }
     measured = {
         **{f"hardware.{name}": value for name, value in hardware.items()},
@@ -121,7 +121,7 @@ def _vector_features() -> str:
     return " ".join(sorted(flag for flag in line.partition(":")[2].split() if flag.startswith(_VECTOR_FLAGS)))
 
 
-def _compilers() -> dict[str, str]:
+def compilers() -> dict[str, str]:
     """System compilers, identified by real path and size. Running each for its version would take too long."""
     found = {}
     cuda = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin", "nvcc")

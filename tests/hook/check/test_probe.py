@@ -186,6 +186,16 @@ def test_sglang_is_not_asked_what_a_setting_rules_out(setting, field):
     assert (is_asked(False), is_asked(True)) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("device", "compiler", "is_asked"), [("cpu", "sh", True), ("cpu", "absent", False), ("cuda", "absent", True)]
+)
+def test_sglang_is_asked_to_compile_its_sampler_only_where_it_can(monkeypatch, device, compiler, is_asked):
+    monkeypatch.setenv("CXX", compiler)
+    _, asked = ask(ok(GENERATED), sglang(device=device), widely=True)
+    fields = {name for _, body in asked for name in body["sampling_params"]}
+    assert ["sampling_seed" in fields, "repetition_penalty" in fields] == [is_asked] * 2
+
+
 @pytest.mark.parametrize("is_cold", [True, False])
 def test_of_a_decode_server_only_the_first_answers_count_and_not_their_made_up_token(is_cold):
     message, asked = ask(ok(GENERATED), sglang(disaggregation_mode="decode"), widely=True, twice=is_cold)

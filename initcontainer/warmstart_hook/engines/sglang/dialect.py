@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from warmstart_hook.check.dialect import Dialect, Token, is_pooling, with_peers
+from warmstart_hook.identify import machine
 from warmstart_hook.shared_dir import new_id
 
 _RENAMED = {"max_tokens": "max_new_tokens", "min_tokens": "min_new_tokens", "seed": "sampling_seed"}
@@ -18,6 +19,8 @@ _NOT_ASKED = {
     "enable_decoder_swa_bounded_replay": "prompt_logprobs",
     "skip_tokenizer_init": "min_tokens",
 }
+# Even an eager server runs these through Inductor, and crashes if that finds no compiler.
+_COMPILED = ("seed", "repetition_penalty")
 
 
 class SglangDialect(Dialect):
@@ -39,6 +42,8 @@ class SglangDialect(Dialect):
         self.repeats_answers = not self._decodes_only
         self.has_tokenizer = not settings["skip_tokenizer_init"]
         self._not_asked = {field for setting, field in _NOT_ASKED.items() if settings.get(setting)}
+        if settings.get("device") == "cpu" and "cxx" not in machine.compilers():
+            self._not_asked.update(_COMPILED)
         self._first: dict[str, Any] = {}
 
     def ranks(self, own: list[int]) -> list[int]:
