@@ -21,6 +21,12 @@ def on_small_disk(folder, size, script='exec "$@"'):
     return [*unshare, "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs "$0" || exit; {script}', str(folder)]
 
 
+def in_a_container(spare):
+    """What runs a command with /etc/hostname mounted from that new folder, as a container's runtime mounts it."""
+    spare.mkdir()
+    return on_small_disk(spare, "1m", 'touch "$0/name" && mount --bind "$0/name" /etc/hostname && exec "$@"')
+
+
 class Server:
     """`disk` is the size of a file system to serve from. Without it, that is the folder's own."""
 

@@ -70,6 +70,7 @@ def bare(cluster, tmp_path):
     )
     uninstall(cluster)
     yield cluster
+    cluster.kubectl("delete", "compilecache", "mine", "second", "--ignore-not-found")
     uninstall(cluster)
     cluster.kubectl("delete", "-n", "warmstart", "--ignore-not-found", "pvc/warmstart-store", "pv/local", "sc/local")
     cluster.install()
@@ -120,8 +121,9 @@ def test_a_volume_of_the_previous_release_opens_whole_after_the_documented_upgra
         manifest("warmstart.dev/v1alpha1", "CompileCache", "mine", spec={"store": old_store, "mode": "ReadOnly"})
     )
     bare.patch("compilecache", "default", {"spec": {"limits": {"maxTrials": 2}}})
-    before = {key: entry for key, entry in entries().items() if key in (pinned, held)}
-    assert (before[pinned][:2], before[held][:2]) == (("Validated", True), ("Quarantined", False))
+    states = {pinned: ("Validated", True), held: ("Quarantined", False)}
+    space.until(lambda: states.items() <= {key: each[:2] for key, each in entries().items()}.items(), "both are listed")
+    before = {key: entry for key, entry in entries().items() if key in states}
 
     upgrade = ("helm", "upgrade", "warmstart", CHART, "-n", "warmstart", "--reset-then-reuse-values")
     assert "kubectl apply -f deploy/crds.yaml" in bare.run(*upgrade, check=False).stderr

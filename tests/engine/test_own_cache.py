@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from harness.runs import PROGRAM, TOY, TOY_SERVER, shell
-from harness.store import on_small_disk
+from harness.store import in_a_container, on_small_disk
 from harness.tools import ROOT
 from tests.core.world import read_tree
 
@@ -27,10 +27,6 @@ def own(tmp_path):
     assert read_tree(tmp_path / "own") == before
 
 
-def mounting(folder, script):
-    return on_small_disk(folder, "1m", f'{script} && exec "$@"')
-
-
 def run_toy(site, settings, outer=()):
     run = site.start(TOY, {"TOY_EXIT": "0", **settings}, outer=outer)
     assert run.wait() == 0, run.log
@@ -47,16 +43,14 @@ def test_a_cache_on_a_writable_volume_or_home_is_neither_used_nor_changed(site, 
 
 def test_one_that_is_mounted_read_only_is_used_unless_the_user_says_otherwise(site, own, tmp_path):
     (tmp_path / "spare").mkdir()
-    outer = mounting(tmp_path / "spare", f"mount --bind -o ro {tmp_path}/own {tmp_path}/own")
+    outer = on_small_disk(tmp_path / "spare", "1m", f'mount --bind -o ro {tmp_path}/own {tmp_path}/own && exec "$@"')
     run = run_toy(site, own, outer)
     assert (run.outcomes, run.served[0]["loaded"], site.entries()) == (["skipped own-cache"], 1, [])
     assert run_toy(site, {"WARMSTART_OWN_CACHE": "off", **own}, outer).outcomes == ["miss no-entry"]
 
 
 def test_so_is_one_that_is_older_than_its_container(site, own, tmp_path):
-    """Mounting /etc/hostname, as a runtime does, stands in for the container."""
-    (spare := tmp_path / "spare").mkdir()
-    outer = mounting(spare, f"touch {spare}/name && mount --bind {spare}/name /etc/hostname")
+    outer = in_a_container(tmp_path / "spare")
     os.utime(tmp_path / "own/vllm/torch_compile_cache", (1, 1))
     is_on_root = tmp_path.stat().st_dev == os.stat("/").st_dev
     assert run_toy(site, own, outer).outcomes == ["skipped own-cache" if is_on_root else "miss no-entry"]

@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from harness.engines import COMPILING, PATIENCE, Engine, Served
-from harness.store import on_small_disk
-from harness.tools import CPU_BUILD, NEWEST, free_port
+from harness.store import in_a_container
+from harness.tools import CPU_BUILD, NEWEST, free_port, missing
 from tests.core.world import read_tree
 
 pytestmark = pytest.mark.vllm
@@ -81,9 +81,11 @@ def test_a_cache_dir_that_the_user_fixed_is_left_to_the_user(site, tmp_path):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("version", [CPU_BUILD, NEWEST])
-def test_a_cache_that_plain_vllm_has_filled_and_that_is_read_only_is_loaded_and_neither_changed_nor_published(
+def test_a_cache_that_plain_vllm_has_baked_into_the_image_is_loaded_and_neither_changed_nor_published(
     site, tmp_path, version
 ):
+    if tmp_path.stat().st_dev != os.stat("/").st_dev:
+        missing("a folder for temporary files on the root file system")
     # A request for log-probabilities would make vLLM itself add a kernel.
     question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0}
     engine = Engine(version, ask=lambda served: served.post("/v1/completions", json=question))
@@ -93,8 +95,8 @@ def test_a_cache_that_plain_vllm_has_filled_and_that_is_read_only_is_loaded_and_
     plain.says("Application startup complete", PATIENCE)
     plain.stop()
     before = read_tree(baked / "vllm")
-    (tmp_path / "spare").mkdir()
-    outer = on_small_disk(tmp_path / "spare", "1m", f'mount --bind -o ro {baked}/vllm {baked}/vllm && exec "$@"')
+    os.utime(baked / "vllm/torch_compile_cache", (1, 1))
+    outer = in_a_container(tmp_path / "spare")
     served = Served(site.start(engine.command(port), {**engine.environment(tmp_path), **own}, outer=outer), port)
     engine.ask(served)
     assert (served.run.outcomes, COMPILING in served.run.log) == (["skipped own-cache"], False)
