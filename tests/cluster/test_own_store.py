@@ -70,7 +70,7 @@ def bare(cluster, tmp_path):
     )
     uninstall(cluster)
     yield cluster
-    cluster.kubectl("delete", "compilecache", "mine", "second", "--ignore-not-found")
+    cluster.kubectl("delete", "compilecache", "mine", "second", "--ignore-not-found", check=False)
     uninstall(cluster)
     cluster.kubectl("delete", "-n", "warmstart", "--ignore-not-found", "pvc/warmstart-store", "pv/local", "sc/local")
     cluster.install()
@@ -96,7 +96,7 @@ def test_one_helm_install_gives_hits_from_a_store_that_lets_no_stranger_in(bare,
 @pytest.mark.thorough
 def test_a_volume_of_the_previous_release_opens_whole_after_the_documented_upgrade(bare, space, tmp_path):
     def entries():
-        listed = json.loads(space.warmstart("ls", "--json").stdout)
+        listed = json.loads(space.warmstart("ls", "--json", check=False).stdout or "[]")
         return {each["key"]: (each["state"], each["pinned"], each["generations"]) for each in listed}
 
     (source := tmp_path / "previous").mkdir()
@@ -121,14 +121,18 @@ def test_a_volume_of_the_previous_release_opens_whole_after_the_documented_upgra
         manifest("warmstart.dev/v1alpha1", "CompileCache", "mine", spec={"store": old_store, "mode": "ReadOnly"})
     )
     bare.patch("compilecache", "default", {"spec": {"limits": {"maxTrials": 2}}})
-    states = {pinned: ("Validated", True), held: ("Quarantined", False)}
-    space.until(lambda: states.items() <= {key: each[:2] for key, each in entries().items()}.items(), "both are listed")
-    before = {key: entry for key, entry in entries().items() if key in states}
+    space.state_becomes(held, "Quarantined")
+    space.until(lambda: space.entry(pinned).get("pinned"), "the pin is mirrored")
+    found = {key: space.entry(key) for key in (pinned, held)}
+    before = {key: (each["state"], each["pinned"], each["generations"]) for key, each in found.items()}
+    assert (before[pinned][:2], before[held][:2]) == (("Validated", True), ("Quarantined", False))
+    assert "upgrade the chart and the command line" in space.warmstart("ls", check=False).stderr
 
     upgrade = ("helm", "upgrade", "warmstart", CHART, "-n", "warmstart", "--reset-then-reuse-values")
     assert "kubectl apply -f deploy/crds.yaml" in bare.run(*upgrade, check=False).stderr
     typed(bare, "docs/install.md", "Upgrade")
     bare.kubectl("rollout", "status", "-n", "warmstart", "deployment", "--timeout=180s")
+    space.until(lambda: before.items() <= entries().items(), "the new controller has written the entries again")
     space.kubectl("delete", "compilecacheentries", "--all")
     bare.scale("controller", 0), bare.scale("controller", 1)
     space.until(lambda: before.items() <= entries().items(), "the entries are mirrored from the new store")

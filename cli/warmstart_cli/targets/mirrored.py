@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from warmstart.admin.actions import Change
 from warmstart.errors import WarmstartError
 from warmstart.registry.catalog import EntrySummary, EntryView
+from warmstart_cli.output import note
 from warmstart_operator.api import names
 from warmstart_operator.api.crds import (
     ENTRIES,
@@ -96,8 +97,10 @@ class Mirrored:
     def _list(self, prefix: str, *, metadata_only: bool) -> list[tuple[Listed, Json]]:
         """Lists each entry once. Of CompileCaches that share a store, it prefers one that writes."""
         found: dict[tuple[str, ...], tuple[Listed, Json]] = {}
+        unreadable = 0
         for body in self._objects(prefix, metadata_only):
             listed = start_status.read(body, names.SUMMARY, Listed)
+            unreadable += listed is None
             if listed and self._cache in ("", listed.cache) and listed.entry.key.startswith(prefix.lower()):
                 identity = listed.store, listed.entry.namespace, listed.entry.kind, listed.entry.key
                 if listed.writes or identity not in found:
@@ -105,6 +108,12 @@ class Mirrored:
                         listed,
                         {"metadata": {"namespace": body["metadata"]["namespace"]}, "status": body.get("status")},
                     )
+        if unreadable:
+            why = f"{unreadable} of the {ENTRIES} cannot be read, as another release's controller wrote them"
+            why += "; upgrade the chart and the command line together, and see that each CompileCache is Ready"
+            if not found:
+                raise WarmstartError(why)
+            note(why)
         return list(found.values())
 
     def _objects(self, prefix: str, metadata_only: bool) -> Iterator[Json]:
