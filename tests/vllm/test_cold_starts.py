@@ -86,14 +86,13 @@ def test_a_cache_that_plain_vllm_has_baked_into_the_image_is_loaded_and_neither_
 ):
     if tmp_path.stat().st_dev != os.stat("/").st_dev:
         missing("a folder for temporary files on the root file system")
-    # A request for log-probabilities would make vLLM itself add a kernel.
-    question = {"prompt": "Once upon a time", "max_tokens": 8, "temperature": 0}
-    engine = Engine(version, ask=lambda served: served.post("/v1/completions", json=question))
+    engine = Engine(version)
     port, baked = free_port(), tmp_path / "baked"
     own = {"VLLM_CACHE_ROOT": str(baked / "vllm"), "TORCHINDUCTOR_CACHE_DIR": str(baked / "inductor")}
-    plain = site.spawn(engine.command(port), {**engine.environment(tmp_path), **own})
-    plain.says("Application startup complete", PATIENCE)
-    plain.stop()
+    for _ in range(2):  # vLLM's first restart still adds a file of its own.
+        plain = site.spawn(engine.command(port), {**engine.environment(tmp_path), **own})
+        engine.ask(Served(plain, port))
+        plain.stop()
     before = read_tree(baked / "vllm")
     os.utime(baked / "vllm/torch_compile_cache", (1, 1))
     outer = in_a_container(tmp_path / "spare")
