@@ -89,10 +89,9 @@ def test_a_cache_that_plain_vllm_has_baked_into_the_image_is_loaded_and_neither_
     engine = Engine(version)
     port, baked = free_port(), tmp_path / "baked"
     own = {"VLLM_CACHE_ROOT": str(baked / "vllm"), "TORCHINDUCTOR_CACHE_DIR": str(baked / "inductor")}
-    for _ in range(2):  # vLLM's first restart still adds a file of its own.
-        plain = site.spawn(engine.command(port), {**engine.environment(tmp_path), **own})
-        engine.ask(Served(plain, port))
-        plain.stop()
+    plain = site.spawn(engine.command(port), {**engine.environment(tmp_path), **own})
+    engine.ask(Served(plain, port))
+    plain.stop()
     before = read_tree(baked / "vllm")
     os.utime(baked / "vllm/torch_compile_cache", (1, 1))
     outer = in_a_container(tmp_path / "spare")
@@ -100,4 +99,7 @@ def test_a_cache_that_plain_vllm_has_baked_into_the_image_is_loaded_and_neither_
     engine.ask(served)
     assert (served.run.outcomes, COMPILING in served.run.log) == (["skipped own-cache"], False)
     assert site.entries() == []
-    assert [name for name, data in read_tree(baked / "vllm").items() if before.get(name) != data] == []
+    after = read_tree(baked / "vllm")
+    assert [name for name, data in before.items() if after.get(name) != data] == []
+    # A plain restart may build a kernel again: see `detect_vector_isa`.
+    assert [name for name in after.keys() - before.keys() if "/inductor_cache/" not in name] == []
