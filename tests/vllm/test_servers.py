@@ -3,12 +3,12 @@
 import json
 import subprocess
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
-from harness.engines import ON_THE_CPU, PATIENCE, Engine, Finished, assert_shared, await_end
+from harness.engines import COMPILING, ON_THE_CPU, PATIENCE, Engine, Finished, assert_shared, await_end
 from harness.runs import Site
 from harness.tools import free_port, program, vllm
 from tests.support.results import record_starts
@@ -107,6 +107,12 @@ def halves(size, *flags, first=(), second=(), **options):
     return Engine(flags=(*flags, *first), **options), Engine(flags=(*flags, *second))
 
 
+def without_the_sampler(run):
+    """A headless worker publishes before its leader's probe makes it compile the graph for log-probabilities."""
+    head, *graphs = run.log.split(COMPILING)
+    return replace(run, log=COMPILING.join([head, *(each for each in graphs if "sample/ops/logprobs.py" not in each)]))
+
+
 def test_one_server_over_two_pods_with_a_headless_worker(pods):
     roles = {"first": ("--api-server-count=1",), "second": ("-dpr", "1", "--headless")}
 
@@ -120,7 +126,7 @@ def test_one_server_over_two_pods_with_a_headless_worker(pods):
     )
 
     check("Data parallel over two pods, the leader", leader, "compared")
-    check("Data parallel over two pods, the headless worker", worker, "warm-up")
+    check("Data parallel over two pods, the headless worker", list(map(without_the_sampler, worker)), "warm-up")
     assert {entry.record.factors["place.first_data_parallel_index"] for entry in pods[0].entries()} == {"0", "1"}
 
 
