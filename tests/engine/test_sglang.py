@@ -132,7 +132,7 @@ def test_its_own_warm_up_which_gives_up_on_a_shut_port_waits_for_the_verdict(sit
     site.engine = "sglang"
     run = site.start_server(fault="wrong", HOME=site.folder)
     run.says("its own warm-up begins cold")
-    assert (run.report()["reason"], "its own warm-up begins warm" in run.log) == ("wrong-answer", False)
+    assert (run.report()["reason"], run.log.count("its own warm-up begins")) == ("wrong-answer", 1)
 
 
 def test_weights_that_come_only_after_the_warm_up_are_no_hang_and_are_compared(site):
