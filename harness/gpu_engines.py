@@ -75,10 +75,7 @@ SGLANG_MODELS = {
     ),
     "FlashInfer in SGLang": SglangModel("flashinfer", ("FlashInfer JIT",), sampling="flashinfer"),
     "ModelOpt FP8 in SGLang": SglangModel(
-        "triton",
-        ("FlashInfer autotuning",),
-        ("--cuda-graph-max-bs-decode", "2"),  # Each size is tuned, for about 10 s.
-        {"quant_method": "modelopt", "quant_algo": "FP8"},
+        "triton", ("FlashInfer autotuning",), quantization={"quant_method": "modelopt", "quant_algo": "FP8"}
     ),
     "FlashAttention 4 in SGLang": SglangModel("fa4", ("SGLang's CuTe objects",)),
     "torch.compile in SGLang": SglangModel(

@@ -24,12 +24,18 @@ cd "$work/site"
 rm -rf sglang/{multimodal_gen,test} mistral_common/data pycountry/locales zstandard/_cffi*
 find sglang -name '*.so' -delete
 find . -name '*.a' -delete
-find flashinfer/data/csrc -mindepth 1 -maxdepth 1 -type d -exec rm -r {} +
+# FlashInfer's autotuner times with a kernel from nv_internal. Without that it keeps no result, and gives no error.
+find flashinfer/data/csrc -mindepth 1 -maxdepth 1 -type d ! -name nv_internal -exec rm -r {} +
 find flashinfer -path flashinfer/data -prune -o -type f \( ! -name '*.py' -o -size +2M \) -exec rm {} +
 cp "$here/sglang_gpu_kernels.py" sgl_kernel.py
 # The dual GEMM is for Blackwell, but imports CuTe on any GPU.
 sed -i 's/if not is_cuda():$/if True:/' sglang/srt/layers/dual_gemm.py
-echo 'export SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK=1 SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND=python' >sglang.env
-# With its static launcher, torch 2.11 tunes a loaded graph's kernels again. The releases that SGLang requires do not.
-echo 'export TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER=0' >>sglang.env
+cat >sglang.env <<'END'
+export SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK=1 SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND=python
+# torch 2.11 builds a loaded graph's kernels again, for causes that the releases which SGLang requires do not have.
+# Its compile workers use a ptxas of its own, whose version is in Triton's hash. The process that loads uses Triton's.
+export TRITON_PTXAS_PATH=$(python3 -c 'from triton import knobs; print(knobs.nvidia.ptxas.path)')
+# With either of these, it tunes a kernel that it has tuned before.
+export TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER=0 TORCHINDUCTOR_DYNAMIC_SCALE_RBLOCK=0
+END
 tar -c --sort=name . | xz -T2 -3 --block-size=64MiB >"$out"
