@@ -35,7 +35,7 @@ export SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK=1 SGLANG_UNIFIED_RADIX_TREE_CORE_BAC
 # torch 2.11 builds a loaded graph's kernels again, for causes that the releases which SGLang requires do not have.
 # Its compile workers use a ptxas of its own, whose version is in Triton's hash. The process that loads uses Triton's.
 export TRITON_PTXAS_PATH=$(python3 -c 'from triton import knobs; print(knobs.nvidia.ptxas.path)')
-# With either of these, it tunes a kernel that it has tuned before.
+# With either of these, it tunes a kernel that it has tuned before. sglang_gpu_kernels.py mends a third such cause.
 export TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER=0 TORCHINDUCTOR_DYNAMIC_SCALE_RBLOCK=0
 END
 tar -c --sort=name . | xz -T2 -3 --block-size=64MiB >"$out"

@@ -9,6 +9,11 @@ import sys
 import types
 
 import torch
+import triton
+
+# This method drops Inductor's mark on a tuned config that a compile worker returns, so the kernel is tuned again.
+# Later releases of torch get round that with their static launcher.
+del triton.Config.__setstate__
 
 
 def rmsnorm(x, weight, eps=1e-6):
