@@ -42,6 +42,7 @@ def delete_entry(registry: Registry, scope: Scope, key: str, *, force: bool) -> 
     if loaded.problem:
         if stored and says_pinned(stored.data) and not force:
             raise WarmstartError(f"{loaded.problem}, and it says that it is pinned; add --force to delete it anyway")
+        recalls.recall(registry, scope, deleted=key)
         _delete_data(registry, scope, key)
     else:
         seen = loaded.document
@@ -53,7 +54,7 @@ def delete_entry(registry: Registry, scope: Scope, key: str, *, force: bool) -> 
             raise WarmstartError(
                 "this entry is pinned, or was quarantined just now; run `warmstart unpin KEY` first, or add --force"
             )
-        recalls.recall(registry, scope)
+        recalls.recall(registry, scope, deleted=key)
         _delete_data(registry, scope, key)
         # That may have outlasted the lease.
         if not take_lease(registry, name, lambda record: not (record.evidence or record.pinned)):

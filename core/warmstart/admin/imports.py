@@ -16,6 +16,7 @@ from warmstart.registry.registry import Registry
 from warmstart.rules import borrowing, lifecycle
 
 _BY = "warmstart import"
+_RECALLED = "lost its cache, which holds kernels of a lender that is out of use"
 _CHANGED = "left out, since it was changed meanwhile; import it again"
 
 
@@ -39,14 +40,13 @@ def restore(
         registry.require_conditional_writes(scope)
     if why := registry.why_full():
         raise WarmstartError(why)
-    results = []
+    results = {}
     for entry, blobs in reader.entries():
         scope = Scope(scopes[entry.namespace].name, entry.of_builds)
-        result = _write(registry, scope, entry, blobs, is_own=reader.signer in own_keys)
-        results.append(Imported(entry.key, scope.name, result))
+        results[scope, entry.key] = _write(registry, scope, entry, blobs, is_own=reader.signer in own_keys)
     for scope in set(scopes.values()):  # A lender's quarantine may have come after its borrower.
-        recalls.recall(registry, scope)
-    return results
+        results |= {(scope, key): _RECALLED for key in recalls.recall(registry, scope)}
+    return [Imported(key, scope.name, result) for (scope, key), result in results.items()]
 
 
 def _write(registry: Registry, scope: Scope, entry: Exported, blobs: Iterator[Blob], *, is_own: bool) -> str:
@@ -101,12 +101,7 @@ def _as_candidate(entry: Exported, now: float) -> Record | None:
 def _beside_its_lenders(registry: Registry, scope: Scope, record: Record, now: float) -> Record:
     """Discards what holds the kernels of a lender that was withdrawn here."""
     named = {key for each in record.live() for key in each.build.lenders}
-    here = {key: found for key in named if (found := registry.records.read(scope.record(key))).evidence}
-    validated, candidate = (
-        each and borrowing.backdate_loans(each, named - here.keys(), now)
-        for each in (record.validated, record.candidate)
-    )
-    return borrowing.recall(replace(record, validated=validated, candidate=candidate), here, now)
+    return borrowing.recall(record, {key: registry.records.read(scope.record(key)) for key in named}, now)
 
 
 def _is_in_the_way(known: Record, new: Record, now: float) -> bool:

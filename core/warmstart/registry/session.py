@@ -218,8 +218,8 @@ class Session:
 
         if not self._records.decide(self._scope.record(commit.key), rule):
             raise RefusedError("the upload took longer than its lease; raise `limits.leaseSeconds` if this recurs")
-        if commit.build.lenders:  # One may have been withdrawn while this pod compiled.
-            recalls.recall(self._registry, self._scope)
+        if loans := commit.build.lenders:  # One may have been withdrawn or deleted while this pod compiled.
+            recalls.recall(self._registry, self._scope, expected=borrowing.recent_lender(loans, now))
 
     def activity(self, activity: Activity) -> None:
         """Stores nothing. The gateway turns it into an annotation."""

@@ -1,6 +1,6 @@
 """Which entries lend their kernels to a new key, and when a borrower leaves use with its lender. Pure functions."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -31,7 +31,7 @@ def lenders(factors: keys.Factors, records: Mapping[str, Record], now: float) ->
         and lifecycle.is_in_use(record, now)
         and not strikes_that_count(record, generation.id, [], now)
         and len(lineage(key, generation, now)) <= MAX_LENDERS
-        and not withdrawn_lender(generation, records, now)
+        and not withdrawn_lender(generation, records)
         and keys.compiler_inputs(record.factors) == inputs
         and all(code.get(name, value) == value for name, value in keys.code(record.factors).items())
     ]
@@ -44,20 +44,21 @@ def lineage(key: str, generation: Generation, now: float) -> dict[str, float]:
     return {key: now, **generation.build.lenders}
 
 
-def withdrawn_lender(generation: Generation, records: Mapping[str, Record], now: float) -> str:
-    """The key of a lender whose kernels have left use since this generation got them, or an empty string."""
+def withdrawn_lender(generation: Generation, records: Mapping[str, Record]) -> str:
+    """The key of a lender whose kernels have left use since this generation got them, or an empty string.
+
+    One that has no record has expired, or was not imported with its borrower.
+    """
     for key, lent_at in generation.build.lenders.items():
-        lender = records.get(key)
-        # Retention keeps a record for at least a day after its last use, so one that is gone sooner was deleted.
-        if (lender.held or lent_at <= lender.withdrawn_at) if lender else now < lent_at + DAY:
+        if (lender := records.get(key)) and (lender.held or lent_at <= lender.withdrawn_at):
             return key
     return ""
 
 
-def backdate_loans(generation: Generation, absent: Collection[str], now: float) -> Generation:
-    """Makes the loans of those lenders so old that they count as expired and not as deleted. They may still come."""
-    lenders = {key: min(at, now - 2 * DAY) if key in absent else at for key, at in generation.build.lenders.items()}
-    return replace(generation, build=replace(generation.build, lenders=lenders))
+def recent_lender(loans: Mapping[str, float], now: float) -> str:
+    """The key that a pod has borrowed from, if retention cannot have removed its record since. Otherwise empty."""
+    key = max(loans, key=loans.__getitem__)
+    return key if now < loans[key] + DAY else ""
 
 
 def lenders_by_generation(record: Record) -> dict[str, list[str]]:
@@ -71,7 +72,8 @@ def lenders_by_generation(record: Record) -> dict[str, list[str]]:
 def recall(record: Record, records: Mapping[str, Record], now: float) -> Record:
     """Removes the record's generations that hold a withdrawn lender's kernels. That counts as no quarantine."""
     for generation in record.live():
-        if lender := withdrawn_lender(generation, records, now):
+        if lender := withdrawn_lender(generation, records):
+            record = replace(record, withdrawn_at=now) if generation is record.validated else record
             why = f"{_RECALLED}{lender[: keys.SHORT]}, which were taken out of use"
             record = lifecycle.discard(record, generation.id, EvidenceKind.DISCARDED, "warmstart", why, now)
     return record

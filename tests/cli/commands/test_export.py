@@ -159,6 +159,28 @@ def test_a_borrower_leaves_use_with_a_lender_of_another_export(warmstart, world,
     assert destination(tmp_path).state(HELD_KEY) is State.EMPTY
 
 
+@pytest.mark.parametrize("order", [("borrower", "lender"), ("lender", "borrower")])
+def test_a_borrower_outlives_a_withdrawal_that_came_before_its_loan(warmstart, world, tmp_path, order):
+    world.now = time.time() - 3600
+    world.validated(image="bad")
+    by_hand.release(world.registry, TEAM, KEY, "me", discard=True)
+    borrower_of(world)
+    warmstart("export", HELD_KEY, "-o", "borrower"), warmstart("export", KEY, "-o", "lender")
+    for file in order:
+        warmstart("import", file, "--store", "new")
+    warmstart("gc", "--store", "new")
+    assert [destination(tmp_path).state(key) for key in (KEY, HELD_KEY)] == [State.VALIDATED] * 2
+
+
+@pytest.mark.parametrize("chosen", [(), (KEY,)], ids=["both", "the lender"])
+def test_an_import_names_a_borrower_that_loses_its_cache_by_it(warmstart, world, chosen):
+    borrower_of(world)
+    warmstart("export", "-o", "backup")
+    assert results(warmstart) == {KEY: "Validated", HELD_KEY: "Validated"}
+    warmstart("quarantine", KEY), warmstart("export", *chosen, "-o", "backup")
+    assert results(warmstart)[HELD_KEY].startswith("lost its cache")
+
+
 def test_an_incident_names_a_borrower_and_its_release_reaches_that_too(warmstart, world):
     borrower_of(world)
     assert f"team/{HELD_KEY[:12]} would lose its cache" in warmstart("delete", KEY, "--dry-run").stderr

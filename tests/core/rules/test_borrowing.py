@@ -124,6 +124,28 @@ def test_a_borrower_that_was_still_compiling_does_not_bring_the_kernels_back(wor
     assert world.state(borrower(world, meanwhile=lambda: withdraw(world))) is State.EMPTY
 
 
+@pytest.mark.parametrize("withdraw", WITHDRAWALS.values(), ids=WITHDRAWALS)
+def test_nor_does_a_borrower_of_a_borrower(world, withdraw):
+    world.validated()
+    first = borrower(world)
+    second = borrower(world, CHANGED | {"config.more": "1"}, meanwhile=lambda: withdraw(world))
+    assert (world.state(first), world.state(second)) == (State.EMPTY, State.EMPTY)
+
+
+@pytest.mark.parametrize("lender_is", ["expired", "unreadable"])
+def test_a_borrower_leaves_use_with_a_deleted_lender_that_had_no_cache(world, lender_is):
+    world.validated()
+    key = borrower(world)
+    by_hand.pin(world.registry, TEAM, key, pinned=True)
+    world.now += 31 * DAY
+    retention.collect(world.registry, [TEAM], dry_run=False)
+    assert (world.state(), world.state(key)) == (State.EMPTY, State.VALIDATED)
+    if lender_is == "unreadable":
+        world.store.put(TEAM.record(KEY), b"damaged")
+    WITHDRAWALS["delete"](world)
+    assert world.state(key) is State.EMPTY
+
+
 def test_a_borrower_outlives_its_lenders_expiry_and_earlier_quarantines(world):
     world.validated()
     WITHDRAWALS["quarantine"](world), by_hand.release(world.registry, TEAM, KEY, "admin", discard=False)
