@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -49,11 +49,10 @@ class Mirrored:
         self._places: dict[int, tuple[EntrySummary, Place]] = {}
 
     def summaries(self, prefix: str) -> list[EntrySummary]:
-        return [self._kept(listed.entry, listed, body) for listed, body in self._list(prefix, metadata_only=True)]
+        return self._list(prefix, lambda listed, _: listed.entry, metadata_only=True)
 
     def entries(self, prefix: str) -> list[EntryView]:
-        found = self._list(prefix, metadata_only=False)
-        return [self._kept(msgspec.convert(body["status"], EntryView), listed, body) for listed, body in found]
+        return self._list(prefix, lambda _, body: msgspec.convert(body.get("status"), EntryView), metadata_only=False)
 
     def place_of(self, entry: EntrySummary) -> Place:
         return self._places[id(entry)][1]
@@ -90,38 +89,33 @@ class Mirrored:
             with suppress(KubeError):
                 self._kube.delete(REQUESTS, place.namespace, name)
 
-    def _kept(self, entry: E, listed: Listed, body: Json) -> E:
-        self._places[id(entry)] = entry, Place(listed.cache, body["metadata"]["namespace"])
-        return entry
-
-    def _list(self, prefix: str, *, metadata_only: bool) -> list[tuple[Listed, Json]]:
+    def _list(self, prefix: str, read: Callable[[Listed, Json], E], *, metadata_only: bool) -> list[E]:
         """Lists each entry once. Of CompileCaches that share a store, it prefers one that writes."""
-        found: dict[tuple[str, ...], tuple[Listed, Json]] = {}
-        unreadable = 0
-        for body in self._objects(prefix, metadata_only):
+        found: dict[tuple[str, ...], tuple[E, Place]] = {}
+        start, unreadable = prefix.lower()[: names.KEY_START_LENGTH], 0
+        has_label = len(start) == names.KEY_START_LENGTH and start.isascii() and start.isalnum()
+        for body in self._objects([f"{names.KEY_START}={start}"] * has_label, metadata_only):
             listed = start_status.read(body, names.SUMMARY, Listed)
             unreadable += listed is None
             if listed and self._cache in ("", listed.cache) and listed.entry.key.startswith(prefix.lower()):
                 identity = listed.store, listed.entry.namespace, listed.entry.kind, listed.entry.key
                 if listed.writes or identity not in found:
-                    found[identity] = (
-                        listed,
-                        {"metadata": {"namespace": body["metadata"]["namespace"]}, "status": body.get("status")},
-                    )
+                    try:
+                        found[identity] = read(listed, body), Place(listed.cache, body["metadata"]["namespace"])
+                    except msgspec.ValidationError:
+                        unreadable += 1
+        if has_label and not found:
+            unreadable += sum(1 for _ in self._objects([f"!{names.KEY_START}"], metadata_only=True))
         if unreadable:
             why = f"{unreadable} of the {ENTRIES} cannot be read, as another release's controller wrote them"
             why += "; upgrade the chart and the command line together, and see that each CompileCache is Ready"
             if not found:
                 raise WarmstartError(why)
             note(why)
-        return list(found.values())
+        self._places |= {id(entry): (entry, place) for entry, place in found.values()}
+        return [entry for entry, _ in found.values()]
 
-    def _objects(self, prefix: str, metadata_only: bool) -> Iterator[Json]:
-        start = prefix.lower()[: names.KEY_START_LENGTH]
-        labels = [f"{names.KEY_START}={start}"] * (
-            len(start) == names.KEY_START_LENGTH and start.isascii() and start.isalnum()
-        )
-
+    def _objects(self, labels: list[str], metadata_only: bool) -> Iterator[Json]:
         def items(namespace: str | None, *more: str) -> Iterator[Json]:
             # Only the API server's cache, which version 0 asks for, answers without decoding every object.
             version = "0" * (metadata_only or bool(labels or more))
