@@ -27,8 +27,8 @@ _ENGINES = (
     ),
 )
 LEADER_SETTING = "|".join(each.leader for each in _ENGINES)
-# With this an engine offers itself to serving pods.
-REGISTERS = re.compile(r"encoder[-_]register[-_]urls")
+# With any of these an engine offers itself to a router or to serving pods.
+REGISTERS = re.compile(r"\bdynamo\.(vllm|sglang)\b|encoder[-_]register[-_]urls|decoupled[-_]spec[-_]connect")
 _ROUTER_COMMAND = re.compile(r"\b(sglang|vllm)[-_]router\b|\bsgl-model-gateway\b")
 _USUAL_CONTAINERS = ("kserve-container", "main", "modelserver", "ome-container", *(each.name for each in _ENGINES))
 

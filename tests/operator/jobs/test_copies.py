@@ -95,9 +95,14 @@ FROM_A_CONFIG_MAP = {"name": "HEAD", "valueFrom": {"configMapKeyRef": {"name": "
     [
         (deployment("a", serving("vllm serve --headless")), "would join its peers; name the leader"),
         (deployment("a", serving("sglang serve --nnodes 2 --node-rank 1")), "would join its peers; name the leader"),
-        (
-            deployment("a", serving("sglang serve --encoder-register-urls http://prefill:8997")),
-            "its peers or its router",
+        *(
+            (deployment("a", serving(command)), "its peers or its router")
+            for command in (
+                "sglang serve --encoder-register-urls http://prefill:8997",
+                "sglang serve --decoupled-spec-connect-endpoints '[\"tcp://verifier:7000\"]'",
+                "python -m dynamo.sglang --model-path m",
+                "python -m dynamo.vllm --model m",
+            )
         ),
         (leader_worker_set("a", serving("sglang serve --dist-init-addr head:5000")), "head:5000, may be a serving"),
         (leader_worker_set("a", serving("sglang serve --nccl-init-addr=$(HEAD):5000")), "may be a serving"),
