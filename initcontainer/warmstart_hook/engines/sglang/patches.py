@@ -60,6 +60,8 @@ _DIFFUSION_PATCHES = {
     name: patches.call_before(name, _skip_diffusion) for name in (patch_points.DIFFUSION, patch_points.LAUNCH)
 }
 _PATCHES: dict[str, patches.Patch] = {
+    # A spare scheduler asks for its cache soon after the server has imported its module, which is too late to begin.
+    patch_points.ARGUMENTS: lambda root, _: launching.begin_hashing(root),
     patch_points.PORTS: _on_ports,
     patch_points.LAUNCH: patches.call_before(patch_points.LAUNCH, http_server.on_launch),
     patch_points.LIFESPAN: http_server.hold_port,
