@@ -1,5 +1,6 @@
 """Real SGLang, in the ways that people serve with it. `make test` runs the first test alone."""
 
+import json
 import signal
 
 import pytest
@@ -86,6 +87,18 @@ def test_a_server_with_no_cpp_compiler_is_not_asked_for_what_needs_one(site):
     runs = [EAGER.serve(site, CXX="no-such-compiler") for _ in range(2)]
     assert ([run.outcomes for run in runs], runs[1].reports[0]["proof"]) == (SHARED[:2], "compared")
     assert ["Traceback" in run.log for run in runs] == [False, False]
+
+
+@pytest.mark.thorough
+def test_a_server_whose_graphs_all_fail_to_compile_has_a_hit(site):
+    assert [Sglang().serve(site, CXX="no-such-compiler").outcomes for _ in range(3)] == SHARED
+
+
+@pytest.mark.thorough
+def test_the_sampling_that_a_server_prefers_does_not_reach_the_probe(site):
+    preferred = {"min_new_tokens": 4, "n": 2, "logit_bias": {"7": 100}, "stop_token_ids": [7], "top_k": 3}
+    flags = ("--preferred-sampling-params", json.dumps(preferred))
+    assert EAGER.first_report(site, *flags)["proof"] == "answered"
 
 
 @pytest.mark.thorough

@@ -14,6 +14,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+# The functions whose graphs Inductor began to compile, and could not.
+failed_in_inductor: list[str] = []
+
 
 def watch(*, is_restored: bool) -> Callable[[], None]:
     """Call it before anything is compiled. Returns the function to call at the verdict."""
@@ -44,7 +47,9 @@ def watch(*, is_restored: bool) -> Callable[[], None]:
     def convert_and_note(self: Any, frame: Any, *arguments: Any, **options: Any) -> Any:
         try:
             return convert(self, frame, *arguments, **options)
-        except backend_error:
+        except backend_error as error:
+            if type(error).__name__ == "InductorError":
+                failed_in_inductor.append(frame.f_code.co_name)
             if dynamo.config.suppress_errors:
                 note(frame.f_code)
             raise

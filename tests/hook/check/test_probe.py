@@ -186,10 +186,26 @@ def test_sglang_is_not_asked_what_a_setting_rules_out(setting, field):
     assert (is_asked(False), is_asked(True)) == (True, False)
 
 
+def test_sglang_gets_its_own_default_for_each_sampling_parameter_that_it_prefers_otherwise():
+    _, asked = ask(ok(GENERATED), sglang(preferred_sampling_params={"min_new_tokens": 8, "n": 2, "temperature": 1}))
+    [(_, body)] = asked
+    assert body["sampling_params"].items() >= {"min_new_tokens": None, "n": 1, "temperature": 0}.items()
+
+
 @pytest.mark.parametrize(
-    ("device", "compiler", "is_asked"), [("cpu", "sh", True), ("cpu", "absent", False), ("cuda", "absent", True)]
+    ("device", "compiler", "header", "is_asked"),
+    [
+        ("cpu", "sh", "Python.h", True),
+        ("cpu", "absent", "Python.h", False),
+        ("cpu", "sh", "other.h", False),
+        ("cuda", "absent", "other.h", True),
+    ],
 )
-def test_sglang_is_asked_to_compile_its_sampler_only_where_it_can(monkeypatch, device, compiler, is_asked):
+def test_sglang_is_asked_to_compile_its_sampler_only_where_it_can(
+    monkeypatch, tmp_path, device, compiler, header, is_asked
+):
+    (tmp_path / header).touch()
+    monkeypatch.setattr("sysconfig.get_path", {"include": str(tmp_path)}.get)
     monkeypatch.setenv("CXX", compiler)
     _, asked = ask(ok(GENERATED), sglang(device=device), widely=True)
     fields = {name for _, body in asked for name in body["sampling_params"]}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 import secrets
+import sysconfig
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,7 +21,7 @@ _NOT_ASKED = {
     "enable_decoder_swa_bounded_replay": "prompt_logprobs",
     "skip_tokenizer_init": "min_tokens",
 }
-# Even an eager server runs these through Inductor, and crashes if that finds no compiler.
+# Even an eager server runs these through Inductor, and crashes if that cannot build.
 _COMPILED = ("seed", "repetition_penalty")
 
 
@@ -42,8 +44,10 @@ class SglangDialect(Dialect):
         self.repeats_answers = not self._decodes_only
         self.has_tokenizer = not settings["skip_tokenizer_init"]
         self._not_asked = {field for setting, field in _NOT_ASKED.items() if settings.get(setting)}
-        if settings.get("device") == "cpu" and "cxx" not in machine.compilers():
+        if settings.get("device") == "cpu" and not _can_build_kernels():
             self._not_asked.update(_COMPILED)
+        # The server fills a request up with these, and could then refuse it. Null stands for SGLang's own default.
+        self._defaults = {name: 1 if name == "n" else None for name in settings.get("preferred_sampling_params") or ()}
         self._first: dict[str, Any] = {}
 
     def ranks(self, own: list[int]) -> list[int]:
@@ -55,7 +59,7 @@ class SglangDialect(Dialect):
         if is_pooling(question):
             return body, {}
         sampling = {_RENAMED.get(name, name): value for name, value in question.items() if name not in _NOT_SAMPLING}
-        body |= {"sampling_params": sampling, "extra_key": new_id()}
+        body |= {"sampling_params": self._defaults | sampling, "extra_key": new_id()}
         if "logprobs" in question:
             body |= {"return_logprob": True, "top_logprobs_num": question["logprobs"]}
         if "prompt_logprobs" in question:
@@ -76,3 +80,7 @@ class SglangDialect(Dialect):
 
     def vector(self, reply: Any) -> Any:
         return reply["embedding"]
+
+
+def _can_build_kernels() -> bool:
+    return "cxx" in machine.compilers() and os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))

@@ -95,8 +95,8 @@ class SglangWorker(PatchedWorker):
         return 0, 0
 
     def uncacheable_graphs(self) -> int:
-        """On the CPU it freezes its weights into the graph, in a form that torch cannot store."""
-        return compiling.bypassed_graphs()
+        """Those that fail, and on the CPU those with its weights frozen in, which torch cannot store."""
+        return compiling.bypassed_graphs() + len(suppressed_errors.failed_in_inductor)
 
     def begin_step(self) -> None:
         is_first = not set(self.passed) & set(patch_points.COMPILE_STEPS)
