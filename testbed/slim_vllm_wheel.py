@@ -2,7 +2,7 @@
 
 It drops optional libraries, and blanks the device code of other architectures in the rest. For Hopper that leaves
 nothing of Marlin or FlashAttention, so serve with `--attention-backend TRITON_ATTN`. FlashAttention 2's empty library
-stays, since vLLM does not start without one.
+stays, since vLLM does not start without one. On a machine without FlashInfer, set VLLM_USE_FLASHINFER_SAMPLER=0.
 """
 
 import io
