@@ -40,13 +40,15 @@ def restore(
         registry.require_conditional_writes(scope)
     if why := registry.why_full():
         raise WarmstartError(why)
-    results = {}
+    results = []
     for entry, blobs in reader.entries():
         scope = Scope(scopes[entry.namespace].name, entry.of_builds)
-        results[scope, entry.key] = _write(registry, scope, entry, blobs, is_own=reader.signer in own_keys)
-    for scope in set(scopes.values()):  # A lender's quarantine may have come after its borrower.
-        results |= {(scope, key): _RECALLED for key in recalls.recall(registry, scope)}
-    return [Imported(key, scope.name, result) for (scope, key), result in results.items()]
+        result = _write(registry, scope, entry, blobs, is_own=reader.signer in own_keys)
+        results.append(Imported(entry.key, scope.name, result))
+    # A lender's quarantine may have come after its borrower.
+    lost = [(key, scope.name) for scope in set(scopes.values()) for key in recalls.recall(registry, scope)]
+    kept = [each for each in results if (each.key, each.namespace) not in lost]
+    return [*kept, *(Imported(key, namespace, _RECALLED) for key, namespace in lost)]
 
 
 def _write(registry: Registry, scope: Scope, entry: Exported, blobs: Iterator[Blob], *, is_own: bool) -> str:
