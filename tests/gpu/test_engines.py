@@ -107,6 +107,12 @@ def families(site):
     return {name: names.count(name) for name in sorted(set(names))}
 
 
+def compiled_by(run):
+    """What its report says that it compiled, with "3 files of Triton" cut down to the family."""
+    phrases = run.reports[0]["message"].partition("it compiled ")[2].partition(".")[0]
+    return {phrase.rpartition(" of ")[2] for phrase in phrases.split(", ") if phrase}
+
+
 def is_written_by_hand(kernel):
     """Whether it is Triton's, and not from Inductor. SGLang's have variants, by how requests fall into batches."""
     return family_of(kernel).name == "Triton" and not Path(kernel).name.startswith("triton_")
@@ -115,6 +121,7 @@ def is_written_by_hand(kernel):
 def test_a_miss_a_trial_and_a_hit_give_the_same_answer(shared):
     if model := SGLANG_MODELS.get(shared.name):
         expected = {"SGLang's JIT", *model.families}
+        assert set().union(*map(compiled_by, shared.runs[1:])) <= {"Triton"}
         assert all(map(is_written_by_hand, shared.added)), shared.added
     else:
         expected = {"torch.compile", *["DeepGEMM"] * (shared.name == "FP8")}
